@@ -1,0 +1,245 @@
+use std::ffi::c_int;
+use std::mem::{self, ManuallyDrop};
+use std::thread;
+
+use bytemuck::Pod;
+use mpi::raw::FromRaw;
+use mpi::topology::{Communicator, SimpleCommunicator};
+
+use crate::error::{count, member, unsigned};
+use crate::runtime::Permit;
+use crate::{Error, Result, ffi};
+
+/// Tells kinds of message apart. Every library takes tags up to 32,767.
+pub type Tag = u16;
+
+/// A message that has arrived and has not been received.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Envelope {
+    /// The sender's rank.
+    pub source: usize,
+    /// The length in bytes.
+    pub len: usize,
+}
+
+/// A private duplicate of an intra-communicator.
+///
+/// Its messages cannot meet the program's own, its errors are returned, and its waits give the
+/// core away (see [`Backoff`](crate::Backoff)). Dropping it frees it, collectively, except during
+/// a panic or where MPI cannot be called.
+#[derive(Debug)]
+pub struct Comm {
+    /// Invariant: a live intra-communicator that only this value frees.
+    raw: ffi::MPI_Comm,
+    rank: usize,
+    size: usize,
+}
+
+// SAFETY: a handle is valid in the whole process, and each use holds a `Permit`.
+unsafe impl Send for Comm {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Comm {}
+
+impl Comm {
+    /// Duplicates `comm`, which may be freed afterwards. Collective.
+    pub fn duplicate<C: Communicator + ?Sized>(comm: &C) -> Result<Self> {
+        let permit = Permit::get()?;
+        let original = comm.as_raw();
+        let mut is_inter = 0;
+        // SAFETY: an rsmpi communicator holds a live handle.
+        permit.call("MPI_Comm_test_inter", || unsafe {
+            ffi::MPI_Comm_test_inter(original, &mut is_inter)
+        })?;
+        if is_inter != 0 {
+            return Err(Error::Invalid("an inter-communicator will not do; merge it first".into()));
+        }
+        // Libraries run out of communicators, and the program's handler would then end the job.
+        let mut handler = ffi::RSMPI_ERRORS_ARE_FATAL;
+        // SAFETY: `original` is live throughout, and `handler` is freed once, after its last use.
+        unsafe {
+            permit.call("MPI_Comm_get_errhandler", || {
+                ffi::MPI_Comm_get_errhandler(original, &mut handler)
+            })?;
+            set_handler(&permit, original, ffi::RSMPI_ERRORS_RETURN)?;
+            let copy = Self::copy_of(&permit, original);
+            set_handler(&permit, original, handler)?;
+            permit.call("MPI_Errhandler_free", || ffi::MPI_Errhandler_free(&mut handler))?;
+            copy
+        }
+    }
+
+    /// # Safety
+    /// `original` is a live intra-communicator.
+    unsafe fn copy_of(permit: &Permit, original: ffi::MPI_Comm) -> Result<Self> {
+        let mut raw = ffi::RSMPI_COMM_NULL;
+        let (mut rank, mut size) = (0, 0);
+        // SAFETY: `original` is live, and so is `raw` once the duplication is complete.
+        unsafe {
+            permit.complete("MPI_Comm_idup", |request| {
+                ffi::MPI_Comm_idup(original, &mut raw, request)
+            })?;
+            set_handler(permit, raw, ffi::RSMPI_ERRORS_RETURN)?;
+            permit.call("MPI_Comm_rank", || ffi::MPI_Comm_rank(raw, &mut rank))?;
+            permit.call("MPI_Comm_size", || ffi::MPI_Comm_size(raw, &mut size))?;
+        }
+        Ok(Self { raw, rank: unsigned(rank), size: unsigned(size) })
+    }
+
+    /// Makes another private duplicate. Collective.
+    pub fn try_clone(&self) -> Result<Self> {
+        // SAFETY: see `raw`.
+        unsafe { Self::copy_of(&Permit::get()?, self.raw) }
+    }
+
+    /// Hands the communicator to rsmpi, with the fatal error handler that rsmpi relies on.
+    pub fn into_rsmpi(self) -> Result<SimpleCommunicator> {
+        let permit = Permit::get()?;
+        // SAFETY: see `raw`. `ManuallyDrop` passes the duty to free it to the result.
+        unsafe {
+            set_handler(&permit, self.raw, ffi::RSMPI_ERRORS_ARE_FATAL)?;
+            Ok(SimpleCommunicator::from_raw(ManuallyDrop::new(self).raw))
+        }
+    }
+
+    /// This process's rank.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    /// The number of ranks.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Sends `data`, and returns when its memory may be used again.
+    pub fn send<T: Pod>(&self, to: usize, tag: Tag, data: &[T]) -> Result<()> {
+        let (to, len) = (member(to, self.size)?, count(size_of_val(data))?);
+        // SAFETY: `data` is `len` initialized bytes, borrowed until the send is complete.
+        Permit::get()?.complete("MPI_Isend", |request| unsafe {
+            let data = data.as_ptr().cast();
+            ffi::MPI_Isend(data, len, ffi::SHAREDFP_BYTE, to, tag.into(), self.raw, request)
+        })
+    }
+
+    /// Looks for a message from one rank or from any, without waiting. It also lets the library
+    /// make progress.
+    pub fn probe(&self, from: Option<usize>, tag: Tag) -> Result<Option<Envelope>> {
+        let from = from.map_or(Ok(ffi::RSMPI_ANY_SOURCE), |rank| member(rank, self.size))?;
+        let permit = Permit::get()?;
+        let (mut found, mut len) = (0, 0);
+        // SAFETY: a status is a C struct of integers, so zeros are a valid one; see `raw`.
+        unsafe {
+            let mut status: ffi::MPI_Status = mem::zeroed();
+            permit.call("MPI_Iprobe", || {
+                ffi::MPI_Iprobe(from, tag.into(), self.raw, &mut found, &mut status)
+            })?;
+            if found == 0 {
+                return Ok(None);
+            }
+            permit.call("MPI_Get_count", || {
+                ffi::MPI_Get_count(&status, ffi::SHAREDFP_BYTE, &mut len)
+            })?;
+            Ok(Some(Envelope { source: unsigned(status.MPI_SOURCE), len: unsigned(len) }))
+        }
+    }
+
+    /// Waits for a message and receives it into the start of `buffer`. A longer one is an error.
+    ///
+    /// To receive from any rank, [`probe`](Self::probe) first: wildcard receives lose messages on
+    /// MPICH 5.0 over UCX.
+    pub fn receive<T: Pod>(&self, from: usize, tag: Tag, buffer: &mut [T]) -> Result<()> {
+        let (from, len) = (member(from, self.size)?, count(size_of_val(buffer))?);
+        // SAFETY: `buffer` is `len` bytes that may hold any value, borrowed until the end.
+        Permit::get()?.complete("MPI_Irecv", |request| unsafe {
+            let buffer = buffer.as_mut_ptr().cast();
+            ffi::MPI_Irecv(buffer, len, ffi::SHAREDFP_BYTE, from, tag.into(), self.raw, request)
+        })
+    }
+
+    /// Returns every rank's `value`, in rank order. Collective, with the same type on all ranks.
+    pub fn all_gather<T: Pod>(&self, value: T) -> Result<Vec<T>> {
+        let len = count(size_of::<T>())?;
+        let mut all = vec![T::zeroed(); self.size];
+        // SAFETY: `all` has room for `len` bytes from each rank, and any bytes are a valid `T`.
+        Permit::get()?.complete("MPI_Iallgather", |request| unsafe {
+            let (mine, all) = ((&raw const value).cast(), all.as_mut_ptr().cast());
+            let byte = ffi::SHAREDFP_BYTE;
+            ffi::MPI_Iallgather(mine, len, byte, all, len, byte, self.raw, request)
+        })?;
+        Ok(all)
+    }
+
+    /// Returns `root`'s `value`. Collective, with the same root and type on all ranks.
+    pub fn broadcast<T: Pod>(&self, root: usize, mut value: T) -> Result<T> {
+        let (root, len) = (member(root, self.size)?, count(size_of::<T>())?);
+        // SAFETY: `value` is `len` bytes that may hold anything, borrowed until the end.
+        Permit::get()?.complete("MPI_Ibcast", |request| unsafe {
+            let value = (&raw mut value).cast();
+            ffi::MPI_Ibcast(value, len, ffi::SHAREDFP_BYTE, root, self.raw, request)
+        })?;
+        Ok(value)
+    }
+
+    /// Returns once every rank has called it. Collective.
+    pub fn barrier(&self) -> Result<()> {
+        // SAFETY: see `raw`.
+        Permit::get()?
+            .complete("MPI_Ibarrier", |request| unsafe { ffi::MPI_Ibarrier(self.raw, request) })
+    }
+
+    /// Makes one rank's failure a failure of all. Collective.
+    pub(crate) fn agree<T>(&self, local: Result<T>) -> Result<T> {
+        let failed = self.all_gather(u8::from(local.is_err()))?;
+        match failed.iter().position(|&failed| failed != 0) {
+            Some(rank) if local.is_ok() => Err(Error::Peer(rank)),
+            _ => local,
+        }
+    }
+
+    /// Whether the library can give all ranks one shared window. Collective.
+    pub(crate) fn is_one_node(&self) -> Result<bool> {
+        let permit = Permit::get()?;
+        let mut node = ffi::RSMPI_COMM_NULL;
+        let mut size: c_int = 0;
+        // SAFETY: see `raw`; `node` is live from the split until it is freed.
+        unsafe {
+            permit.call("MPI_Comm_split_type", || {
+                let (kind, info) = (ffi::RSMPI_COMM_TYPE_SHARED, ffi::RSMPI_INFO_NULL);
+                ffi::MPI_Comm_split_type(self.raw, kind, 0, info, &mut node)
+            })?;
+            permit.call("MPI_Comm_size", || ffi::MPI_Comm_size(node, &mut size))?;
+            permit.call("MPI_Comm_free", || ffi::MPI_Comm_free(&mut node))?;
+        }
+        Ok(unsigned(size) == self.size)
+    }
+
+    pub(crate) fn raw(&self) -> ffi::MPI_Comm {
+        self.raw
+    }
+}
+
+impl Drop for Comm {
+    fn drop(&mut self) {
+        if !thread::panicking()
+            && let Ok(permit) = Permit::get()
+        {
+            // SAFETY: see `raw`. A failure only leaks the handle.
+            let _ = permit.call("MPI_Comm_free", || unsafe { ffi::MPI_Comm_free(&mut self.raw) });
+        }
+    }
+}
+
+/// # Safety
+/// Both handles are live.
+unsafe fn set_handler(
+    permit: &Permit,
+    comm: ffi::MPI_Comm,
+    handler: ffi::MPI_Errhandler,
+) -> Result<()> {
+    // SAFETY: the caller's promise.
+    permit
+        .call("MPI_Comm_set_errhandler", || unsafe { ffi::MPI_Comm_set_errhandler(comm, handler) })
+}

@@ -1,0 +1,28 @@
+//! `mpi-sys`, and what `shim.c` adds to it.
+
+use std::ffi::c_int;
+
+pub(crate) use mpi_sys::*;
+
+// SAFETY: `shim.c` defines each of these with this type, and the statics are C constants.
+unsafe extern "C" {
+    pub(crate) safe static SHAREDFP_BYTE: MPI_Datatype;
+    pub(crate) safe static SHAREDFP_REPLACE: MPI_Op;
+    pub(crate) safe static SHAREDFP_NO_OP: MPI_Op;
+    pub(crate) safe static SHAREDFP_LOCK_EXCLUSIVE: c_int;
+    pub(crate) safe static SHAREDFP_MODE_NOCHECK: c_int;
+    pub(crate) safe static SHAREDFP_MAX_ERROR_STRING: c_int;
+    pub(crate) fn sharedfp_at_finalize(hook: extern "C" fn()) -> c_int;
+}
+
+// SAFETY: `mpi-sys` defines these as C constants. They are declared again so that reading one
+// needs no `unsafe` block.
+unsafe extern "C" {
+    pub(crate) safe static RSMPI_ANY_SOURCE: c_int;
+    pub(crate) safe static RSMPI_COMM_NULL: MPI_Comm;
+    pub(crate) safe static RSMPI_ERRORS_ARE_FATAL: MPI_Errhandler;
+    pub(crate) safe static RSMPI_ERRORS_RETURN: MPI_Errhandler;
+    pub(crate) safe static RSMPI_REQUEST_NULL: MPI_Request;
+    pub(crate) safe static RSMPI_SUM: MPI_Op;
+    pub(crate) safe static RSMPI_WIN_NULL: MPI_Win;
+}

@@ -1,0 +1,52 @@
+//! Safe one-sided communication (RMA) and shared memory for programs that use the [`mpi`] crate.
+//!
+//! | Type | Gives |
+//! |---|---|
+//! | [`Comm`] | A private duplicate of a communicator, whose calls return errors and wait politely |
+//! | [`Window`] | Allocated and shared windows, read and written in exclusive [`Epoch`]s |
+//! | [`AtomicWindow`] | Words that any rank updates with `MPI_Fetch_and_op` |
+//! | [`SharedMemory`] | Words that the processes of one node update with CPU atomics |
+//!
+//! Every return code is checked. A call after `MPI_Finalize`, or from a thread that MPI's thread
+//! level does not allow, is an [`Error`]. All of these types are `Send` and `Sync` on every
+//! library. A call is collective only where its documentation says so.
+//!
+//! ```
+//! use sharedfp_rma::{AtomicOp, AtomicWindow, Comm, Window};
+//!
+//! let universe = mpi::initialize().expect("MPI starts once");
+//! let comm = Comm::duplicate(&universe.world())?;
+//!
+//! let tickets = AtomicWindow::allocate(&comm, 1)?;
+//! let ticket = tickets.fetch(0, 0, AtomicOp::Add(1))?;
+//!
+//! let mut window = Window::allocate(&comm, 8 * comm.size())?;
+//! let mut epoch = window.exclusive(0)?;
+//! epoch.put(8 * comm.rank(), &[ticket])?;
+//! epoch.close()?;
+//! # Ok::<(), sharedfp_rma::Error>(())
+//! ```
+
+mod backoff;
+mod comm;
+mod error;
+mod ffi;
+mod memory;
+mod request;
+mod runtime;
+mod window;
+
+pub use atomic::Atomic;
+
+pub use backoff::Backoff;
+pub use comm::{Comm, Envelope, Tag};
+pub use error::{Error, Result};
+pub use memory::{MemoryKey, SharedMemory};
+pub use runtime::check_thread;
+pub use window::{AtomicOp, AtomicWindow, Epoch, Window};
+
+static_assertions::assert_impl_all!(Comm: Send, Sync);
+static_assertions::assert_impl_all!(Window: Send, Sync);
+static_assertions::assert_impl_all!(AtomicWindow: Send, Sync);
+static_assertions::assert_impl_all!(SharedMemory: Send, Sync);
+static_assertions::assert_impl_all!(Error: Send, Sync);

@@ -1,0 +1,139 @@
+use std::hash::{BuildHasher, RandomState};
+use std::ops::Deref;
+use std::ptr::{self, NonNull};
+use std::sync::atomic::Ordering;
+use std::{io, mem, slice};
+
+use atomic::Atomic;
+use bytemuck::{Pod, Zeroable};
+use static_assertions::{assert_eq_size, const_assert};
+
+use crate::{Error, Result};
+
+// The fallback would be a lock within one process, which no other process sees.
+const_assert!(Atomic::<u64>::is_lock_free());
+assert_eq_size!(Atomic<u64>, u64);
+
+/// Words before the user's: the token, and padding that keeps the rest on a cache line.
+const HEADER: usize = 16;
+
+/// Names a [`SharedMemory`] to other processes of the same node. Send it to them in a message.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct MemoryKey {
+    id: i64,
+    /// Tells the segment from one with the same id on another node.
+    token: u64,
+}
+
+/// Atomic words that the processes of one node share. None of its calls is collective.
+///
+/// The memory of an MPI shared window goes away in `MPI_Finalize`, under any reference to it. This
+/// is a System V segment instead, which lives as long as the value. It is marked for removal as it
+/// is made, so the kernel frees it with its last user, however that process ends. It takes no
+/// descriptor and no room in `/dev/shm`.
+///
+/// ```
+/// use std::sync::atomic::Ordering::SeqCst;
+/// use sharedfp_rma::SharedMemory;
+///
+/// let here = SharedMemory::create(4)?;
+/// let there = SharedMemory::attach(here.key())?;
+/// here[3].fetch_add(7, SeqCst);
+/// assert_eq!(there[3].load(SeqCst), 7);
+/// # Ok::<(), sharedfp_rma::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct SharedMemory {
+    /// Invariant: an attachment of `HEADER + len` words that only this value detaches.
+    base: NonNull<Atomic<u64>>,
+    len: usize,
+    key: MemoryKey,
+}
+
+// SAFETY: the attachment belongs to the process, and is reached only through atomics.
+unsafe impl Send for SharedMemory {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for SharedMemory {}
+
+impl SharedMemory {
+    /// Makes `words` zeroed words, the first of them at the start of a cache line.
+    pub fn create(words: usize) -> Result<Self> {
+        let bytes = words.saturating_add(HEADER).saturating_mul(size_of::<u64>());
+        // SAFETY: takes no pointer.
+        let id = unsafe { libc::shmget(libc::IPC_PRIVATE, bytes, 0o600) };
+        if id < 0 {
+            return Err(last_error());
+        }
+        let key = MemoryKey { id: id.into(), token: RandomState::new().hash_one(id) };
+        let memory = Self::map(key);
+        // SAFETY: `IPC_RMID` ignores the pointer. Linux still lets others attach afterwards.
+        if unsafe { libc::shmctl(id, libc::IPC_RMID, ptr::null_mut()) } < 0 {
+            return Err(last_error());
+        }
+        memory.inspect(|memory| memory.token().store(key.token, Ordering::Release))
+    }
+
+    /// Attaches memory that a process of this node made, and that some process still holds.
+    pub fn attach(key: MemoryKey) -> Result<Self> {
+        let memory = Self::map(key)?;
+        if memory.token().load(Ordering::Acquire) != key.token {
+            return Err(foreign_key());
+        }
+        Ok(memory)
+    }
+
+    /// The key with which other processes attach.
+    pub fn key(&self) -> MemoryKey {
+        self.key
+    }
+
+    fn map(key: MemoryKey) -> Result<Self> {
+        let id = libc::c_int::try_from(key.id).map_err(|_| foreign_key())?;
+        // SAFETY: the kernel picks the address, so no mapping is replaced.
+        let address = unsafe { libc::shmat(id, ptr::null(), 0) };
+        let attached = NonNull::new(address).filter(|address| address.addr().get() != usize::MAX);
+        // Even the smallest segment maps a page, which holds the header.
+        let mut memory = Self { base: attached.ok_or_else(last_error)?.cast(), len: 0, key };
+        // SAFETY: zeros are a valid `shmid_ds`, and the call fills only that.
+        let bytes = unsafe {
+            let mut status: libc::shmid_ds = mem::zeroed();
+            if libc::shmctl(id, libc::IPC_STAT, &mut status) < 0 {
+                return Err(last_error());
+            }
+            status.shm_segsz
+        };
+        memory.len = (bytes / size_of::<u64>()).saturating_sub(HEADER);
+        Ok(memory)
+    }
+
+    fn token(&self) -> &Atomic<u64> {
+        // SAFETY: see `base`.
+        unsafe { self.base.as_ref() }
+    }
+}
+
+impl Deref for SharedMemory {
+    type Target = [Atomic<u64>];
+
+    #[inline]
+    fn deref(&self) -> &[Atomic<u64>] {
+        // SAFETY: see `base`. Any bits are a valid word, and atomics may change under a reference.
+        unsafe { slice::from_raw_parts(self.base.as_ptr().add(HEADER), self.len) }
+    }
+}
+
+impl Drop for SharedMemory {
+    fn drop(&mut self) {
+        // SAFETY: see `base`; no reference into the memory outlives `self`.
+        unsafe { libc::shmdt(self.base.as_ptr().cast()) };
+    }
+}
+
+fn last_error() -> Error {
+    Error::SharedMemory(io::Error::last_os_error())
+}
+
+fn foreign_key() -> Error {
+    Error::SharedMemory(io::Error::new(io::ErrorKind::NotFound, "the key is not of this node"))
+}

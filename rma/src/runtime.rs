@@ -1,0 +1,112 @@
+//! Decides whether a thread may call MPI, and holds `MPI_Finalize` back while it does.
+//!
+//! Every MPI call of this crate is made through a [`Permit`]. A hook that runs first in
+//! `MPI_Finalize` stops new permits from being given and waits for those that are out.
+
+use std::cell::Cell;
+use std::ffi::c_int;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Mutex, PoisonError};
+
+use mpi::environment::{self, Threading};
+
+use crate::error::check;
+use crate::{Backoff, Error, Result, ffi};
+
+static FINALIZING: AtomicBool = AtomicBool::new(false);
+static PERMITS: AtomicUsize = AtomicUsize::new(0);
+/// Held for each MPI call at `MPI_THREAD_SERIALIZED`.
+static TURN: Mutex<()> = Mutex::new(());
+
+#[derive(Clone, Copy, PartialEq)]
+enum Access {
+    Free,
+    InTurn,
+}
+
+thread_local! {
+    static ACCESS: Cell<Option<Access>> = const { Cell::new(None) };
+}
+
+/// Checks that MPI is running and that its thread level lets this thread call it.
+///
+/// After a thread's first success this makes no MPI call. At `MPI_THREAD_SERIALIZED` every thread
+/// is allowed and this crate's calls take turns; as always at that level, the program must keep
+/// its own MPI calls from overlapping them.
+#[inline]
+pub fn check_thread() -> Result<()> {
+    if FINALIZING.load(Relaxed) {
+        return Err(Error::NotRunning);
+    }
+    match ACCESS.get() {
+        Some(_) => Ok(()),
+        None => Permit::get().map(drop),
+    }
+}
+
+/// Invariant: while one exists, MPI is running and the thread that got it may call MPI.
+pub(crate) struct Permit(Access);
+
+impl Permit {
+    #[inline]
+    pub(crate) fn get() -> Result<Self> {
+        // Either this thread sees the flag, or the hook sees the count.
+        PERMITS.fetch_add(1, SeqCst);
+        let mut permit = Self(Access::Free);
+        if FINALIZING.load(SeqCst) {
+            return Err(Error::NotRunning);
+        }
+        permit.0 = ACCESS.get().map_or_else(admit_thread, Ok)?;
+        Ok(permit)
+    }
+
+    /// Makes one MPI call and checks its return code.
+    #[inline]
+    pub(crate) fn call(&self, name: &'static str, call: impl FnOnce() -> c_int) -> Result<()> {
+        let _turn =
+            (self.0 == Access::InTurn).then(|| TURN.lock().unwrap_or_else(PoisonError::into_inner));
+        check(name, call())
+    }
+}
+
+impl Drop for Permit {
+    #[inline]
+    fn drop(&mut self) {
+        PERMITS.fetch_sub(1, SeqCst);
+    }
+}
+
+#[cold]
+fn admit_thread() -> Result<Access> {
+    static HOOKED: Mutex<bool> = Mutex::new(false);
+
+    if !environment::is_initialized() || environment::is_finalized() {
+        return Err(Error::NotRunning);
+    }
+    let mut is_main = 0;
+    // SAFETY: MPI is running, and any thread may ask this at any thread level.
+    check("MPI_Is_thread_main", unsafe { ffi::MPI_Is_thread_main(&mut is_main) })?;
+    let access = match environment::threading_support() {
+        Threading::Multiple => Access::Free,
+        Threading::Serialized => Access::InTurn,
+        Threading::Single | Threading::Funneled if is_main != 0 => Access::Free,
+        Threading::Single | Threading::Funneled => return Err(Error::WrongThread),
+    };
+    let mut hooked = HOOKED.lock().unwrap_or_else(PoisonError::into_inner);
+    if !*hooked {
+        // SAFETY: this thread may call MPI, and no other has been admitted yet.
+        check("MPI_Comm_set_attr", unsafe { ffi::sharedfp_at_finalize(wait_for_permits) })?;
+        *hooked = true;
+    }
+    ACCESS.set(Some(access));
+    Ok(access)
+}
+
+extern "C" fn wait_for_permits() {
+    FINALIZING.store(true, SeqCst);
+    let mut backoff = Backoff::new();
+    while PERMITS.load(SeqCst) != 0 {
+        backoff.pause();
+    }
+}

@@ -1,0 +1,27 @@
+/* What mpi.h defines as macros or per-library enums, as symbols that Rust can name. */
+#include <mpi.h>
+
+const MPI_Datatype SHAREDFP_BYTE = MPI_BYTE;
+const MPI_Op SHAREDFP_REPLACE = MPI_REPLACE;
+const MPI_Op SHAREDFP_NO_OP = MPI_NO_OP;
+const int SHAREDFP_LOCK_EXCLUSIVE = MPI_LOCK_EXCLUSIVE;
+const int SHAREDFP_MODE_NOCHECK = MPI_MODE_NOCHECK;
+const int SHAREDFP_MAX_ERROR_STRING = MPI_MAX_ERROR_STRING;
+
+static void (*finalize_hook)(void);
+
+static int run_finalize_hook(MPI_Comm comm, int key, void *value, void *state) {
+  (void)comm, (void)key, (void)value, (void)state;
+  finalize_hook();
+  return MPI_SUCCESS;
+}
+
+/* MPI_Finalize deletes the attributes of MPI_COMM_SELF before it does anything else. */
+int sharedfp_at_finalize(void (*hook)(void)) {
+  int key;
+  int code = MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, run_finalize_hook, &key, 0);
+  if (code != MPI_SUCCESS) return code;
+  finalize_hook = hook;
+  code = MPI_Comm_set_attr(MPI_COMM_SELF, key, 0);
+  return code != MPI_SUCCESS ? code : MPI_Comm_free_keyval(&key);
+}

@@ -1,0 +1,233 @@
+use std::ffi::c_int;
+use std::mem;
+use std::ops::Range;
+
+use bytemuck::Pod;
+
+use super::raw::{Flavor, RawWindow};
+use super::shared::SharedAccess;
+use crate::error::count;
+use crate::runtime::Permit;
+use crate::{Comm, Error, Result, ffi};
+
+/// Bytes that an epoch has in flight at most. Longer transfers go in pieces.
+const STAGING: usize = 64 << 10;
+/// Puts that an epoch has in flight at most, which bounds the search for overlaps.
+const PENDING_PUTS: usize = 32;
+
+/// Memory on each rank that any rank reads and writes in exclusive epochs.
+///
+/// Dropping it frees it, collectively, except during a panic or where MPI cannot be called.
+#[derive(Debug)]
+pub struct Window {
+    raw: RawWindow,
+    shared: Option<SharedAccess>,
+    /// The only origin buffer that MPI is given. Invariant: MPI may use `..staged` until the next
+    /// flush or unlock succeeds, and it is leaked if that never happens. It is a `Vec` that is
+    /// reached by `as_mut_ptr` alone, which makes no reference to the bytes.
+    staging: Vec<u8>,
+    staged: usize,
+    /// The target's bytes that puts in flight will write.
+    pending: Vec<Range<usize>>,
+    in_epoch: bool,
+}
+
+impl Window {
+    /// Exposes `len` zeroed bytes on this rank, by `MPI_Win_allocate`. Collective; lengths may
+    /// differ. On many networks an epoch waits until its target enters MPI.
+    pub fn allocate(comm: &Comm, len: usize) -> Result<Self> {
+        Ok(Self::new(RawWindow::allocate(comm, len, Flavor::Allocated)?, None))
+    }
+
+    /// Like [`allocate`](Self::allocate) for ranks of one node, by `MPI_Win_allocate_shared`.
+    /// Collective. Its epochs never wait for their target to enter MPI.
+    pub fn allocate_shared(comm: &Comm, len: usize) -> Result<Self> {
+        if !comm.is_one_node()? {
+            return Err(Error::Invalid("a shared window needs all ranks on one node".into()));
+        }
+        let raw = RawWindow::allocate(comm, len, Flavor::Shared)?;
+        let shared = SharedAccess::new(comm, &raw)?;
+        Ok(Self::new(raw, Some(shared)))
+    }
+
+    fn new(raw: RawWindow, shared: Option<SharedAccess>) -> Self {
+        let (staging, pending) = (vec![0; STAGING], Vec::with_capacity(PENDING_PUTS));
+        Self { raw, shared, staging, staged: 0, pending, in_epoch: false }
+    }
+
+    /// The bytes that `rank` exposes, if there is such a rank.
+    pub fn len_of(&self, rank: usize) -> Option<usize> {
+        self.raw.len(rank)
+    }
+
+    /// Opens an exclusive epoch on `target`'s memory, by `MPI_Win_lock`.
+    ///
+    /// Epochs on one target take effect one after another. The lock itself may be taken as late
+    /// as the first transfer, so an epoch guards the window and nothing else.
+    pub fn exclusive(&mut self, target: usize) -> Result<Epoch<'_>> {
+        let (rank, _) = self.raw.locate(target, 0, 0)?;
+        if self.in_epoch {
+            return Err(Error::Invalid("an earlier epoch on this window was never closed".into()));
+        }
+        let permit = Permit::get()?;
+        let promise = self.shared.as_ref().map_or(0, |shared| {
+            shared.lock(target);
+            ffi::SHAREDFP_MODE_NOCHECK
+        });
+        // SAFETY: the window is live, `rank` is one of its ranks, and no epoch is open.
+        let locked = permit.call("MPI_Win_lock", || unsafe {
+            ffi::MPI_Win_lock(ffi::SHAREDFP_LOCK_EXCLUSIVE, rank, promise, self.raw.handle())
+        });
+        locked.inspect_err(|_| self.let_next_in(target))?;
+        self.in_epoch = true;
+        Ok(Epoch { window: self, target, rank, closed: false })
+    }
+
+    /// Frees the window, and reports what dropping it would hide. Collective.
+    pub fn free(mut self) -> Result<()> {
+        if self.in_epoch {
+            return Err(Error::Invalid("an epoch on this window was never closed".into()));
+        }
+        self.raw.free()
+    }
+
+    fn let_next_in(&self, target: usize) {
+        if let Some(shared) = &self.shared {
+            shared.unlock(target);
+        }
+    }
+
+    fn note_completion(&mut self) {
+        self.staged = 0;
+        self.pending.clear();
+    }
+}
+
+impl Drop for Window {
+    fn drop(&mut self) {
+        if self.in_epoch {
+            mem::forget(mem::take(&mut self.staging));
+            self.raw.leak();
+        }
+    }
+}
+
+/// Exclusive access to one rank's part of a [`Window`], until it is closed or dropped.
+///
+/// Transfers take effect in the order of the calls. MPI leaves overlapping transfers undefined,
+/// so the earlier one is completed first. No call here is collective, and none allocates.
+#[derive(Debug)]
+#[must_use = "the epoch ends when this is dropped"]
+pub struct Epoch<'w> {
+    window: &'w mut Window,
+    target: usize,
+    rank: c_int,
+    closed: bool,
+}
+
+impl Epoch<'_> {
+    /// Writes `data` at byte `at`. It is at the target after the next flush, or the epoch's end.
+    pub fn put<T: Pod>(&mut self, at: usize, data: &[T]) -> Result<()> {
+        let data: &[u8] = bytemuck::cast_slice(data);
+        self.window.raw.locate(self.target, at, data.len())?;
+        let permit = Permit::get()?;
+        if let Some(shared) = &self.window.shared {
+            let place = shared.address(self.target, at);
+            // SAFETY: see `SharedAccess::address`; the range was checked and the lock is held.
+            unsafe { place.copy_from_nonoverlapping(data.as_ptr(), data.len()) };
+            return Ok(());
+        }
+        for (piece, at) in data.chunks(STAGING).zip((at..).step_by(STAGING)) {
+            let (origin, len, displacement) = self.stage(&permit, at..at + piece.len())?;
+            self.window.pending.push(at..at + piece.len());
+            let (byte, window) = (ffi::SHAREDFP_BYTE, self.window.raw.handle());
+            // SAFETY: `stage` set `len` bytes at `origin` aside, and checked the target's range.
+            permit.call("MPI_Put", || unsafe {
+                origin.copy_from_nonoverlapping(piece.as_ptr(), piece.len());
+                ffi::MPI_Put(origin.cast(), len, byte, self.rank, displacement, len, byte, window)
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Fills `buffer` from byte `at`, and returns when the data is there.
+    pub fn get<T: Pod>(&mut self, at: usize, buffer: &mut [T]) -> Result<()> {
+        let buffer: &mut [u8] = bytemuck::cast_slice_mut(buffer);
+        self.window.raw.locate(self.target, at, buffer.len())?;
+        let permit = Permit::get()?;
+        if let Some(shared) = &self.window.shared {
+            let place = shared.address(self.target, at);
+            // SAFETY: see `SharedAccess::address`; the range was checked and the lock is held.
+            unsafe { place.copy_to_nonoverlapping(buffer.as_mut_ptr(), buffer.len()) };
+            return Ok(());
+        }
+        for (piece, at) in buffer.chunks_mut(STAGING).zip((at..).step_by(STAGING)) {
+            let (origin, len, displacement) = self.stage(&permit, at..at + piece.len())?;
+            let (byte, window) = (ffi::SHAREDFP_BYTE, self.window.raw.handle());
+            // SAFETY: `stage` set `len` bytes at `origin` aside, and checked the target's range.
+            permit.call("MPI_Get", || unsafe {
+                ffi::MPI_Get(origin.cast(), len, byte, self.rank, displacement, len, byte, window)
+            })?;
+            self.complete(&permit)?;
+            // SAFETY: the get is complete, so MPI is done with these bytes of `staging`.
+            unsafe { origin.copy_to_nonoverlapping(piece.as_mut_ptr(), piece.len()) };
+        }
+        Ok(())
+    }
+
+    /// Completes the puts made so far.
+    pub fn flush(&mut self) -> Result<()> {
+        self.complete(&Permit::get()?)
+    }
+
+    /// Ends the epoch, and reports what dropping it would hide.
+    pub fn close(mut self) -> Result<()> {
+        self.unlock()
+    }
+
+    /// Sets staging bytes aside for a transfer of `range`, which is at most `STAGING` long.
+    fn stage(
+        &mut self,
+        permit: &Permit,
+        range: Range<usize>,
+    ) -> Result<(*mut u8, c_int, ffi::MPI_Aint)> {
+        let (_, displacement) = self.window.raw.locate(self.target, range.start, range.len())?;
+        let Window { staged, pending, .. } = &*self.window;
+        let overlaps = pending.iter().any(|put| put.start < range.end && range.start < put.end);
+        if overlaps || pending.len() == PENDING_PUTS || staged + range.len() > STAGING {
+            self.complete(permit)?;
+        }
+        let origin = self.window.staging.as_mut_ptr().wrapping_add(self.window.staged);
+        self.window.staged += range.len();
+        Ok((origin, count(range.len())?, displacement))
+    }
+
+    fn complete(&mut self, permit: &Permit) -> Result<()> {
+        self.window.raw.flush(permit, self.rank)?;
+        self.window.note_completion();
+        Ok(())
+    }
+
+    fn unlock(&mut self) -> Result<()> {
+        if mem::replace(&mut self.closed, true) {
+            return Ok(());
+        }
+        let unlocked = Permit::get().and_then(|permit| {
+            // SAFETY: the window is live, and this epoch is open on `rank`.
+            permit.call("MPI_Win_unlock", || unsafe {
+                ffi::MPI_Win_unlock(self.rank, self.window.raw.handle())
+            })
+        });
+        self.window.let_next_in(self.target);
+        unlocked?;
+        self.window.note_completion();
+        self.window.in_epoch = false;
+        Ok(())
+    }
+}
+
+impl Drop for Epoch<'_> {
+    fn drop(&mut self) {
+        let _ = self.unlock();
+    }
+}

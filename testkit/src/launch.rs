@@ -1,0 +1,108 @@
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+use std::{env, fmt, fs, thread};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+const TIME_LIMIT: Duration = Duration::from_secs(90);
+const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts");
+
+/// Whether jobs of several ranks are spread over test hosts, as `make test-hosts` asks.
+pub fn across_hosts() -> bool {
+    env::var_os("TESTKIT_HOSTS").is_some()
+}
+
+/// Starts a program and waits for it, within a time limit.
+#[derive(Debug)]
+pub struct Launch {
+    ranks: Option<usize>,
+    variables: Vec<OsString>,
+}
+
+/// What a job left.
+#[derive(Debug)]
+pub struct Finished {
+    /// Whether it exited with status 0.
+    pub success: bool,
+    /// Its standard output and standard error.
+    pub output: String,
+}
+
+impl fmt::Display for Finished {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.output)
+    }
+}
+
+impl Launch {
+    /// Under the launcher, on this many ranks.
+    pub fn ranks(ranks: usize) -> Self {
+        Self { ranks: Some(ranks), variables: Vec::new() }
+    }
+
+    /// With no launcher.
+    pub fn alone() -> Self {
+        Self { ranks: None, variables: Vec::new() }
+    }
+
+    /// Sets an environment variable in every rank.
+    pub fn variable(&mut self, name: &str, value: impl AsRef<OsStr>) -> &mut Self {
+        self.variables.push([name.as_ref(), value.as_ref()].join("=".as_ref()));
+        self
+    }
+
+    /// Runs the job. Panics if it outlasts the time limit.
+    pub fn run(
+        &self,
+        program: impl AsRef<Path>,
+        arguments: impl IntoIterator<Item: AsRef<OsStr>>,
+    ) -> Finished {
+        // Libraries spin while they wait, so jobs that share the cores crawl.
+        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+        let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+
+        let log = tempfile::NamedTempFile::new().unwrap();
+        let mut command = self.command();
+        command.args(&self.variables).arg(program.as_ref()).args(arguments).stdin(Stdio::null());
+        command.stdout(log.as_file().try_clone().unwrap());
+        command.stderr(log.as_file().try_clone().unwrap());
+        let mut child = command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+        let output = || String::from_utf8_lossy(&fs::read(&log).unwrap()).into_owned();
+
+        let started = Instant::now();
+        while started.elapsed() < TIME_LIMIT {
+            if let Some(status) = child.try_wait().unwrap() {
+                return Finished { success: status.success(), output: output() };
+            }
+            thread::sleep(Duration::from_millis(5));
+        }
+        // A launcher passes this signal on to its ranks.
+        kill(Pid::from_raw(child.id().cast_signed()), Signal::SIGTERM).unwrap();
+        thread::sleep(Duration::from_secs(3));
+        child.kill().and_then(|()| child.wait()).unwrap();
+        panic!("no end after {TIME_LIMIT:?}: {command:?}\n{}", output());
+    }
+
+    /// The command up to `env`, which sets variables alike under every launcher.
+    fn command(&self) -> Command {
+        let Some(ranks) = self.ranks else { return Command::new("env") };
+        let mut command;
+        if across_hosts() && ranks > 1 {
+            let slots = if ranks >= 4 && ranks % 2 == 0 { ranks / 2 } else { 1 };
+            command = Command::new(format!("{SCRIPTS}/hosts"));
+            command.arg(format!("{}x{slots}", ranks / slots));
+        } else {
+            command = Command::new(format!("{SCRIPTS}/launch"));
+            command.args(["-n", &ranks.to_string()]);
+        }
+        if let Some(mpicc) = option_env!("MPICC") {
+            command.env("MPICC", mpicc);
+        }
+        command.arg("env");
+        command
+    }
+}

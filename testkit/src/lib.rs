@@ -1,0 +1,165 @@
+//! Runs a `#[test]` as a real MPI job.
+//!
+//! The test launches its own binary under `mpiexec`, filtered to itself. In each rank the same
+//! call then runs the body and leaves a marker file, and the launching process counts those.
+
+mod launch;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{env, fs, panic, process, thread};
+
+use mpi::Threading;
+use mpi::environment::Universe;
+use mpi::topology::SimpleCommunicator;
+use mpi::traits::{Communicator, CommunicatorCollectives};
+use proptest::test_runner::{Config as ProptestConfig, RngSeed};
+
+pub use launch::{Finished, Launch, across_hosts};
+
+const SCRATCH: &str = "TESTKIT_SCRATCH";
+const RANKS: &str = "TESTKIT_RANKS";
+
+/// Runs `body` in one job of each size, at `MPI_THREAD_MULTIPLE`.
+pub fn on_ranks(sizes: &[usize], body: impl FnOnce(&mut Rank)) {
+    Job::new(sizes).run(body);
+}
+
+/// Settings for a property test that tries the same `cases` inputs in every run.
+pub fn seeded(cases: u32) -> ProptestConfig {
+    let rng_seed = RngSeed::Fixed(0x5eed);
+    ProptestConfig { cases, rng_seed, failure_persistence: None, ..ProptestConfig::default() }
+}
+
+/// One rank's view of a running job.
+pub struct Rank {
+    /// `MPI_COMM_WORLD`.
+    pub world: SimpleCommunicator,
+    /// This process's rank in it.
+    pub rank: usize,
+    /// Its size.
+    pub size: usize,
+    /// A folder that all ranks share, empty at the start.
+    pub dir: PathBuf,
+    universe: Option<Universe>,
+}
+
+impl Rank {
+    /// Waits for all ranks, giving the core away meanwhile.
+    pub fn barrier(&self) {
+        let mut request = self.world.immediate_barrier();
+        while let Err(pending) = request.test() {
+            request = pending;
+            thread::yield_now();
+        }
+    }
+
+    /// Calls `MPI_Finalize`, if that is still to do.
+    pub fn finalize(&mut self) {
+        if let Some(universe) = self.universe.take() {
+            self.barrier();
+            if across_hosts() {
+                // MPICH 4.0 over TCP hangs in `MPI_Finalize` if a peer is still polling.
+                thread::sleep(Duration::from_millis(200));
+            }
+            drop(universe);
+        }
+    }
+}
+
+impl std::fmt::Debug for Rank {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "rank {} of {}", self.rank, self.size)
+    }
+}
+
+/// How to run a test's body. A test makes one call of `run` or `run_to_failure`.
+#[derive(Debug)]
+pub struct Job {
+    sizes: Vec<usize>,
+    threading: Threading,
+    launcher: bool,
+    variables: Vec<(String, String)>,
+}
+
+impl Job {
+    /// One job of each of these sizes.
+    pub fn new(sizes: &[usize]) -> Self {
+        let (sizes, threading) = (sizes.to_vec(), Threading::Multiple);
+        Self { sizes, threading, launcher: true, variables: Vec::new() }
+    }
+
+    /// One process, started with no launcher.
+    pub fn singleton() -> Self {
+        Self { launcher: false, ..Self::new(&[1]) }
+    }
+
+    /// Asks MPI for this thread level.
+    pub fn threading(self, threading: Threading) -> Self {
+        Self { threading, ..self }
+    }
+
+    /// Sets an environment variable in every rank.
+    pub fn variable(mut self, name: &str, value: &str) -> Self {
+        self.variables.push((name.into(), value.into()));
+        self
+    }
+
+    /// Passes if every rank gets through `body` in time.
+    pub fn run(self, body: impl FnOnce(&mut Rank)) {
+        self.launch(body, |size, finished, scratch| {
+            let passed = (0..size).filter(|&rank| marker(scratch, rank).exists()).count();
+            assert!(finished.success && passed == size, "{passed} of {size} passed\n{finished}");
+        });
+    }
+
+    /// Expects the job to die, and then lets `check` look at its folder.
+    pub fn run_to_failure(self, body: impl FnOnce(&mut Rank), check: impl Fn(usize, &Path)) {
+        self.launch(body, |size, finished, scratch| {
+            assert!(!finished.success, "the job of {size} survived\n{finished}");
+            check(size, &scratch.join("data"));
+        });
+    }
+
+    fn launch(self, body: impl FnOnce(&mut Rank), judge: impl Fn(usize, Finished, &Path)) {
+        if let Some(scratch) = env::var_os(SCRATCH) {
+            return self.run_as_rank(Path::new(&scratch), body);
+        }
+        let test = thread::current().name().expect("a test's thread has its name").to_owned();
+        for &size in &self.sizes {
+            let scratch = tempfile::tempdir().unwrap();
+            fs::create_dir(scratch.path().join("data")).unwrap();
+            let mut launch = if self.launcher { Launch::ranks(size) } else { Launch::alone() };
+            launch.variable(SCRATCH, scratch.path()).variable(RANKS, size.to_string());
+            for (name, value) in &self.variables {
+                launch.variable(name, value);
+            }
+            let program = env::current_exe().unwrap();
+            judge(size, launch.run(program, ["--exact", &test, "--nocapture"]), scratch.path());
+        }
+    }
+
+    fn run_as_rank(self, scratch: &Path, body: impl FnOnce(&mut Rank)) {
+        let report = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            report(panic);
+            // The launcher then ends the other ranks. To unwind, a test calls `resume_unwind`.
+            process::exit(101);
+        }));
+        let (universe, level) = mpi::initialize_with_threading(self.threading).unwrap();
+        assert_eq!(level, self.threading);
+        let world = universe.world();
+        let (rank, size) = (world.rank().try_into().unwrap(), world.size().try_into().unwrap());
+        let expected: usize = env::var(RANKS).unwrap().parse().unwrap();
+        assert_eq!(size, expected, "the launcher is of another MPI library; set MPIEXEC");
+        let dir = scratch.join("data");
+        let mut this = Rank { world, rank, size, dir, universe: Some(universe) };
+        body(&mut this);
+        this.finalize();
+        fs::write(marker(scratch, rank), "").unwrap();
+    }
+}
+
+fn marker(scratch: &Path, rank: usize) -> PathBuf {
+    scratch.join(format!("passed-{rank}"))
+}
