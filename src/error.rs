@@ -1,0 +1,239 @@
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::path::Path;
+use std::{error, fmt};
+
+use bytemuck::{Pod, Zeroable};
+
+/// The result of a call of this crate.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Why a call failed. Its text names the call, the file, the rank at fault and the cure.
+///
+/// A collective call gives the same error on every rank. It converts to [`io::Error`].
+#[derive(Clone, PartialEq, Eq)]
+pub struct Error(Box<Inner>);
+
+#[derive(Clone, PartialEq, Eq)]
+struct Inner {
+    kind: ErrorKind,
+    os_code: Option<i32>,
+    cause: String,
+    /// The call and its subject, such as `open of "run.log"`.
+    call: Option<String>,
+    rank: Option<usize>,
+    unfilled: Option<Range<u64>>,
+}
+
+impl Error {
+    /// What sort of failure this is.
+    ///
+    /// | Kind | Meaning |
+    /// |---|---|
+    /// | `InvalidInput` | An argument or setting was refused, or the ranks disagree |
+    /// | `PermissionDenied` | The file is not open for this access, or the system denies it |
+    /// | `Unsupported` | The call needs another option, thread level or network |
+    /// | `Deadlock` | The call would wait for its own thread |
+    /// | `Other` | MPI failed, or is not running |
+    /// | any other | The operating system's own |
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The operating system's error number, if the failure came from there.
+    pub fn raw_os_error(&self) -> Option<i32> {
+        self.0.os_code
+    }
+
+    /// The rank at fault, or the lowest of several. `None` where no one rank is.
+    pub fn rank(&self) -> Option<usize> {
+        self.0.rank
+    }
+
+    /// The bytes that a failed write did not fill. Write them again with
+    /// [`write_at`](crate::File::write_at).
+    ///
+    /// If several ranks failed in one collective write, this spans all of their gaps.
+    pub fn unfilled(&self) -> Option<Range<u64>> {
+        self.0.unfilled.clone()
+    }
+
+    #[cold]
+    pub(crate) fn new(kind: ErrorKind, cause: impl Into<String>) -> Self {
+        let cause = cause.into();
+        Self(Box::new(Inner { kind, os_code: None, cause, call: None, rank: None, unfilled: None }))
+    }
+
+    pub(crate) fn invalid(cause: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidInput, cause)
+    }
+
+    pub(crate) fn unsupported(cause: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Unsupported, cause)
+    }
+
+    // Not `From`: that would be public, and would make `?` ambiguous in users' closures.
+    #[cold]
+    pub(crate) fn os(error: impl Into<io::Error>) -> Self {
+        let error = error.into();
+        let mut converted = Self::new(error.kind(), error.to_string());
+        converted.0.os_code = error.raw_os_error();
+        converted
+    }
+
+    pub(crate) fn cure(mut self, cure: impl fmt::Display) -> Self {
+        self.0.cause = format!("{}; {cure}", self.0.cause);
+        self
+    }
+
+    /// Adds `range` to the bytes that were left unfilled.
+    pub(crate) fn leaving(mut self, range: Range<u64>) -> Self {
+        let known = self.0.unfilled.take().unwrap_or(range.clone());
+        self.0.unfilled = Some(known.start.min(range.start)..known.end.max(range.end));
+        self
+    }
+
+    /// Blames `rank`, unless a rank is blamed already.
+    pub(crate) fn on_rank(mut self, rank: usize) -> Self {
+        self.0.rank.get_or_insert(rank);
+        self
+    }
+
+    /// Names the public call that failed, and the file that it was on.
+    #[cold]
+    pub(crate) fn during(mut self, call: impl fmt::Display, path: Option<&Path>) -> Self {
+        self.0.call.get_or_insert_with(|| match path {
+            Some(path) => format!("{call} of {path:?}"),
+            None => call.to_string(),
+        });
+        self
+    }
+
+    /// The error as a message to another rank.
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let Inner { kind, os_code, cause, call, rank, unfilled } = &*self.0;
+        let call = call.as_deref().unwrap_or("");
+        let unfilled = unfilled.clone().unwrap_or(0..0);
+        let header = Header {
+            kind: OWN_KINDS.iter().position(|own| own == kind).unwrap_or(0) as u32,
+            os_code: os_code.unwrap_or(0),
+            rank: rank.unwrap_or(usize::MAX),
+            call_len: call.len(),
+            unfilled: [unfilled.start, unfilled.end],
+        };
+        [bytemuck::bytes_of(&header), call.as_bytes(), cause.as_bytes()].concat()
+    }
+
+    pub(crate) fn decode(message: &[u8]) -> Self {
+        let decoded = || {
+            let (header, text) = message.split_at_checked(size_of::<Header>())?;
+            let header: Header = bytemuck::pod_read_unaligned(header);
+            let (call, cause) = str::from_utf8(text).ok()?.split_at_checked(header.call_len)?;
+            let os_code = Some(header.os_code).filter(|&code| code != 0);
+            Some(Self(Box::new(Inner {
+                kind: match os_code {
+                    Some(code) => io::Error::from_raw_os_error(code).kind(),
+                    None => *OWN_KINDS.get(header.kind as usize)?,
+                },
+                os_code,
+                cause: cause.into(),
+                call: (!call.is_empty()).then(|| call.into()),
+                rank: Some(header.rank).filter(|&rank| rank != usize::MAX),
+                unfilled: Some(header.unfilled[0]..header.unfilled[1]).filter(|r| !r.is_empty()),
+            })))
+        };
+        decoded().unwrap_or_else(|| Self::new(ErrorKind::Other, "a rank sent a garbled error"))
+    }
+}
+
+/// The kinds that errors without an error number have.
+const OWN_KINDS: [ErrorKind; 9] = [
+    ErrorKind::Other,
+    ErrorKind::InvalidInput,
+    ErrorKind::PermissionDenied,
+    ErrorKind::Unsupported,
+    ErrorKind::Deadlock,
+    ErrorKind::NotFound,
+    ErrorKind::WriteZero,
+    ErrorKind::TimedOut,
+    ErrorKind::OutOfMemory,
+];
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Header {
+    kind: u32,
+    os_code: i32,
+    rank: usize,
+    call_len: usize,
+    unfilled: [u64; 2],
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Inner { cause, call, rank, unfilled, .. } = &*self.0;
+        write!(f, "{} failed", call.as_deref().unwrap_or("a call"))?;
+        if let Some(rank) = rank {
+            write!(f, " on rank {rank}")?;
+        }
+        write!(f, ": {cause}")?;
+        if let Some(range) = unfilled {
+            write!(f, "; bytes {range:?} were left unfilled")?;
+        }
+        Ok(())
+    }
+}
+
+// `unwrap`, and a `main` that returns an error, print this.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{self} ({:?})", self.kind())
+    }
+}
+
+impl error::Error for Error {}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        Self::new(error.kind(), error)
+    }
+}
+
+impl From<sharedfp_rma::Error> for Error {
+    #[cold]
+    fn from(error: sharedfp_rma::Error) -> Self {
+        use sharedfp_rma::Error as Rma;
+        let text = error.to_string();
+        match error {
+            Rma::SharedMemory(_) => {
+                Self::new(ErrorKind::OutOfMemory, text).cure("see `ipcs -l` for this node's limits")
+            }
+            Rma::WrongThread => Self::unsupported(text),
+            Rma::Invalid(_) => Self::invalid(text),
+            _ => Self::new(ErrorKind::Other, text),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_crosses_to_another_rank_whole() {
+        let full = Error::os(nix::Error::ENOSPC).leaving(5..9).on_rank(3);
+        let own = OWN_KINDS.map(|kind| Error::new(kind, "naïve"));
+        for error in own.into_iter().chain([full.during("write", Some(Path::new("é")))]) {
+            assert_eq!(Error::decode(&error.encode()), error);
+        }
+    }
+
+    #[test]
+    fn the_text_names_call_path_rank_cure_and_gap() {
+        let error = Error::invalid("no").cure("say yes").leaving(7..9).leaving(2..4).on_rank(1);
+        assert_eq!(
+            error.during("write", Some(Path::new("a b"))).to_string(),
+            r#"write of "a b" failed on rank 1: no; say yes; bytes 2..9 were left unfilled"#
+        );
+    }
+}

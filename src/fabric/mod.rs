@@ -1,0 +1,82 @@
+//! The one seam between the protocols and the machinery that carries them.
+//!
+//! A [`Fabric`] is a window at the *home*, rank 0, and a way to wake a rank. The window has two
+//! parts that never mix: words for atomic operations, and bytes for exclusive epochs. Protocols are
+//! written once against this trait, so the models check the code that ships.
+
+mod home;
+mod memory;
+mod rma;
+mod route;
+mod wake;
+
+use std::time::Instant;
+
+use bytemuck::Pod;
+use sharedfp_rma::{AtomicOp, Backoff};
+
+pub use self::home::Home;
+pub use self::memory::MemoryFabric;
+pub use self::route::{Route, Transport};
+use crate::Result;
+
+/// The size of the home's window, which starts zeroed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Layout {
+    /// Words for [`Fabric::atomic`].
+    pub words: usize,
+    /// Bytes for [`Fabric::transact`].
+    pub bytes: usize,
+}
+
+/// The home's window, as one rank reaches it. No call is collective.
+pub trait Fabric {
+    /// This rank.
+    fn rank(&self) -> usize;
+
+    /// The number of ranks.
+    fn size(&self) -> usize;
+
+    /// Applies `op` to a word, and returns its old value.
+    fn atomic(&self, word: usize, op: AtomicOp) -> Result<u64>;
+
+    /// Runs `transaction` on the window's bytes, in one exclusive epoch.
+    fn transact<T: Transaction>(&self, transaction: T) -> Result<T::Reply>;
+
+    /// Sends `value` to a rank that waits, or is about to, and has no other wake-up on its way.
+    fn wake(&self, rank: usize, value: u64) -> Result<()>;
+
+    /// Takes this rank's wake-up, or returns `None` at the deadline. One thread waits at a time.
+    fn wait(&self, deadline: Option<Instant>) -> Result<Option<u64>>;
+
+    /// Lets time pass before the window is polled again.
+    fn pause(&self, backoff: &mut Backoff) {
+        backoff.pause();
+    }
+}
+
+/// One step of a protocol, as plain data, so that it can run wherever the window is.
+pub trait Transaction: Pod {
+    /// What the step found out.
+    type Reply: Pod;
+
+    /// Takes the step.
+    fn run(self, epoch: &mut impl Epoch) -> Result<Self::Reply>;
+}
+
+/// Exclusive access to the window's bytes.
+///
+/// A read is complete when it returns. A write may stay in flight until the epoch ends, so nothing
+/// later in the epoch may overlap it.
+pub trait Epoch {
+    /// Fills `buffer` from byte `at`.
+    fn read(&mut self, at: usize, buffer: &mut [u8]) -> Result<()>;
+
+    /// Stores `data` at byte `at`.
+    fn write(&mut self, at: usize, data: &[u8]) -> Result<()>;
+}
+
+/// Whether a wait that ends at `deadline` is over.
+pub fn is_past(deadline: Option<Instant>) -> bool {
+    deadline.is_some_and(|deadline| Instant::now() >= deadline)
+}

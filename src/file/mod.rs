@@ -1,0 +1,186 @@
+//! The file: its life from opening to closing here, and each family of calls in a module.
+
+mod description;
+mod guard;
+mod individual;
+mod length;
+mod open;
+mod options;
+mod ordered;
+mod shared;
+mod transfer;
+
+use std::path::{Path, PathBuf};
+use std::{fmt, fs, mem, thread};
+
+use mpi::topology::SimpleCommunicator;
+use mpi::traits::Communicator;
+
+pub use self::description::Description;
+pub use self::guard::PointerGuard;
+pub use self::options::OpenOptions;
+pub use self::transfer::Transfer;
+use crate::fabric::Home;
+use crate::pointer::Pointer;
+use crate::storage::{Access, PlainFile};
+use crate::team::{Ballot, Call, Team};
+use crate::{Error, Result};
+
+/// A file that the ranks of a communicator have open together.
+///
+/// | Where the bytes go | Calls |
+/// |---|---|
+/// | At the shared pointer, first come first served | [`write_shared`](Self::write_shared), [`read_shared`](Self::read_shared) |
+/// | At the shared pointer, in rank order | [`write_ordered`](Self::write_ordered), [`read_ordered`](Self::read_ordered) |
+/// | At an offset | [`write_at`](Self::write_at), [`read_at`](Self::read_at) |
+/// | At this rank's own pointer | [`std::io::Write`], [`std::io::Read`], [`std::io::Seek`] |
+///
+/// Collective calls take `&mut self`. The rest, but for the rank's own pointer, take `&self`, and
+/// several threads may make them at once if MPI's thread level lets those threads call MPI.
+///
+/// Dropping a file [closes](Self::close) it, collectively. During a panic, after `MPI_Finalize`,
+/// or on a thread that may not call MPI, a drop makes no collective call.
+pub struct File {
+    team: Team,
+    pointer: Pointer<Home>,
+    storage: PlainFile,
+    access: Access,
+    individual: u64,
+    path: PathBuf,
+    description: Description,
+    delete_on_close: bool,
+    closed: bool,
+}
+
+impl File {
+    /// Options with every switch off.
+    pub fn options() -> OpenOptions {
+        OpenOptions::new()
+    }
+
+    /// Opens a file for reading. Collective.
+    pub fn open<C: Communicator + ?Sized>(comm: &C, path: impl AsRef<Path>) -> Result<Self> {
+        Self::options().read(true).open(comm, path)
+    }
+
+    /// Opens a file for writing, making it or emptying it. Collective.
+    pub fn create<C: Communicator + ?Sized>(comm: &C, path: impl AsRef<Path>) -> Result<Self> {
+        Self::options().write(true).create(true).truncate(true).open(comm, path)
+    }
+
+    /// Removes the file at rank 0's `path`. Collective.
+    pub fn delete<C: Communicator + ?Sized>(comm: &C, path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        let named = |error: Error| error.during(Call::Delete, Some(path));
+        let remove = |_| match fs::remove_file(path) {
+            Ok(()) => Ok(0),
+            Err(error) => Err(named(Error::os(error).on_rank(0))),
+        };
+        let mut team = Team::new(comm, Call::Delete).map_err(named)?;
+        team.round(Call::Delete, Ok(Ballot::default()), remove).map(drop).map_err(named)
+    }
+
+    /// This process's rank among those that opened the file.
+    pub fn rank(&self) -> usize {
+        self.team.rank()
+    }
+
+    /// How many ranks opened the file. For its length in bytes, see [`len`](Self::len).
+    pub fn size(&self) -> usize {
+        self.team.size()
+    }
+
+    /// Makes a communicator of the file's ranks, for the program's own messages. Collective.
+    pub fn communicator(&mut self) -> Result<SimpleCommunicator> {
+        self.collective(Call::Communicator, |file, call| {
+            file.team.agree(call, Ok(()))?;
+            let copy = file.team.comm().try_clone().and_then(sharedfp_rma::Comm::into_rsmpi);
+            file.team.agree(call, copy.map_err(Error::from))
+        })
+    }
+
+    /// The path that this rank opened.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The path that shared calls take, and why it was chosen.
+    pub fn description(&self) -> &Description {
+        &self.description
+    }
+
+    /// Makes all ranks' writes durable and visible to all ranks. Collective.
+    ///
+    /// Once a sync has failed, later ones and [`close`](Self::close) fail too, because the
+    /// operating system has dropped the data.
+    pub fn sync(&mut self) -> Result<()> {
+        self.collective(Call::Sync, |file, call| {
+            file.team.agree(call, Ok(()))?;
+            let synced = if file.access.write { file.storage.sync() } else { Ok(()) };
+            file.team.agree(call, synced)
+        })
+    }
+
+    /// Closes the file, and reports what dropping it would hide. Collective. It does not
+    /// [`sync`](Self::sync).
+    ///
+    /// While one rank waits here, the others' collective calls on the file fail and name it.
+    pub fn close(mut self) -> Result<()> {
+        self.close_once()
+    }
+
+    fn close_once(&mut self) -> Result<()> {
+        if mem::replace(&mut self.closed, true) {
+            return Ok(());
+        }
+        self.collective(Call::Close, |file, call| {
+            let mut result = file.storage.close();
+            if thread::panicking() {
+                return result;
+            }
+            file.team.await_closing()?;
+            if file.delete_on_close && file.rank() == 0 {
+                result = result.and(file.storage.remove());
+            }
+            file.team.agree(call, result.and(file.pointer.fabric.close()))
+        })
+    }
+
+    /// Runs a collective call, and names it in its error.
+    fn collective<T>(
+        &mut self,
+        call: Call,
+        body: impl FnOnce(&mut Self, Call) -> Result<T>,
+    ) -> Result<T> {
+        body(self, call).map_err(|error| error.during(call, Some(&self.path)))
+    }
+
+    /// Runs an independent call, and names it in its error.
+    ///
+    /// The thread is checked even on paths that make no MPI call, so that a program that works on
+    /// one node also works on two.
+    #[inline]
+    fn independent<T>(&self, call: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
+        let result = sharedfp_rma::check_thread().map_err(Error::from).and_then(|()| body());
+        result.map_err(|error| error.on_rank(self.rank()).during(call, Some(&self.path)))
+    }
+}
+
+impl Drop for File {
+    fn drop(&mut self) {
+        if let Err(error) = self.close_once() {
+            tracing::warn!(%error, "a dropped file did not close cleanly");
+        }
+    }
+}
+
+impl fmt::Debug for File {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("File")
+            .field("path", &self.path)
+            .field("rank", &self.rank())
+            .field("size", &self.size())
+            .field("description", &self.description)
+            .finish_non_exhaustive()
+    }
+}

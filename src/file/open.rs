@@ -1,0 +1,83 @@
+//! Opening, in an order in which no failure costs the user a byte.
+
+use std::io::ErrorKind;
+use std::path::Path;
+
+use mpi::traits::Communicator;
+
+use super::{Description, File, OpenOptions};
+use crate::fabric::Home;
+use crate::node::fingerprint;
+use crate::pointer::Pointer;
+use crate::storage::{Access, Creation, PlainFile};
+use crate::team::{Ballot, Call, Team};
+use crate::{Error, Result};
+
+const SAME_FILE: &str = "every rank must reach the same file, so use a shared file system";
+
+pub fn open<C: Communicator + ?Sized>(
+    options: &OpenOptions,
+    comm: &C,
+    path: &Path,
+) -> Result<File> {
+    let mut team = Team::new(comm, Call::Open)?;
+    let ballot = options.mode().map(|_| Ballot::argument([fingerprint(options), 0]));
+    team.round(Call::Open, ballot, |_| Ok(0))?;
+    let (access, creation) = options.mode()?;
+
+    let layout = Pointer::<Home>::layout(options.strategy, team.size());
+    let (home, route) = Home::open(&mut team, Call::Open, layout, options.transport)?;
+    let pointer = Pointer::new(home, options.strategy);
+    let storage = open_everywhere(&mut team, path, access, creation)?;
+
+    let start = team.round(Call::Open, Ok(Ballot::default()), |_| {
+        if options.truncate && storage.is_regular() && storage.len()? > 0 {
+            storage.set_len(0)?;
+        }
+        if options.append { pointer.set_alone(|_| storage.len()) } else { Ok(0) }
+    })?;
+
+    let description = Description { strategy: options.strategy, route };
+    tracing::debug!(?path, %description, "opened");
+    Ok(File {
+        team,
+        pointer,
+        storage,
+        access,
+        individual: start.value,
+        path: path.to_owned(),
+        description,
+        delete_on_close: options.delete_on_close,
+        closed: false,
+    })
+}
+
+/// Rank 0 goes first, so that only it can make the file. Collective.
+fn open_everywhere(
+    team: &mut Team,
+    path: &Path,
+    access: Access,
+    creation: Creation,
+) -> Result<PlainFile> {
+    // Ranks may spell the path differently, and all report the spelling that failed.
+    let named = |error: Error| error.during(Call::Open, Some(path));
+    let first = (team.rank() == 0).then(|| PlainFile::open(path, access, creation));
+    let first = team.agree(Call::Open, first.transpose().map_err(named))?;
+
+    let own = first.map_or_else(|| PlainFile::open(path, access, Creation::Never), Ok);
+    let identity = match &own {
+        Ok(file) => file.identity(),
+        Err(error) if error.kind() == ErrorKind::NotFound => Err(error.clone().cure(SAME_FILE)),
+        Err(error) => Err(error.clone()),
+    };
+    let checked = team.agree(Call::Open, identity.map_err(named)).and_then(|identity| {
+        let of_rank_0 = team.comm().broadcast(0, identity)?;
+        let other = || named(Error::invalid("rank 0 has another file open").cure(SAME_FILE));
+        team.agree(Call::Open, if identity.differs_from(of_rank_0) { Err(other()) } else { Ok(()) })
+    });
+    if checked.is_err() {
+        let undone = own.iter().filter(|file| file.is_new()).try_for_each(PlainFile::remove);
+        team.agree(Call::Open, undone.map_err(named))?;
+    }
+    checked.and(own)
+}

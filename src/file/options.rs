@@ -1,0 +1,116 @@
+use std::path::Path;
+
+use mpi::traits::Communicator;
+
+use super::File;
+use crate::storage::{Access, Creation};
+use crate::team::Call;
+use crate::{Error, Result, Strategy, Transport};
+
+/// How to open a [`File`]. All ranks must give the same options.
+///
+/// The switches mean what they do in [`std::fs::OpenOptions`], and start off. Only
+/// [`open`](Self::open) is collective.
+#[derive(Debug, Clone, Default, Hash)]
+pub struct OpenOptions {
+    read: bool,
+    write: bool,
+    create: bool,
+    create_new: bool,
+    pub(super) truncate: bool,
+    pub(super) append: bool,
+    pub(super) delete_on_close: bool,
+    pub(super) strategy: Strategy,
+    pub(super) transport: Transport,
+}
+
+impl OpenOptions {
+    /// The same as [`File::options`].
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Allows reading.
+    pub fn read(&mut self, read: bool) -> &mut Self {
+        self.read = read;
+        self
+    }
+
+    /// Allows writing.
+    pub fn write(&mut self, write: bool) -> &mut Self {
+        self.write = write;
+        self
+    }
+
+    /// Allows writing, and starts the shared and individual pointers at the file's end. They can
+    /// still be moved back.
+    pub fn append(&mut self, append: bool) -> &mut Self {
+        self.append = append;
+        self
+    }
+
+    /// Makes the file if it does not exist.
+    pub fn create(&mut self, create: bool) -> &mut Self {
+        self.create = create;
+        self
+    }
+
+    /// Makes the file, and fails if it exists.
+    pub fn create_new(&mut self, create_new: bool) -> &mut Self {
+        self.create_new = create_new;
+        self
+    }
+
+    /// Empties the file, once nothing else can make the opening fail.
+    pub fn truncate(&mut self, truncate: bool) -> &mut Self {
+        self.truncate = truncate;
+        self
+    }
+
+    /// Removes the file when it is closed.
+    pub fn delete_on_close(&mut self, delete_on_close: bool) -> &mut Self {
+        self.delete_on_close = delete_on_close;
+        self
+    }
+
+    /// Sets how ranks take turns at the shared pointer.
+    pub fn strategy(&mut self, strategy: Strategy) -> &mut Self {
+        self.strategy = strategy;
+        self
+    }
+
+    /// Forces how ranks reach the shared pointer.
+    pub fn transport(&mut self, transport: Transport) -> &mut Self {
+        self.transport = transport;
+        self
+    }
+
+    /// Opens `path` on all ranks of the intra-communicator `comm`. Collective.
+    ///
+    /// Every rank's path must lead to the same file. `comm` may be freed afterwards. If this
+    /// fails, an existing file is as it was, and a new one is not left behind.
+    pub fn open<C: Communicator + ?Sized>(&self, comm: &C, path: impl AsRef<Path>) -> Result<File> {
+        let path = path.as_ref();
+        super::open::open(self, comm, path).map_err(|error| error.during(Call::Open, Some(path)))
+    }
+
+    /// What the switches add up to, if they make sense together.
+    pub(super) fn mode(&self) -> Result<(Access, Creation)> {
+        let access = Access { read: self.read, write: self.write || self.append };
+        let creation = match (self.create_new, self.create) {
+            (true, _) => Creation::Always,
+            (false, true) => Creation::IfMissing,
+            (false, false) => Creation::Never,
+        };
+        let contradiction = if !access.read && !access.write {
+            "no access was asked for; set `read`, `write` or `append`"
+        } else if !access.write && (self.truncate || creation != Creation::Never) {
+            "creating and truncating need write access; set `write`"
+        } else if self.append && self.truncate {
+            "`append` keeps what `truncate` would destroy; set only one"
+        } else {
+            return Ok((access, creation));
+        };
+        Err(Error::invalid(contradiction))
+    }
+}

@@ -1,0 +1,69 @@
+//! The shared pointer, first come first served.
+
+use std::io::SeekFrom;
+use std::ops::Range;
+
+use bytemuck::Pod;
+
+use super::{File, Transfer};
+use crate::Result;
+use crate::pointer::seek_target;
+use crate::team::{Ballot, Call};
+
+impl File {
+    /// Writes `data` in one piece at the shared pointer, and moves that past it. Not collective.
+    ///
+    /// When this returns, the bytes are with the operating system and survive the death of the
+    /// job. If it fails after the pointer moved, [`Error::unfilled`](crate::Error::unfilled) has
+    /// the gap.
+    #[inline]
+    pub fn write_shared<T: Pod>(&self, data: &[T]) -> Result<Transfer> {
+        let data: &[u8] = bytemuck::cast_slice(data);
+        self.independent("write_shared", || {
+            self.writable()?;
+            self.store(self.pointer.reserve(data.len() as u64)?, data)
+        })
+    }
+
+    /// Reads at the shared pointer. Not collective.
+    ///
+    /// The pointer moves by the size of `buffer`, even where the file ends before that.
+    #[inline]
+    pub fn read_shared<T: Pod>(&self, buffer: &mut [T]) -> Result<Transfer> {
+        let buffer: &mut [u8] = bytemuck::cast_slice_mut(buffer);
+        self.independent("read_shared", || {
+            self.readable()?;
+            self.load(self.pointer.reserve(buffer.len() as u64)?, buffer)
+        })
+    }
+
+    /// Moves the shared pointer past `len` bytes, at most 1 TiB, and returns them for a later
+    /// [`write_at`](Self::write_at) or [`read_at`](Self::read_at). Not collective.
+    pub fn reserve_shared(&self, len: u64) -> Result<Range<u64>> {
+        self.independent("reserve_shared", || {
+            self.pointer.reserve(len).map(|start| start..start + len)
+        })
+    }
+
+    /// Where the shared pointer is. Not collective.
+    pub fn position_shared(&self) -> Result<u64> {
+        self.independent("position_shared", || self.pointer.position())
+    }
+
+    /// Moves the shared pointer, and returns where it now is. Collective, with the same argument on
+    /// all ranks.
+    ///
+    /// It takes effect after every call that any rank made before it. A target past the end of
+    /// the file is fine; one before its start is an error.
+    pub fn seek_shared(&mut self, to: SeekFrom) -> Result<u64> {
+        let argument = match to {
+            SeekFrom::Start(offset) => [0, offset],
+            SeekFrom::Current(step) => [1, step.cast_unsigned()],
+            SeekFrom::End(step) => [2, step.cast_unsigned()],
+        };
+        self.collective(Call::SeekShared, |Self { team, pointer, storage, .. }, call| {
+            let seek = |_| pointer.set_alone(|current| seek_target(to, current, || storage.len()));
+            Ok(team.round(call, Ok(Ballot::argument(argument)), seek)?.value)
+        })
+    }
+}

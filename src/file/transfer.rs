@@ -1,0 +1,73 @@
+//! Moving bytes at a known offset, which every family of calls comes down to.
+
+use std::io::ErrorKind;
+
+use bytemuck::Pod;
+
+use super::File;
+use crate::pointer::end_of;
+use crate::{Error, Result};
+
+/// What a read or write did.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Transfer {
+    /// Where in the file it began, in bytes.
+    pub offset: u64,
+    /// How many bytes it moved. Only a read at the end of the file moves fewer than asked, and it
+    /// leaves the rest of its buffer untouched.
+    pub bytes: usize,
+}
+
+impl File {
+    /// Reads at `offset`, and moves no pointer. Not collective.
+    pub fn read_at<T: Pod>(&self, offset: u64, buffer: &mut [T]) -> Result<Transfer> {
+        self.independent("read_at", || self.checked_load(offset, bytemuck::cast_slice_mut(buffer)))
+    }
+
+    /// Writes all of `data` at `offset`, and moves no pointer. Not collective.
+    pub fn write_at<T: Pod>(&self, offset: u64, data: &[T]) -> Result<Transfer> {
+        self.independent("write_at", || self.checked_store(offset, bytemuck::cast_slice(data)))
+    }
+
+    pub(super) fn checked_load(&self, offset: u64, buffer: &mut [u8]) -> Result<Transfer> {
+        self.readable()?;
+        end_of(offset, buffer.len() as u64)?;
+        self.load(offset, buffer)
+    }
+
+    pub(super) fn checked_store(&self, offset: u64, data: &[u8]) -> Result<Transfer> {
+        self.writable()?;
+        end_of(offset, data.len() as u64)?;
+        self.store(offset, data)
+    }
+
+    /// Reads a range that has been checked.
+    #[inline]
+    pub(super) fn load(&self, offset: u64, buffer: &mut [u8]) -> Result<Transfer> {
+        Ok(Transfer { offset, bytes: self.storage.read_at(offset, buffer)? })
+    }
+
+    /// Writes a range that has been checked.
+    #[inline]
+    pub(super) fn store(&self, offset: u64, data: &[u8]) -> Result<Transfer> {
+        self.storage.write_at(offset, data)?;
+        Ok(Transfer { offset, bytes: data.len() })
+    }
+
+    #[inline]
+    pub(super) fn readable(&self) -> Result<()> {
+        if self.access.read { Ok(()) } else { Err(not_open_to("read")) }
+    }
+
+    #[inline]
+    pub(super) fn writable(&self) -> Result<()> {
+        if self.access.write { Ok(()) } else { Err(not_open_to("write")) }
+    }
+}
+
+#[cold]
+fn not_open_to(verb: &str) -> Error {
+    Error::new(ErrorKind::PermissionDenied, format!("the file is not open to {verb}"))
+        .cure(format_args!("open it with `{verb}(true)`"))
+}

@@ -1,0 +1,56 @@
+//! Lets the ranks of an MPI job share one file.
+//!
+//! A [`File`] has one pointer that all ranks move. A rank reserves the next bytes from rank 0's
+//! window and then does plain positioned I/O, with no side file and no file-system lock.
+//!
+//! ```
+//! use sharedfp::File;
+//! # let dir = tempfile::tempdir()?;
+//! # std::env::set_current_dir(&dir)?;
+//!
+//! let universe = sharedfp::mpi::initialize().expect("MPI starts once");
+//! let mut file = File::create(&universe.world(), "run.log")?;
+//! file.write_ordered(format!("rank {} is up\n", file.rank()).as_bytes())?;
+//! file.write_shared(b"any rank, any time\n")?;
+//! file.close()?;
+//! # Ok::<(), std::io::Error>(())
+//! ```
+//!
+//! A call is *collective* only where its documentation says so. Every rank of the communicator
+//! must make such a call, in the same order, and it fails on all of them or on none.
+
+#![forbid(unsafe_code)]
+
+mod error;
+mod fabric;
+mod file;
+mod lock;
+mod node;
+mod pointer;
+mod storage;
+mod team;
+
+/// The version of rsmpi whose communicators this crate takes.
+pub use mpi;
+
+pub use error::{Error, Result};
+pub use fabric::{Route, Transport};
+pub use file::{Description, File, OpenOptions, PointerGuard, Transfer};
+pub use pointer::Strategy;
+
+/// The protocols and their seams, for this workspace's models and benchmarks. Not a supported API.
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals {
+    pub use sharedfp_rma::{AtomicOp, Backoff};
+
+    pub use crate::fabric::{Epoch, Fabric, Layout, MemoryFabric, Transaction};
+    pub use crate::lock::QueueLock;
+    pub use crate::node::{Memory, Word};
+    pub use crate::pointer::{MAX_OFFSET, Pointer};
+}
+
+static_assertions::assert_impl_all!(File: Send, Sync);
+static_assertions::assert_impl_all!(OpenOptions: Send, Sync);
+static_assertions::assert_impl_all!(Error: Send, Sync);
+static_assertions::assert_not_impl_any!(PointerGuard<'static>: Send);

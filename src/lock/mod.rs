@@ -1,0 +1,7 @@
+//! Lock protocols.
+
+mod queue;
+mod turnstile;
+
+pub use queue::QueueLock;
+pub(crate) use turnstile::{Pass, Turnstile};

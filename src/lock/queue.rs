@@ -1,0 +1,209 @@
+//! The queue lock: a mutex over ranks that guards one 64-bit value.
+//!
+//! The home's window holds the value and a waitlist byte per rank.
+//!
+//! - **Acquire** is one exclusive epoch, which reads the window and sets the rank's own byte. If no
+//!   other byte was set, the rank holds the lock and the value that it read. Otherwise it waits for
+//!   a wake-up, which carries the value; the one that it read is stale by then.
+//! - **Release** is one exclusive epoch, which clears the byte and marks the next waiter after
+//!   itself, in cyclic rank order, as the holder. Then it wakes that rank. With no waiter, it stores
+//!   the value.
+//!
+//! While any byte is set, exactly one says `HOLDING`, so the lock passes from hand to hand and a
+//! newcomer cannot slip in. The hand-over goes round the ranks, so a waiter sees each other rank
+//! served at most once before itself. Nobody polls the window.
+
+use std::mem::offset_of;
+
+use bytemuck::{Pod, Zeroable};
+use static_assertions::const_assert_eq;
+
+use crate::Result;
+use crate::fabric::{Epoch, Fabric, Layout, Transaction};
+
+/// The window. Its waitlist runs on for as many bytes as there are ranks.
+#[repr(C)]
+struct Window {
+    value: u64,
+    waitlist: [u8; 0],
+}
+
+const VALUE: usize = offset_of!(Window, value);
+const WAITLIST: usize = offset_of!(Window, waitlist);
+// One get fetches both, and the window's zeros must mean an idle lock.
+const_assert_eq!(VALUE, 0);
+const_assert_eq!(WAITLIST, size_of::<u64>());
+const_assert_eq!(IDLE, 0);
+
+const IDLE: u8 = 0;
+const WAITING: u8 = 1;
+const HOLDING: u8 = 2;
+
+const NOBODY: u64 = u64::MAX;
+
+/// One rank's side of the queue lock. One thread of the rank uses it at a time.
+#[derive(Debug)]
+pub struct QueueLock<'f, F>(pub &'f F);
+
+impl<F: Fabric> QueueLock<'_, F> {
+    /// The window that `ranks` ranks need.
+    pub fn layout(ranks: usize) -> Layout {
+        Layout { words: 0, bytes: WAITLIST + ranks }
+    }
+
+    /// Waits for the lock, and returns the value that it guards.
+    pub fn acquire(&self) -> Result<u64> {
+        let found = self.0.transact(Enqueue(self.caller()))?;
+        if found.holder == NOBODY {
+            return Ok(found.value);
+        }
+        loop {
+            if let Some(value) = self.0.wait(None)? {
+                return Ok(value);
+            }
+        }
+    }
+
+    /// Leaves `value` for the next holder.
+    pub fn release(&self, value: u64) -> Result<()> {
+        match self.0.transact(HandOver { caller: self.caller(), value })? {
+            NOBODY => Ok(()),
+            next => self.0.wake(next as usize, value),
+        }
+    }
+
+    fn caller(&self) -> Caller {
+        Caller { rank: self.0.rank(), size: self.0.size() }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Caller {
+    rank: usize,
+    size: usize,
+}
+
+/// What the window held at the start of an epoch.
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Survey {
+    value: u64,
+    holder: u64,
+    /// The first waiter after the caller.
+    next: u64,
+}
+
+impl Caller {
+    fn survey(self, epoch: &mut impl Epoch) -> Result<Survey> {
+        /// One get serves up to 1,024 ranks, with no allocation.
+        const PIECE: usize = WAITLIST + 1024;
+
+        let mut found = Survey { value: 0, holder: NOBODY, next: NOBODY };
+        let mut buffer = [0; PIECE];
+        let end = WAITLIST + self.size;
+        for at in (0..end).step_by(PIECE) {
+            let piece = &mut buffer[..PIECE.min(end - at)];
+            epoch.read(at, piece)?;
+            let (value, states) = piece.split_at(WAITLIST.saturating_sub(at));
+            if at == VALUE {
+                found.value = bytemuck::pod_read_unaligned(value);
+            }
+            let me = self.rank as u64;
+            for (rank, &state) in (at.saturating_sub(WAITLIST) as u64..).zip(states) {
+                if state == HOLDING {
+                    found.holder = rank;
+                } else if state == WAITING && (found.next == NOBODY || found.next < me && rank > me)
+                {
+                    found.next = rank;
+                }
+            }
+        }
+        Ok(found)
+    }
+}
+
+/// Joins the waitlist, as the holder if it is empty.
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Enqueue(Caller);
+
+impl Transaction for Enqueue {
+    type Reply = Survey;
+
+    fn run(self, epoch: &mut impl Epoch) -> Result<Survey> {
+        let found = self.0.survey(epoch)?;
+        let state = if found.holder == NOBODY { HOLDING } else { WAITING };
+        epoch.write(WAITLIST + self.0.rank, &[state])?;
+        Ok(found)
+    }
+}
+
+/// Leaves the waitlist, and replies with the new holder.
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct HandOver {
+    caller: Caller,
+    value: u64,
+}
+
+impl Transaction for HandOver {
+    type Reply = u64;
+
+    fn run(self, epoch: &mut impl Epoch) -> Result<u64> {
+        let Survey { next, .. } = self.caller.survey(epoch)?;
+        epoch.write(WAITLIST + self.caller.rank, &[IDLE])?;
+        match next {
+            NOBODY => epoch.write(VALUE, &self.value.to_ne_bytes())?,
+            // The wake-up carries the value, and the last of the run of holders stores it.
+            _ => epoch.write(WAITLIST + next as usize, &[HOLDING])?,
+        }
+        Ok(next)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use sharedfp_testkit::seeded;
+
+    use super::*;
+
+    struct Image(Vec<u8>);
+
+    impl Epoch for Image {
+        fn read(&mut self, at: usize, buffer: &mut [u8]) -> Result<()> {
+            buffer.copy_from_slice(&self.0[at..][..buffer.len()]);
+            Ok(())
+        }
+
+        fn write(&mut self, at: usize, data: &[u8]) -> Result<()> {
+            self.0[at..][..data.len()].copy_from_slice(data);
+            Ok(())
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded(50))]
+
+        #[test]
+        fn the_lock_goes_round_thousands_of_ranks_in_cyclic_order(
+            arrivals in prop::sample::subsequence((0..2100).collect::<Vec<usize>>(), 1..40)
+                .prop_shuffle()
+        ) {
+            let caller = |rank| Caller { rank, size: 2100 };
+            let mut image = Image(vec![0; WAITLIST + 2100]);
+            for &rank in &arrivals {
+                let holder = Enqueue(caller(rank)).run(&mut image)?.holder;
+                prop_assert_eq!(holder == NOBODY, rank == arrivals[0]);
+            }
+            let mut expected = arrivals.clone();
+            expected.sort_by_key(|&rank| (rank < arrivals[0], rank));
+            for (turn, &rank) in expected.iter().enumerate() {
+                let next = HandOver { caller: caller(rank), value: 7 }.run(&mut image)?;
+                prop_assert_eq!(next, expected.get(turn + 1).map_or(NOBODY, |&next| next as u64));
+            }
+            prop_assert_eq!(Enqueue(caller(0)).run(&mut image)?.value, 7);
+        }
+    }
+}

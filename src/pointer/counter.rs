@@ -1,0 +1,43 @@
+//! The pointer as one word, moved by fetch-and-add.
+//!
+//! An add cannot be refused, so one that passes [`MAX_OFFSET`] must be taken back. Exactly one
+//! caller sees the word go from valid to invalid. It swaps the old value back in, which also wipes
+//! the adds that came meanwhile. Their callers saw an invalid word, so they wait for a valid one
+//! and try again. Each of them has added at most [`MAX_RESERVATION`](super::MAX_RESERVATION), so
+//! the word cannot wrap round to a valid offset with fewer than 2²³ callers.
+
+use sharedfp_rma::{AtomicOp, Backoff};
+
+use super::{MAX_OFFSET, end_of};
+use crate::Result;
+use crate::fabric::{Fabric, Layout};
+
+const OFFSET: usize = 0;
+pub const LAYOUT: Layout = Layout { words: 1, bytes: 0 };
+
+#[inline]
+pub fn reserve(fabric: &impl Fabric, len: u64) -> Result<u64> {
+    loop {
+        let start = fabric.atomic(OFFSET, AtomicOp::Add(len))?;
+        match end_of(start, len) {
+            Ok(_) => return Ok(start),
+            Err(error) if start <= MAX_OFFSET => return set(fabric, start).and(Err(error)),
+            Err(_) => position(fabric)?,
+        };
+    }
+}
+
+pub fn position(fabric: &impl Fabric) -> Result<u64> {
+    let mut backoff = Backoff::new();
+    loop {
+        let offset = fabric.atomic(OFFSET, AtomicOp::Load)?;
+        if offset <= MAX_OFFSET {
+            return Ok(offset);
+        }
+        fabric.pause(&mut backoff);
+    }
+}
+
+pub fn set(fabric: &impl Fabric, offset: u64) -> Result<()> {
+    fabric.atomic(OFFSET, AtomicOp::Swap(offset)).map(drop)
+}

@@ -1,0 +1,138 @@
+//! The shared pointer: all that differs between strategies.
+
+mod counter;
+mod offset;
+
+use std::fmt;
+
+pub use self::offset::{MAX_OFFSET, end_of, seek_target};
+use crate::fabric::{Fabric, Layout};
+use crate::lock::{Pass, QueueLock, Turnstile};
+use crate::{Error, Result};
+
+/// The most that one independent call may reserve.
+const MAX_RESERVATION: u64 = 1 << 40;
+
+/// How ranks take turns at the shared pointer.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Strategy {
+    /// One fetch-and-add per call, which is a CPU atomic when all ranks share a node.
+    #[default]
+    Auto,
+    /// A fair lock of exclusive window epochs and point-to-point wake-ups. It is slower, and lets
+    /// a rank [hold the pointer](crate::File::hold_pointer) over several steps.
+    QueueLock,
+}
+
+impl Strategy {
+    pub(crate) fn mechanism(self) -> impl fmt::Display {
+        match self {
+            Self::Auto => "fetch-and-add",
+            Self::QueueLock => "queue lock",
+        }
+    }
+}
+
+/// One rank's side of the shared pointer, which starts at 0. A refused call leaves it unmoved.
+#[derive(Debug)]
+pub struct Pointer<F> {
+    /// What carries it.
+    pub fabric: F,
+    strategy: Strategy,
+    turnstile: Turnstile,
+}
+
+impl<F: Fabric> Pointer<F> {
+    /// The window that `ranks` ranks need.
+    pub fn layout(strategy: Strategy, ranks: usize) -> Layout {
+        match strategy {
+            Strategy::Auto => counter::LAYOUT,
+            Strategy::QueueLock => QueueLock::<F>::layout(ranks),
+        }
+    }
+
+    /// `fabric` must have the strategy's [layout](Self::layout).
+    pub fn new(fabric: F, strategy: Strategy) -> Self {
+        Self { fabric, strategy, turnstile: Turnstile::default() }
+    }
+
+    /// Moves the pointer on by `len`, and returns where it was.
+    #[inline]
+    pub fn reserve(&self, len: u64) -> Result<u64> {
+        if len > MAX_RESERVATION {
+            let cause = format!("{len} bytes are more than one call may reserve (1 TiB)");
+            return Err(Error::invalid(cause).cure("split it"));
+        }
+        self.reserve_alone(len)
+    }
+
+    /// Like [`reserve`](Self::reserve) with no limit on `len`, while no other rank is in a call.
+    #[inline]
+    pub fn reserve_alone(&self, len: u64) -> Result<u64> {
+        match self.strategy {
+            Strategy::Auto => counter::reserve(&self.fabric, len),
+            Strategy::QueueLock => Ok(self.update(|start| end_of(start, len))? - len),
+        }
+    }
+
+    /// Where the pointer is.
+    pub fn position(&self) -> Result<u64> {
+        match self.strategy {
+            Strategy::Auto => counter::position(&self.fabric),
+            Strategy::QueueLock => self.update(Ok),
+        }
+    }
+
+    /// Moves the pointer to `target(where it is)` and returns that, while no other rank is in a call.
+    pub fn set_alone(&self, target: impl FnOnce(u64) -> Result<u64>) -> Result<u64> {
+        match self.strategy {
+            Strategy::Auto => {
+                let offset = target(counter::position(&self.fabric)?)?;
+                counter::set(&self.fabric, offset).map(|()| offset)
+            }
+            Strategy::QueueLock => self.update(target),
+        }
+    }
+
+    /// Takes the pointer, so that no other rank or thread can move it.
+    pub fn hold(&self) -> Result<Held<'_, F>> {
+        if self.strategy != Strategy::QueueLock {
+            let error = Error::unsupported("this file's strategy cannot hold the pointer");
+            return Err(error.cure("open it with `strategy(Strategy::QueueLock)`"));
+        }
+        let pass = self.turnstile.enter()?;
+        let offset = QueueLock(&self.fabric).acquire()?;
+        Ok(Held { fabric: &self.fabric, pass: Some(pass), offset })
+    }
+
+    fn update(&self, target: impl FnOnce(u64) -> Result<u64>) -> Result<u64> {
+        let mut held = self.hold()?;
+        held.offset = target(held.offset)?;
+        held.release().map(|()| held.offset)
+    }
+}
+
+/// The pointer, taken out of the window until this is released or dropped.
+#[derive(Debug)]
+pub struct Held<'p, F: Fabric> {
+    fabric: &'p F,
+    pass: Option<Pass<'p>>,
+    /// Where the pointer will be on release.
+    pub offset: u64,
+}
+
+impl<F: Fabric> Held<'_, F> {
+    /// Puts the pointer back, if that is still to do.
+    pub fn release(&mut self) -> Result<()> {
+        self.pass.take().map_or(Ok(()), |_pass| QueueLock(self.fabric).release(self.offset))
+    }
+}
+
+impl<F: Fabric> Drop for Held<'_, F> {
+    fn drop(&mut self) {
+        if let Err(error) = self.release() {
+            tracing::error!(%error, "the shared pointer was not released");
+        }
+    }
+}

@@ -1,0 +1,192 @@
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::path::{self, Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::fcntl::{self, OFlag};
+use nix::sys::resource::{self, Resource};
+
+use super::{Access, Creation, Identity};
+use crate::{Error, Result};
+
+/// One ordinary file, as one rank has it open.
+#[derive(Debug)]
+pub struct PlainFile {
+    /// `None` once closed.
+    file: Option<File>,
+    /// Absolute, so that it outlasts a change of directory.
+    path: PathBuf,
+    device_and_inode: (u64, u64),
+    /// Not a device such as `/dev/null`, which has no length and nothing to sync.
+    is_regular: bool,
+    /// Whether this rank made the file.
+    is_new: bool,
+    name_is_durable: bool,
+    /// `RLIMIT_FSIZE` at opening. Passing it would raise a signal.
+    size_limit: u64,
+    /// The kernel reports a failed write-back once, and then calls the lost pages clean.
+    failed_sync: Option<Error>,
+}
+
+impl PlainFile {
+    pub fn open(path: &Path, access: Access, creation: Creation) -> Result<Self> {
+        let absolute = path::absolute(path).map_err(Error::os)?;
+        let (size_limit, _) = resource::getrlimit(Resource::RLIMIT_FSIZE).map_err(Error::os)?;
+        let (file, is_new) = open_or_create(path, access, creation).map_err(Error::os)?;
+        let metadata = file.metadata().map_err(Error::os)?;
+        if metadata.is_dir() {
+            return Err(Error::os(Errno::EISDIR));
+        } else if metadata.file_type().is_fifo() {
+            return Err(Error::os(Errno::ESPIPE).cure("a pipe has no offsets, so name a file"));
+        }
+        Ok(Self {
+            file: Some(file),
+            path: absolute,
+            device_and_inode: (metadata.dev(), metadata.ino()),
+            is_regular: metadata.is_file(),
+            is_new,
+            name_is_durable: !is_new,
+            size_limit: if metadata.is_file() { size_limit } else { u64::MAX },
+            failed_sync: None,
+        })
+    }
+
+    pub fn is_new(&self) -> bool {
+        self.is_new
+    }
+
+    pub fn is_regular(&self) -> bool {
+        self.is_regular
+    }
+
+    pub fn identity(&self) -> Result<Identity> {
+        Identity::of(self.file()?)
+    }
+
+    /// Fills `buffer` unless the file ends first, and returns the bytes read.
+    pub fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+        let file = self.file()?;
+        let mut done = 0;
+        while done < buffer.len() {
+            match file.read_at(&mut buffer[done..], offset + done as u64) {
+                Ok(0) => break,
+                Ok(read) => done += read,
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(Error::os(error)),
+            }
+        }
+        Ok(done)
+    }
+
+    /// Writes all of `data`, or says which part it did not.
+    pub fn write_at(&self, offset: u64, data: &[u8]) -> Result<()> {
+        let end = offset + data.len() as u64;
+        let mut rest = data;
+        while !rest.is_empty() {
+            let at = end - rest.len() as u64;
+            let written = self.write_some(at, rest).map_err(|error| error.leaving(at..end))?;
+            rest = &rest[written..];
+        }
+        Ok(())
+    }
+
+    fn write_some(&self, offset: u64, data: &[u8]) -> Result<usize> {
+        // The kernel cuts a write short at the limit, and signals only for one that starts there.
+        self.check_size(offset + 1)?;
+        match self.file()?.write_at(data, offset) {
+            Ok(0) => Err(Error::new(ErrorKind::WriteZero, "the file takes no more bytes")),
+            Ok(written) => Ok(written),
+            Err(error) if error.kind() == ErrorKind::Interrupted => Ok(0),
+            Err(error) => Err(Error::os(error)),
+        }
+    }
+
+    pub fn len(&self) -> Result<u64> {
+        Ok(self.file()?.metadata().map_err(Error::os)?.len())
+    }
+
+    pub fn set_len(&self, len: u64) -> Result<()> {
+        self.check_size(len)?;
+        self.file()?.set_len(len).map_err(Error::os)
+    }
+
+    pub fn preallocate(&self, len: u64) -> Result<()> {
+        self.check_size(len)?;
+        match i64::try_from(len) {
+            Ok(0) => Ok(()),
+            Ok(len) => fcntl::posix_fallocate(self.file()?, 0, len).map_err(Error::os),
+            Err(_) => Err(Error::os(Errno::EFBIG)),
+        }
+    }
+
+    /// Makes this host's writes durable, and a new file's name too.
+    pub fn sync(&mut self) -> Result<()> {
+        if self.failed_sync.is_none() && self.is_regular {
+            self.failed_sync = self.file()?.sync_data().map_err(Error::os).err();
+        }
+        self.failed_sync.clone().map_or(Ok(()), Err)?;
+        if !self.name_is_durable
+            && let Some(folder) = self.path.parent()
+        {
+            match File::open(folder).and_then(|folder| folder.sync_all()) {
+                // A drop box cannot be opened, and some file systems cannot sync a folder.
+                Err(error)
+                    if !matches!(
+                        error.kind(),
+                        ErrorKind::PermissionDenied | ErrorKind::InvalidInput
+                    ) =>
+                {
+                    return Err(Error::os(error).cure("that was the file's folder"));
+                }
+                _ => self.name_is_durable = true,
+            }
+        }
+        Ok(())
+    }
+
+    /// Network file systems report failed writes as late as this.
+    pub fn close(&mut self) -> Result<()> {
+        let closed = self.file.take().map_or(Ok(()), nix::unistd::close).map_err(Error::os);
+        self.failed_sync.take().map_or(closed, Err)
+    }
+
+    /// Removes the file's name, unless that is gone or has passed to another file.
+    pub fn remove(&self) -> Result<()> {
+        let removed = fs::metadata(&self.path).and_then(|named| {
+            let is_ours = self.is_regular && (named.dev(), named.ino()) == self.device_and_inode;
+            if is_ours { fs::remove_file(&self.path) } else { Ok(()) }
+        });
+        match removed {
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(Error::os(error)),
+            _ => Ok(()),
+        }
+    }
+
+    fn file(&self) -> Result<&File> {
+        self.file.as_ref().ok_or_else(|| Error::os(Errno::EBADF))
+    }
+
+    fn check_size(&self, size: u64) -> Result<()> {
+        if size > self.size_limit {
+            let cure = format!("raise the limit of {} bytes (`ulimit -f`)", self.size_limit);
+            return Err(Error::os(Errno::EFBIG).cure(cure));
+        }
+        Ok(())
+    }
+}
+
+/// Also tells whether it made the file.
+fn open_or_create(path: &Path, access: Access, creation: Creation) -> io::Result<(File, bool)> {
+    let mut options = File::options();
+    // Without this flag, opening a pipe waits for its other end. Files ignore it.
+    options.read(access.read).write(access.write).custom_flags(OFlag::O_NONBLOCK.bits());
+    if creation != Creation::Never {
+        match options.clone().create_new(true).open(path) {
+            Err(error)
+                if error.kind() == ErrorKind::AlreadyExists && creation != Creation::Always => {}
+            made => return Ok((made?, true)),
+        }
+    }
+    Ok((options.create(creation != Creation::Never).open(path)?, false))
+}

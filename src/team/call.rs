@@ -1,0 +1,39 @@
+use std::fmt;
+
+macro_rules! calls {
+    ($($variant:ident $name:literal,)*) => {
+        /// A collective call. Ranks compare these, so that a mix-up is an error and not a hang.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub enum Call {
+            $($variant,)*
+        }
+
+        const NAMES: &[&str] = &[$($name,)*];
+    };
+}
+
+calls! {
+    Open "open",
+    Close "close",
+    Delete "delete",
+    SeekShared "seek_shared",
+    ReadOrdered "read_ordered",
+    WriteOrdered "write_ordered",
+    SetLen "set_len",
+    Preallocate "preallocate",
+    Sync "sync",
+    Communicator "communicator",
+}
+
+impl Call {
+    /// The name of the call that another rank sent as `call as u32`.
+    pub fn name_of(code: u32) -> &'static str {
+        NAMES.get(code as usize).unwrap_or(&"an unknown call")
+    }
+}
+
+impl fmt::Display for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(Self::name_of(*self as u32))
+    }
+}
