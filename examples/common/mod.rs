@@ -1,0 +1,43 @@
+//! Ends the whole job, with a message, when one rank fails.
+//!
+//! A rank must not leave by `?` or by unwinding while a file is open: dropping the file is
+//! collective, so the rank would wait there for others that may be waiting for it.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::time::Duration;
+use std::{panic, thread};
+
+use sharedfp::mpi::topology::SimpleCommunicator;
+use sharedfp::mpi::traits::Communicator;
+
+/// Runs `job` between the start and the end of MPI. A panic in it aborts all ranks.
+pub fn run(job: impl FnOnce(&SimpleCommunicator)) {
+    let universe = sharedfp::mpi::initialize().expect("MPI starts once");
+    panic::set_hook(Box::new(|panic| abort(panic)));
+    job(&universe.world());
+    drop(panic::take_hook());
+}
+
+/// Prints `message` and ends all ranks with status 1.
+pub fn abort(message: impl Display) -> ! {
+    let world = SimpleCommunicator::world();
+    let line = format!("{} (rank {}): {message}\n", env!("CARGO_CRATE_NAME"), world.rank());
+    // In one write, so that the lines of several ranks do not mix. The job ends even if it fails.
+    let _ = io::stderr().write_all(line.as_bytes());
+    // A launcher drops output that it has not passed on when the abort arrives.
+    thread::sleep(Duration::from_millis(200));
+    world.abort(1)
+}
+
+/// Stands in for `?`.
+pub trait OrAbort<T> {
+    /// Returns the value, or [aborts](abort) with the error.
+    fn or_abort(self) -> T;
+}
+
+impl<T, E: Display> OrAbort<T> for Result<T, E> {
+    fn or_abort(self) -> T {
+        self.unwrap_or_else(|error| abort(error))
+    }
+}

@@ -1,0 +1,43 @@
+//! One log for a whole job. Ranks add lines whenever they like, and no line is torn or lost.
+//!
+//! ```text
+//! cargo build --release --example log
+//! mpiexec -n 4 target/release/examples/log run.log
+//! ```
+
+mod common;
+
+use std::path::PathBuf;
+
+use clap::Parser;
+use common::OrAbort;
+use sharedfp::File;
+
+/// Adds a run to a job log: a line per rank at the start and the end, and one per step between.
+#[derive(Parser)]
+struct Arguments {
+    /// The log, which is made if it is missing
+    log: PathBuf,
+    /// How many steps each rank logs
+    #[arg(long, default_value_t = 100)]
+    steps: u64,
+}
+
+fn main() {
+    let Arguments { log, steps } = Arguments::parse();
+    common::run(|world| {
+        let mut file = File::options().append(true).create(true).open(world, &log).or_abort();
+        let (rank, size) = (file.rank(), file.size());
+
+        file.write_ordered(format!("rank {rank} of {size} started\n").as_bytes()).or_abort();
+        for step in 0..steps {
+            file.write_shared(format!("rank {rank} did step {step}\n").as_bytes()).or_abort();
+        }
+        file.write_ordered(format!("rank {rank} finished\n").as_bytes()).or_abort();
+
+        if rank == 0 {
+            println!("logged to {} by {}", log.display(), file.description());
+        }
+        file.close().or_abort();
+    });
+}

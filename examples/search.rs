@@ -1,0 +1,147 @@
+//! A parallel `grep -aF`. Ranks take whole lines of the input through its shared pointer, and write
+//! those that match through the output's.
+//!
+//! ```text
+//! cargo build --release --example search
+//! mpiexec -n 4 target/release/examples/search --pattern=error input.txt matches.txt
+//! ```
+
+mod common;
+
+use std::ffi::OsString;
+use std::fs;
+use std::io::{Seek, SeekFrom};
+use std::num::NonZeroU32;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use clap::Parser;
+use common::{OrAbort, abort};
+use memchr::memmem::Finder;
+use memchr::{memchr, memrchr};
+use sharedfp::mpi::collective::SystemOperation;
+use sharedfp::mpi::topology::SimpleCommunicator;
+use sharedfp::mpi::traits::{Communicator, CommunicatorCollectives};
+use sharedfp::{File, Strategy};
+
+/// Copies the lines that contain a fixed string to another file, in any order.
+#[derive(Parser)]
+struct Arguments {
+    /// The bytes to find; newlines separate alternatives. Write --pattern=TEXT, since launchers
+    /// take an empty argument or a lone colon for themselves
+    #[arg(short = 'e', long, value_name = "TEXT", allow_hyphen_values = true)]
+    pattern: OsString,
+    /// The file to search
+    input: PathBuf,
+    /// The file for the matching lines, which is replaced
+    output: PathBuf,
+    /// How many bytes a rank takes at a time, before rounding up to a whole line
+    #[arg(long, value_name = "BYTES", default_value = "262144")]
+    chunk: NonZeroU32,
+}
+
+/// Takes the next `chunk` bytes and the rest of their last line into `lines`, which is left empty
+/// at the end of the file.
+///
+/// The end is found by reading, because the length of a file such as `/proc/cpuinfo` is given as 0.
+fn take_lines(input: &File, chunk: NonZeroU32, lines: &mut Vec<u8>) {
+    // Other ranks wait only while this one looks for the end of one line.
+    let mut pointer = input.hold_pointer().or_abort();
+    let start = pointer.position();
+    let skipped = chunk.get() - 1;
+    pointer.seek(SeekFrom::Current(skipped.into())).or_abort();
+    let mut tail = Vec::new();
+    pointer.read_until(b'\n', &mut tail).or_abort();
+    pointer.release().or_abort();
+
+    lines.resize(skipped as usize, 0);
+    let read = input.read_at(start, lines).or_abort();
+    lines.truncate(read.bytes);
+    lines.append(&mut tail);
+}
+
+/// Where the lines that contain any of `needles` are. Each includes its newline, if it has one.
+fn matching_lines(lines: &[u8], needles: &[Finder]) -> Vec<Range<usize>> {
+    let mut found = Vec::new();
+    for needle in needles {
+        let mut end = 0;
+        while end < lines.len()
+            && let Some(distance) = needle.find(&lines[end..])
+        {
+            let hit = end + distance;
+            let start = memrchr(b'\n', &lines[..hit]).map_or(0, |newline| newline + 1);
+            end = memchr(b'\n', &lines[hit..]).map_or(lines.len(), |newline| hit + newline + 1);
+            found.push(start..end);
+        }
+    }
+    found.sort_by_key(|line| line.start);
+    found.dedup();
+    found
+}
+
+/// Stops before the input is emptied, under any of its names, or an endless device is read.
+fn check_paths(input: &Path, output: &Path) {
+    let source = fs::metadata(input).map_err(|error| format!("{input:?}: {error}")).or_abort();
+    if !source.is_file() {
+        abort(format_args!("{input:?} is not a regular file"));
+    }
+    if fs::metadata(output).is_ok_and(|to| (to.dev(), to.ino()) == (source.dev(), source.ino())) {
+        abort(format_args!("the output {output:?} is the input; name another file"));
+    }
+}
+
+fn search(world: &SimpleCommunicator, arguments: &Arguments) {
+    let patterns = arguments.pattern.as_bytes().split(|&byte| byte == b'\n');
+    let needles: Vec<_> = patterns.map(Finder::new).collect();
+
+    let mut options = File::options();
+    options.read(true).strategy(Strategy::QueueLock);
+    let input = options.open(world, &arguments.input).or_abort();
+    check_paths(&arguments.input, &arguments.output);
+    // Opening is collective, so nothing is emptied unless every rank has passed the check.
+    let output = File::create(world, &arguments.output).or_abort();
+
+    let started = Instant::now();
+    let (mut bytes_searched, mut lines_found) = (0, 0);
+    let (mut lines, mut matches) = (Vec::new(), Vec::new());
+    loop {
+        take_lines(&input, arguments.chunk, &mut lines);
+        if lines.is_empty() {
+            break;
+        }
+        bytes_searched += lines.len() as u64;
+        matches.clear();
+        for line in matching_lines(&lines, &needles) {
+            matches.extend_from_slice(&lines[line]);
+            lines_found += 1;
+        }
+        if let Some(&last) = matches.last() {
+            if last != b'\n' {
+                matches.push(b'\n');
+            }
+            output.write_shared(&matches).or_abort();
+        }
+    }
+
+    let mut totals = [0_u64; 2];
+    world.all_reduce_into(&[bytes_searched, lines_found], &mut totals, SystemOperation::sum());
+    let seconds = started.elapsed().as_secs_f64();
+    let paths = format!("input:  {}\noutput: {}", input.description(), output.description());
+    output.close().or_abort();
+    input.close().or_abort();
+
+    if world.rank() == 0 {
+        let [bytes, lines] = totals;
+        let (ranks, rate) = (world.size(), bytes as f64 / 1e6 / seconds);
+        println!("{paths}\n{lines} matching lines in {bytes} bytes");
+        println!("{rate:.1} MB/s ({seconds:.3} s, ranks: {ranks})");
+    }
+}
+
+fn main() {
+    let arguments = Arguments::parse();
+    common::run(|world| search(world, &arguments));
+}

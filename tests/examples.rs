@@ -1,0 +1,243 @@
+//! Runs the examples as real jobs, and compares the files that they leave.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use sharedfp_testkit::{Finished, Launch};
+use tempfile::tempdir;
+
+/// Builds the examples, which `cargo test --test examples` would leave stale.
+static EXAMPLES: LazyLock<PathBuf> = LazyLock::new(|| {
+    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
+    let mut cargo = Command::new(env!("CARGO"));
+    let built = cargo.args(["build", "--examples", "--target-dir"]).arg(target).output().unwrap();
+    assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
+    target.join("debug/examples")
+});
+
+/// One rank runs with no launcher.
+fn run(example: &str, ranks: usize, arguments: &[&dyn AsRef<OsStr>]) -> Finished {
+    let launch = if ranks == 1 { Launch::alone() } else { Launch::ranks(ranks) };
+    launch.run(EXAMPLES.join(example), arguments)
+}
+
+#[track_caller]
+fn assert_succeeded(job: &Finished) {
+    assert!(job.success, "{job}");
+}
+
+#[track_caller]
+fn assert_refused(job: &Finished, message: &str) {
+    assert!(!job.success && job.output.contains(message), "expected {message:?}:\n{job}");
+    assert!(!job.output.contains("panicked"), "{job}");
+}
+
+mod log {
+    use super::*;
+
+    #[test]
+    fn appends_every_line_once_and_in_each_ranks_order() {
+        let dir = tempdir().unwrap();
+        let path = dir.path().join("run.log");
+        let mut earlier = String::new();
+        for ranks in [1, 2, 4] {
+            assert_succeeded(&run("log", ranks, &[&path, &"--steps=300"]));
+            let text = fs::read_to_string(&path).unwrap();
+            let mut lines: Vec<_> =
+                text.strip_prefix(&earlier).unwrap().split_inclusive('\n').collect();
+            // Stable, so each rank's steps stay in the order that the file has.
+            lines[ranks..ranks * 301].sort_by_key(|line| line.split(' ').nth(1));
+
+            let starts = (0..ranks).map(|rank| format!("rank {rank} of {ranks} started\n"));
+            let steps = (0..ranks)
+                .flat_map(|rank| (0..300).map(move |n| format!("rank {rank} did step {n}\n")));
+            let ends = (0..ranks).map(|rank| format!("rank {rank} finished\n"));
+            assert_eq!(lines, starts.chain(steps).chain(ends).collect::<Vec<_>>());
+            earlier = text;
+        }
+    }
+
+    #[test]
+    fn reports_a_full_disk() {
+        assert_refused(&run("log", 2, &[&"/dev/full"]), "No space left");
+    }
+}
+
+mod checkpoint {
+    use super::*;
+
+    const HEADER_LEN: usize = 32;
+
+    #[test]
+    fn holds_the_cells_in_order() {
+        let dir = tempdir().unwrap();
+        let path = dir.path().join("state");
+        assert_succeeded(&run("checkpoint", 3, &[&path, &"--new=1001", &"--steps=0"]));
+        let cells: Vec<u8> = (0..1001).flat_map(u64::to_ne_bytes).collect();
+        assert_eq!(fs::read(path).unwrap()[HEADER_LEN..], cells);
+    }
+
+    #[test]
+    fn restarts_on_other_ranks_as_if_never_stopped() {
+        // Two cells leave some ranks with none.
+        for new in ["--new=2", "--new=10007"] {
+            let dir = tempdir().unwrap();
+            let [straight, restarted] = ["straight", "restarted"].map(|name| dir.path().join(name));
+            assert_succeeded(&run("checkpoint", 1, &[&straight, &new, &"--steps=9"]));
+            assert_succeeded(&run("checkpoint", 4, &[&restarted, &new, &"--steps=3"]));
+            for ranks in [2, 3] {
+                assert_succeeded(&run("checkpoint", ranks, &[&restarted, &"--steps=3"]));
+            }
+            assert_eq!(fs::read(restarted).unwrap(), fs::read(straight).unwrap());
+        }
+    }
+
+    #[test]
+    fn refuses_a_damaged_file_and_leaves_it_alone() {
+        let dir = tempdir().unwrap();
+        let path = dir.path().join("state");
+        assert_succeeded(&run("checkpoint", 1, &[&path, &"--new=100"]));
+        let whole = fs::read(&path).unwrap();
+        let flipped = |at: usize| [&whole[..at], &[whole[at] ^ 0x80], &whole[at + 1..]].concat();
+        let mut reordered = whole.clone();
+        reordered[HEADER_LEN..].rotate_left(8);
+
+        for (damaged, message) in [
+            (Vec::new(), "not a checkpoint"),
+            (whole[..whole.len() - 1].to_vec(), "has 831 bytes, not 832"),
+            (flipped(8), "checksum"),
+            (flipped(23), "has 832 bytes, not"),
+            (flipped(whole.len() - 1), "checksum"),
+            (reordered, "checksum"),
+        ] {
+            fs::write(&path, &damaged).unwrap();
+            assert_refused(&run("checkpoint", 2, &[&path]), message);
+            assert_eq!(fs::read(&path).unwrap(), damaged);
+        }
+    }
+
+    #[test]
+    fn a_failure_on_rank_0_alone_ends_the_job() {
+        let dir = tempdir().unwrap();
+        let folder = dir.path().join("folder");
+        fs::create_dir(&folder).unwrap();
+        assert_refused(&run("checkpoint", 3, &[&folder, &"--new=9"]), "(rank 0): cannot rename");
+    }
+}
+
+mod search {
+    use super::*;
+
+    fn sorted_lines(text: &[u8]) -> Vec<&[u8]> {
+        let mut lines: Vec<_> = text.split_inclusive(|&byte| byte == b'\n').collect();
+        lines.sort_unstable();
+        lines
+    }
+
+    /// Returns how many lines matched.
+    #[track_caller]
+    fn compare_with_grep(ranks: usize, chunk: usize, pattern: &[u8], input: &Path) -> usize {
+        let mut grep = Command::new("grep");
+        grep.env("LC_ALL", "C").arg("-aFe").arg(OsStr::from_bytes(pattern)).arg(input);
+        let grep = grep.output().unwrap();
+        assert!(matches!(grep.status.code(), Some(0 | 1)), "{grep:?}");
+        let expected = sorted_lines(&grep.stdout);
+
+        let dir = tempdir().unwrap();
+        let output = dir.path().join("matches");
+        fs::write(&output, "from an earlier search\n").unwrap();
+        let option = [b"--pattern=", pattern].concat();
+        let option = OsStr::from_bytes(&option);
+        let job = run("search", ranks, &[&option, &input, &output, &format!("--chunk={chunk}")]);
+        assert_succeeded(&job);
+        assert!(sorted_lines(&fs::read(output).unwrap()) == expected, "{option:?} differs");
+        let (lines, bytes) = (expected.len(), fs::read(input).unwrap().len());
+        let summary = format!("\n{lines} matching lines in {bytes} bytes\n");
+        assert!(job.output.contains(&summary) && job.output.contains("MB/s"), "{job}");
+        lines
+    }
+
+    #[track_caller]
+    fn count_matches(ranks: usize, chunk: usize, pattern: &[u8], text: &[u8]) -> usize {
+        let input = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&input, text).unwrap();
+        compare_with_grep(ranks, chunk, pattern, input.path())
+    }
+
+    #[test]
+    fn equals_grep_on_prose() {
+        let license = Path::new(env!("CARGO_MANIFEST_DIR")).join("LICENSE-APACHE");
+        for (ranks, chunk) in [(1, 1 << 20), (2, 1), (4, 300)] {
+            assert!(compare_with_grep(ranks, chunk, b"License", &license) > 10);
+        }
+    }
+
+    #[test]
+    fn equals_grep_on_odd_patterns_and_bytes() {
+        let text = b"one\r\n\ntwo: one one\r\ncaf\xe9 \0\xff\n-n $x.*\n\r\nlast one";
+        for (pattern, lines) in [
+            (&b"one"[..], 3),
+            (b"", 7),
+            (b"one\ntwo\n.*", 4),
+            (b"absent\n", 7),
+            (b"absent", 0),
+            (b"\r", 3),
+            (b"\xe9", 1),
+            (b"-n $x", 1),
+            (b":", 1),
+        ] {
+            assert_eq!(count_matches(2, 5, pattern, text), lines);
+        }
+    }
+
+    #[test]
+    fn equals_grep_on_very_long_lines() {
+        let filler = "x".repeat(3 << 20);
+        let text = format!("{filler}hit\n{filler}\nhit\nhit{filler}");
+        assert_eq!(count_matches(3, 4096, b"hit", text.as_bytes()), 3);
+    }
+
+    #[test]
+    fn finds_no_line_in_an_empty_file() {
+        assert_eq!(count_matches(2, 1, b"", b""), 0);
+    }
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn reads_a_file_whose_length_is_given_as_0() {
+        let input = Path::new("/proc/filesystems");
+        assert_eq!(fs::metadata(input).unwrap().len(), 0);
+        for chunk in [16, 1 << 20] {
+            assert!(compare_with_grep(2, chunk, b"proc", input) > 0);
+        }
+    }
+
+    #[test]
+    fn refuses_bad_paths_and_destroys_nothing() {
+        let dir = tempdir().unwrap();
+        let [text, link, missing] = ["text", "link", "missing"].map(|name| dir.path().join(name));
+        fs::write(&text, "keep\n").unwrap();
+        fs::hard_link(&text, &link).unwrap();
+        for (input, message) in [
+            (&*text, "is the input"),
+            (&link, "is the input"),
+            (&missing, "No such file"),
+            (Path::new("/dev/zero"), "not a regular file"),
+        ] {
+            assert_refused(&run("search", 2, &[&"--pattern=keep", &input, &text]), message);
+            assert_eq!(fs::read(&text).unwrap(), b"keep\n");
+        }
+    }
+
+    #[test]
+    fn a_failed_write_on_one_rank_ends_the_job() {
+        let input = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&input, "only one rank gets this line\n").unwrap();
+        let job = run("search", 3, &[&"--pattern=line", &input.path(), &"/dev/full"]);
+        assert_refused(&job, "No space left");
+    }
+}
