@@ -2,10 +2,15 @@
 #
 #   make demo [FILE=...] [PATTERN=...] [RANKS=...]   a parallel search, checked against grep
 #   make test             the tests, as real MPI jobs
+#   make test-hosts       the MPI tests across network namespaces; needs root
+#   make test-libraries   both on Open MPI 4.1 and 5.0 and MPICH 4.0 and 5.0; needs micromamba too
 #   make lint             format, clippy and documentation
 #   make bench            the benchmarks, beside the library's own shared pointer
 
-.PHONY: demo test lint bench setup
+.PHONY: demo test test-hosts test-libraries lint bench setup
+
+# MPI jobs that share the cores crawl, and two installers cannot run at once.
+.NOTPARALLEL:
 
 # Cargo rebuilds nothing when MPICC changes, so each library builds in a folder of its own.
 ifdef MPICC
@@ -29,6 +34,13 @@ demo: setup
 
 test: setup
 	cargo test
+
+test-hosts:
+	@scripts/setup hosts
+	TESTKIT_HOSTS=1 cargo test -p sharedfp --test mpi
+
+test-libraries:
+	@scripts/test-libraries
 
 lint: setup
 	cargo fmt --all --check
