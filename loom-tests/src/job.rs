@@ -1,0 +1,106 @@
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Instant;
+
+use loom::thread;
+use sharedfp::internals::{Fabric, Layout};
+
+use crate::Schedule;
+
+/// Which schedules of a model are tried.
+#[derive(Debug, Clone, Copy)]
+pub enum Search {
+    /// All that differ.
+    Exhaustive,
+    /// Those that interrupt a rank that could go on at most this many times.
+    Preemptions(usize),
+}
+
+impl Search {
+    /// Runs `model` once per schedule, and panics if it fails or deadlocks in any.
+    pub fn check(self, model: impl Fn() + Send + Sync + 'static) {
+        let mut builder = loom::model::Builder::new();
+        builder.preemption_bound = match self {
+            Self::Exhaustive => None,
+            Self::Preemptions(bound) => Some(bound),
+        };
+        // Loom takes these from the environment, and passes a model that they cut short.
+        builder.max_duration = None;
+        builder.max_permutations = None;
+        builder.check(model);
+    }
+}
+
+/// What joins the ranks of a job.
+pub trait Medium: Copy + Send + Sync + 'static {
+    /// One rank's side of it.
+    type Fabric: Fabric + 'static;
+
+    /// Makes a zeroed window, and returns each rank's way into it.
+    fn connect(
+        self,
+        schedule: &Rc<Schedule>,
+        layout: Layout,
+        ranks: usize,
+    ) -> impl Fn(usize) -> Self::Fabric + 'static;
+}
+
+/// Up to four ranks around one window.
+pub struct Job<F> {
+    schedule: Rc<Schedule>,
+    fabric_of: Box<dyn Fn(usize) -> F>,
+    ranks: usize,
+}
+
+impl<F: Fabric + 'static> Job<F> {
+    /// Makes the window. No rank runs yet.
+    pub fn new(medium: impl Medium<Fabric = F>, layout: Layout, ranks: usize) -> Self {
+        let schedule = Rc::default();
+        let fabric_of = Box::new(medium.connect(&schedule, layout, ranks));
+        Self { schedule, fabric_of, ranks }
+    }
+
+    /// Rank 0's fabric, to prepare the window before the run and to inspect it afterwards.
+    pub fn home(&self) -> F {
+        (self.fabric_of)(0)
+    }
+
+    /// Runs `program` on every rank at once, and returns the results in rank order.
+    ///
+    /// # Panics
+    ///
+    /// If a wake-up is left over at the end.
+    pub fn run<T: 'static>(self, program: impl Fn(F) -> T + 'static) -> Vec<T> {
+        let program = Rc::new(program);
+        let results = Rc::new(RefCell::new(Vec::new()));
+        for rank in 0..self.ranks {
+            let (program, results) = (Rc::clone(&program), Rc::clone(&results));
+            let (fabric, main) = ((self.fabric_of)(rank), thread::current());
+            thread::spawn(move || {
+                let result = program(fabric);
+                results.borrow_mut().push((rank, result));
+                if results.borrow().len() == self.ranks {
+                    main.unpark();
+                }
+            });
+        }
+        self.schedule.begin();
+        // Loom would try each `join` both before and after its rank's end.
+        thread::park();
+        self.schedule.end();
+
+        for rank in 0..self.ranks {
+            let left = (self.fabric_of)(rank).wait(Some(Instant::now()));
+            assert_eq!(left, Ok(None), "a wake-up of rank {rank} is left over");
+        }
+        let mut results = results.take();
+        results.sort_by_key(|&(rank, _)| rank);
+        results.into_iter().map(|(_, result)| result).collect()
+    }
+}
+
+impl<F> std::fmt::Debug for Job<F> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Job").field("ranks", &self.ranks).finish_non_exhaustive()
+    }
+}

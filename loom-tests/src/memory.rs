@@ -1,0 +1,150 @@
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::atomic::Ordering::{self, AcqRel, Acquire, Relaxed};
+
+use loom::sync::atomic::AtomicU64;
+use sharedfp::internals::{Backoff, Layout, Memory, MemoryFabric, Word};
+
+use crate::Medium;
+use crate::schedule::{Schedule, Sleepers};
+
+/// The medium of the shipped [`MemoryFabric`]: sound, or with a fault that a model should find.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Node {
+    /// Every operation has the ordering that it asks for.
+    Sound,
+    /// Loads do not acquire.
+    RelaxedLoads,
+    /// Stores do not release.
+    RelaxedStores,
+    /// Swaps and adds neither acquire nor release.
+    RelaxedUpdates,
+}
+
+impl Medium for Node {
+    type Fabric = MemoryFabric<LoomMemory>;
+
+    fn connect(
+        self,
+        schedule: &Rc<Schedule>,
+        layout: Layout,
+        ranks: usize,
+    ) -> impl Fn(usize) -> Self::Fabric + 'static {
+        let memory = LoomMemory::new(self, schedule, Self::Fabric::words_for(layout, ranks));
+        move |rank| MemoryFabric::new(memory.clone(), layout, rank, ranks)
+    }
+}
+
+/// Shared memory of loom's atomics, so a load may return any value that its ordering allows.
+///
+/// A polling loop must wait for one word, and load it last before it pauses.
+#[derive(Debug, Clone)]
+pub struct LoomMemory {
+    words: Rc<[LoomWord]>,
+    shared: Rc<Shared>,
+}
+
+#[derive(Debug)]
+struct Shared {
+    node: Node,
+    schedule: Rc<Schedule>,
+    /// The word and value of the last load. No rank runs between another's load and its pause.
+    last_load: Cell<(usize, u64)>,
+}
+
+impl LoomMemory {
+    /// `len` zeroed words.
+    pub fn new(node: Node, schedule: &Rc<Schedule>, len: usize) -> Self {
+        let schedule = Rc::clone(schedule);
+        let shared = Rc::new(Shared { node, schedule, last_load: Cell::default() });
+        let word = |index| LoomWord {
+            index,
+            atomic: AtomicU64::new(0),
+            latest: Cell::new(0),
+            pollers: Sleepers::default(),
+            shared: Rc::clone(&shared),
+        };
+        Self { words: (0..len).map(word).collect(), shared }
+    }
+}
+
+impl Memory for LoomMemory {
+    type Word = LoomWord;
+
+    fn words(&self) -> &[LoomWord] {
+        &self.words
+    }
+
+    fn pause(&self, _: &mut Backoff) {
+        let (index, loaded) = self.shared.last_load.get();
+        let word = &self.words[index];
+        if loaded == word.latest.get() {
+            // Two ranks that spin would yield to each other for ever. Being roused orders this rank
+            // after the writer, but a weak ordering still shows where the write comes first.
+            word.pollers.sleep();
+        } else {
+            // After a yield, loom does not return the same stale value again.
+            loom::thread::yield_now();
+        }
+    }
+}
+
+/// A word of [`LoomMemory`].
+#[derive(Debug)]
+pub struct LoomWord {
+    index: usize,
+    atomic: AtomicU64,
+    /// The last value written, whether or not a rank can see it yet.
+    latest: Cell<u64>,
+    pollers: Sleepers,
+    shared: Rc<Shared>,
+}
+
+impl LoomWord {
+    fn weakened(&self, order: Ordering, fault: Node) -> Ordering {
+        if self.shared.node == fault { Relaxed } else { order }
+    }
+
+    /// Runs `operation`, whose effect is `new`, and returns the old value.
+    fn update(&self, operation: impl FnOnce() -> u64, new: impl FnOnce(u64) -> u64) -> u64 {
+        if !self.shared.schedule.is_live() {
+            return self.latest.replace(new(self.latest.get()));
+        }
+        let old = operation();
+        self.latest.set(new(old));
+        if self.latest.get() != old {
+            self.pollers.rouse();
+        }
+        old
+    }
+}
+
+impl Word for LoomWord {
+    fn load(&self, order: Ordering) -> u64 {
+        let value = if self.shared.schedule.is_live() {
+            self.atomic.load(self.weakened(order, Node::RelaxedLoads))
+        } else {
+            self.latest.get()
+        };
+        self.shared.last_load.set((self.index, value));
+        value
+    }
+
+    fn store(&self, value: u64, order: Ordering) {
+        assert!(!matches!(order, Acquire | AcqRel), "a store cannot acquire");
+        // Loom leaves a plain store unordered with a racing swap, so that a spin lock's release
+        // can be lost, which no machine does. A swap that does not acquire has its place in line.
+        let order = self.weakened(order, Node::RelaxedStores);
+        self.update(|| self.atomic.swap(value, order), |_| value);
+    }
+
+    fn swap(&self, value: u64, order: Ordering) -> u64 {
+        let order = self.weakened(order, Node::RelaxedUpdates);
+        self.update(|| self.atomic.swap(value, order), |_| value)
+    }
+
+    fn fetch_add(&self, value: u64, order: Ordering) -> u64 {
+        let order = self.weakened(order, Node::RelaxedUpdates);
+        self.update(|| self.atomic.fetch_add(value, order), |old| old.wrapping_add(value))
+    }
+}

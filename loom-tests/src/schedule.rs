@@ -1,0 +1,63 @@
+use std::cell::{Cell, RefCell};
+use std::sync::atomic::Ordering::AcqRel;
+
+use loom::sync::atomic::AtomicU64;
+use loom::thread::{self, Thread};
+
+use crate::coins::Coins;
+
+/// One execution of a job, as loom schedules it.
+#[derive(Debug, Default)]
+pub struct Schedule {
+    coins: Coins,
+    over: Cell<bool>,
+}
+
+impl Schedule {
+    pub(crate) fn begin(&self) {
+        self.coins.mint();
+    }
+
+    pub(crate) fn end(&self) {
+        self.over.set(true);
+    }
+
+    /// Whether operations go through loom. Those of the final checks would only multiply the
+    /// schedules, and those of a guard that unwinds would hide the first failure behind an abort.
+    pub(crate) fn is_live(&self) -> bool {
+        !self.over.get() && !std::thread::panicking()
+    }
+
+    /// Lets other ranks go first, and orders this step after the earlier ones on `object`.
+    pub(crate) fn step(&self, object: &Object) {
+        if self.is_live() {
+            // Not a load, even for a step that only reads: loom remembers just an object's last
+            // load, and would miss a write's race with the ones before.
+            object.0.fetch_add(1, AcqRel);
+        }
+    }
+
+    /// Both `true` and `false`, in different executions.
+    pub(crate) fn may_happen(&self) -> bool {
+        self.is_live() && self.coins.toss()
+    }
+}
+
+/// Something shared. Loom tries the steps on one object in every order.
+#[derive(Debug, Default)]
+pub struct Object(AtomicU64);
+
+/// Ranks that are parked until something changes.
+#[derive(Debug, Default)]
+pub struct Sleepers(RefCell<Vec<Thread>>);
+
+impl Sleepers {
+    pub fn sleep(&self) {
+        self.0.borrow_mut().push(thread::current());
+        thread::park();
+    }
+
+    pub fn rouse(&self) {
+        self.0.take().iter().for_each(Thread::unpark);
+    }
+}

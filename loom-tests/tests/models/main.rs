@@ -1,0 +1,20 @@
+//! The models. A test's name says how far it searches: `bounded` ones limit preemptions, and the
+//! others are exhaustive. Those that must panic show that a model or a check can fail.
+
+/// Declares one test per line: its attributes, its name, its search and its model.
+macro_rules! models {
+    ($($(#[$attribute:meta])* $name:ident: $search:expr, $model:expr;)*) => {$(
+        #[test]
+        $(#[$attribute])*
+        fn $name() {
+            use sharedfp_loom_tests::Search::*;
+            $search.check(|| $model);
+        }
+    )*};
+}
+
+mod fabric;
+mod fairness;
+mod lock;
+mod overflow;
+mod pointer;
