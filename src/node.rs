@@ -58,7 +58,6 @@ pub trait Memory {
 }
 
 /// The operations of `AtomicU64` that the protocols use.
-#[expect(missing_docs, reason = "they are those of `AtomicU64`")]
 pub trait Word {
     fn load(&self, order: Ordering) -> u64;
     fn store(&self, value: u64, order: Ordering);

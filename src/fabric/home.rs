@@ -12,7 +12,7 @@ use crate::team::{Call, Team};
 #[derive(Debug)]
 pub enum Home {
     Memory(MemoryFabric<NodeMemory>),
-    Rma(RmaFabric),
+    Rma(Box<RmaFabric>),
 }
 
 macro_rules! dispatch {
@@ -44,7 +44,7 @@ impl Home {
                 backoff = Backoff::sleepless();
             }
             let fabric = RmaFabric::new(team, layout, backoff);
-            Self::Rma(team.agree(call, fabric)?)
+            Self::Rma(Box::new(team.agree(call, fabric)?))
         };
         Ok((home, route))
     }

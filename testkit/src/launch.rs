@@ -20,6 +20,7 @@ pub fn across_hosts() -> bool {
 #[derive(Debug)]
 pub struct Launch {
     ranks: Option<usize>,
+    pub(crate) spread: bool,
     variables: Vec<OsString>,
 }
 
@@ -41,12 +42,12 @@ impl fmt::Display for Finished {
 impl Launch {
     /// Under the launcher, on this many ranks.
     pub fn ranks(ranks: usize) -> Self {
-        Self { ranks: Some(ranks), variables: Vec::new() }
+        Self { ranks: Some(ranks), spread: across_hosts(), variables: Vec::new() }
     }
 
     /// With no launcher.
     pub fn alone() -> Self {
-        Self { ranks: None, variables: Vec::new() }
+        Self { ranks: None, spread: false, variables: Vec::new() }
     }
 
     /// Sets an environment variable in every rank.
@@ -91,7 +92,7 @@ impl Launch {
     fn command(&self) -> Command {
         let Some(ranks) = self.ranks else { return Command::new("env") };
         let mut command;
-        if across_hosts() && ranks > 1 {
+        if self.spread && ranks > 1 {
             let slots = if ranks >= 4 && ranks % 2 == 0 { ranks / 2 } else { 1 };
             command = Command::new(format!("{SCRIPTS}/hosts"));
             command.arg(format!("{}x{slots}", ranks / slots));

@@ -79,6 +79,7 @@ pub struct Job {
     sizes: Vec<usize>,
     threading: Threading,
     launcher: bool,
+    one_host: bool,
     variables: Vec<(String, String)>,
 }
 
@@ -86,12 +87,17 @@ impl Job {
     /// One job of each of these sizes.
     pub fn new(sizes: &[usize]) -> Self {
         let (sizes, threading) = (sizes.to_vec(), Threading::Multiple);
-        Self { sizes, threading, launcher: true, variables: Vec::new() }
+        Self { sizes, threading, launcher: true, one_host: false, variables: Vec::new() }
     }
 
     /// One process, started with no launcher.
     pub fn singleton() -> Self {
         Self { launcher: false, ..Self::new(&[1]) }
+    }
+
+    /// Keeps the ranks on this host, also where other jobs are spread over several.
+    pub fn on_one_host(self) -> Self {
+        Self { one_host: true, ..self }
     }
 
     /// Asks MPI for this thread level.
@@ -131,6 +137,7 @@ impl Job {
             fs::create_dir(scratch.path().join("data")).unwrap();
             let mut launch = if self.launcher { Launch::ranks(size) } else { Launch::alone() };
             launch.variable(SCRATCH, scratch.path()).variable(RANKS, size.to_string());
+            launch.spread &= !self.one_host;
             for (name, value) in &self.variables {
                 launch.variable(name, value);
             }

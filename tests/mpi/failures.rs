@@ -1,0 +1,144 @@
+//! Calls that are refused, and a system that lets them down.
+
+use std::collections::BTreeMap;
+use std::io::{ErrorKind, SeekFrom};
+use std::{fs, process};
+
+use nix::libc;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule,
+};
+use sharedfp_testkit::{Job, on_ranks};
+
+use crate::support::*;
+
+/// From now on, these system calls of this thread fail with `errno`.
+fn break_system_calls(calls: BTreeMap<i64, Vec<SeccompRule>>, errno: i32) {
+    let (fail, arch) = (SeccompAction::Errno(errno.cast_unsigned()), std::env::consts::ARCH);
+    let filter = SeccompFilter::new(calls, SeccompAction::Allow, fail, arch.try_into().unwrap());
+    seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
+}
+
+#[test]
+fn the_wrong_mode_leaves_the_pointer_unmoved() {
+    on_ranks(SIZES, |job| {
+        for setup in setups(job) {
+            setup.fill(job, b"abc");
+            let mut file = setup.options.clone().read(true).open(&job.world, &setup.path).unwrap();
+            let error = file.write_shared(b"x").unwrap_err();
+            assert_eq!((error.kind(), error.rank()), (ErrorKind::PermissionDenied, Some(job.rank)));
+            assert_says(&error, "write(true)");
+            same_error(job, file.write_ordered(b"x"), ErrorKind::PermissionDenied);
+            same_error(job, file.set_len(0), ErrorKind::PermissionDenied);
+            file.sync().unwrap();
+            assert_pointer(job, &file, 0);
+            drop(file);
+
+            let mut file = setup.options.clone().write(true).open(&job.world, &setup.path).unwrap();
+            assert_says(&file.read_shared(&mut [0u8]).unwrap_err(), "read(true)");
+            same_error(job, file.read_ordered(&mut [0u8]), ErrorKind::PermissionDenied);
+            assert_pointer(job, &file, 0);
+            assert_eq!(setup.finish(file), b"abc");
+        }
+    });
+}
+
+#[test]
+fn a_full_disk_names_the_unfilled_range() {
+    on_ranks(SIZES, |job| {
+        for mut setup in default_setups(job) {
+            let mut file = setup.options.write(true).open(&job.world, "/dev/full").unwrap();
+            let error = same_error(job, file.write_ordered(&[1u8; 4]), ErrorKind::StorageFull);
+            let end = 4 * job.size as u64;
+            assert_eq!(
+                (error.unfilled(), error.raw_os_error()),
+                (Some(0..end), Some(libc::ENOSPC))
+            );
+            if job.rank == job.size - 1 {
+                assert_eq!(file.write_shared(b"abc").unwrap_err().unfilled(), Some(end..end + 3));
+            }
+            assert_pointer(job, &file, end + 3);
+        }
+    });
+}
+
+#[test]
+fn one_ranks_size_limit_fails_all_without_a_signal() {
+    const LIMIT: u64 = 1 << 30;
+    on_ranks(SEVERAL, |job| {
+        if job.rank == 1 {
+            let (_, hard) = getrlimit(Resource::RLIMIT_FSIZE).unwrap();
+            setrlimit(Resource::RLIMIT_FSIZE, LIMIT, hard).unwrap();
+        }
+        for setup in default_setups(job) {
+            let mut file = setup.open(job, b"");
+            file.seek_shared(SeekFrom::Start(LIMIT - 15)).unwrap();
+            let error = same_error(job, file.write_ordered(&[7u8; 10]), ErrorKind::FileTooLarge);
+            assert_eq!((error.rank(), error.unfilled()), (Some(1), Some(LIMIT..LIMIT + 5)));
+            let mut written = [0u8; 15];
+            file.read_at(LIMIT - 15, &mut written).unwrap();
+            assert_eq!(written, [7; 15]);
+        }
+    });
+}
+
+#[test]
+fn a_failed_sync_is_never_forgotten() {
+    on_ranks(&[2], |job| {
+        let mut file = default_setups(job).next().unwrap().open(job, b"data");
+        std::thread::scope(|scope| {
+            let syncing = scope.spawn(|| {
+                if file.rank() == 1 {
+                    break_system_calls([(libc::SYS_fdatasync, vec![])].into(), libc::EIO);
+                }
+                file.sync()
+            });
+            assert_eq!(syncing.join().unwrap().unwrap_err().raw_os_error(), Some(libc::EIO));
+        });
+        assert_eq!(file.sync().unwrap_err().rank(), Some(1));
+        assert_eq!(file.close().unwrap_err().raw_os_error(), Some(libc::EIO));
+    });
+}
+
+#[test]
+fn no_file_lock_is_needed() {
+    on_ranks(SIZES, |job| {
+        let locks = [libc::F_SETLK, libc::F_SETLKW, libc::F_OFD_SETLK, libc::F_OFD_SETLKW];
+        let rules = locks.map(|command| {
+            let command = command.cast_unsigned().into();
+            let is_lock =
+                SeccompCondition::new(1, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, command);
+            SeccompRule::new(vec![is_lock.unwrap()]).unwrap()
+        });
+        let calls = [(libc::SYS_fcntl, rules.into()), (libc::SYS_flock, vec![])];
+        break_system_calls(calls.into(), libc::ENOSYS);
+        for setup in setups(job) {
+            let mut file = setup.open(job, b"");
+            file.write_shared(&record(job.rank, 0)).unwrap();
+            file.write_ordered(&record(job.rank, 1)).unwrap();
+            assert_records(&setup.finish(file), job.size, 2);
+        }
+    });
+}
+
+#[test]
+fn a_killed_job_leaves_its_writes_and_nothing_else() {
+    Job::new(SIZES).run_to_failure(
+        |job| {
+            let files: Vec<_> = default_setups(job).map(|setup| setup.open(job, b"")).collect();
+            for file in &files {
+                file.write_shared(&record(job.rank, 0)).unwrap();
+            }
+            job.barrier();
+            process::abort();
+        },
+        |size, dir| {
+            assert_eq!(listing(dir).len(), STRATEGIES.len());
+            for path in listing(dir) {
+                assert_records(&fs::read(path).unwrap(), size, 1);
+            }
+        },
+    );
+}

@@ -1,0 +1,11 @@
+//! The contract, in real MPI jobs on real files.
+
+mod failures;
+mod guard;
+mod lifecycle;
+mod model;
+mod opening;
+mod ordered;
+mod shared;
+mod support;
+mod threads;

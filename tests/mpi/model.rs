@@ -1,0 +1,229 @@
+//! Random call sequences against a `Vec` and two numbers.
+
+use std::io::{Read, Seek, SeekFrom, Write};
+
+use proptest::prelude::*;
+use proptest::strategy::ValueTree;
+use proptest::test_runner::TestRunner;
+use sharedfp::File;
+use sharedfp_testkit::{Rank, on_ranks, seeded};
+
+use crate::support::{Setup, setups};
+
+/// Every rank knows every step, and so keeps the whole model.
+#[derive(Debug, Clone)]
+enum Step {
+    Alone { rank: usize, call: Call, len: usize },
+    WriteOrdered([usize; 4]),
+    ReadOrdered([usize; 4]),
+    SeekShared(SeekFrom),
+    SetLen(usize),
+    Preallocate(usize),
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Call {
+    WriteShared,
+    ReadShared,
+    Reserve,
+    WriteAt(usize),
+    ReadAt(usize),
+    Write,
+    Read,
+    Seek(SeekFrom),
+}
+
+fn steps(size: usize) -> impl Strategy<Value = Vec<Step>> {
+    let len = || prop_oneof![1 => Just(0), 6 => 1..40usize, 1 => 40..3000usize];
+    let lens = || [len(), len(), len(), len()];
+    let seek = || {
+        prop_oneof![
+            (0..400u64).prop_map(SeekFrom::Start),
+            (-200..50i64).prop_map(SeekFrom::Current),
+            (-200..50i64).prop_map(SeekFrom::End),
+        ]
+    };
+    let call = prop_oneof![
+        4 => Just(Call::WriteShared),
+        3 => Just(Call::ReadShared),
+        1 => Just(Call::Reserve),
+        1 => (0..600usize).prop_map(Call::WriteAt),
+        1 => (0..600usize).prop_map(Call::ReadAt),
+        1 => Just(Call::Write),
+        1 => Just(Call::Read),
+        1 => seek().prop_map(Call::Seek),
+    ];
+    let step = prop_oneof![
+        12 => (0..size, call, len()).prop_map(|(rank, call, len)| Step::Alone { rank, call, len }),
+        2 => lens().prop_map(Step::WriteOrdered),
+        2 => lens().prop_map(Step::ReadOrdered),
+        3 => seek().prop_map(Step::SeekShared),
+        1 => prop_oneof![
+            (0..900usize).prop_map(Step::SetLen),
+            (0..900usize).prop_map(Step::Preallocate)
+        ],
+    ];
+    prop::collection::vec(step, 1..50)
+}
+
+#[derive(Default)]
+struct Model {
+    content: Vec<u8>,
+    shared: usize,
+    individual: [usize; 4],
+    writes: u8,
+}
+
+impl Model {
+    /// Writes bytes that differ from the last ones, and returns them.
+    fn write(&mut self, at: usize, len: usize) -> Vec<u8> {
+        self.writes = self.writes.wrapping_add(1);
+        let data: Vec<u8> = (0..len).map(|index| self.writes.wrapping_add(index as u8)).collect();
+        if len > 0 {
+            self.content.resize(self.content.len().max(at + len), 0);
+            self.content[at..at + len].copy_from_slice(&data);
+        }
+        data
+    }
+
+    fn read(&self, at: usize, len: usize) -> Vec<u8> {
+        self.content.iter().skip(at).take(len).copied().collect()
+    }
+
+    fn reserve(&mut self, len: usize) -> usize {
+        self.shared += len;
+        self.shared - len
+    }
+
+    fn seek(&self, from: usize, to: SeekFrom) -> Option<usize> {
+        match to {
+            SeekFrom::Start(at) => Some(at as usize),
+            SeekFrom::Current(by) => from.checked_add_signed(by as isize),
+            SeekFrom::End(by) => self.content.len().checked_add_signed(by as isize),
+        }
+    }
+
+    fn check_read(
+        &self,
+        at: usize,
+        len: usize,
+        read: impl FnOnce(&mut [u8]) -> sharedfp::Transfer,
+    ) {
+        let mut buffer = vec![0xee; len];
+        let got = read(&mut buffer);
+        let mut expected = self.read(at, len);
+        assert_eq!((got.offset as usize, got.bytes), (at, expected.len()));
+        expected.resize(len, 0xee);
+        assert_eq!(buffer, expected);
+    }
+
+    /// `file` is `None` on the ranks that only watch.
+    fn alone(
+        &mut self,
+        file: Option<&mut File>,
+        rank: usize,
+        call: Call,
+        len: usize,
+    ) -> Option<()> {
+        let own = self.individual[rank];
+        match call {
+            Call::WriteShared => {
+                let at = self.reserve(len);
+                let data = self.write(at, len);
+                assert_eq!(file?.write_shared(&data).unwrap().offset as usize, at);
+            }
+            Call::ReadShared => {
+                let (at, file) = (self.reserve(len), file?);
+                self.check_read(at, len, |buffer| file.read_shared(buffer).unwrap());
+            }
+            Call::Reserve => {
+                let at = self.reserve(len) as u64;
+                assert_eq!(file?.reserve_shared(len as u64).unwrap(), at..at + len as u64);
+            }
+            Call::WriteAt(at) => {
+                let data = self.write(at, len);
+                assert_eq!(file?.write_at(at as u64, &data).unwrap().bytes, len);
+            }
+            Call::ReadAt(at) => {
+                let file = file?;
+                self.check_read(at, len, |buffer| file.read_at(at as u64, buffer).unwrap());
+            }
+            Call::Write => {
+                let data = self.write(own, len);
+                self.individual[rank] += len;
+                file?.write_all(&data).unwrap();
+            }
+            Call::Read => {
+                let (expected, mut buffer) = (self.read(own, len), vec![0; len]);
+                self.individual[rank] += expected.len();
+                let read = file?.read(&mut buffer).unwrap();
+                assert_eq!(buffer[..read], expected);
+            }
+            Call::Seek(to) => {
+                let target = self.seek(own, to);
+                self.individual[rank] = target.unwrap_or(own);
+                assert_eq!(file?.seek(to).ok().map(|at| at as usize), target);
+            }
+        }
+        Some(())
+    }
+
+    fn step(&mut self, file: &mut File, step: &Step) {
+        let (me, size) = (file.rank(), file.size());
+        match *step {
+            Step::Alone { rank, call, len } => {
+                self.alone((rank == me).then_some(file), rank, call, len);
+            }
+            Step::WriteOrdered(lens) => {
+                for (rank, &len) in lens[..size].iter().enumerate() {
+                    let at = self.reserve(len);
+                    let data = self.write(at, len);
+                    if rank == me {
+                        assert_eq!(file.write_ordered(&data).unwrap().offset as usize, at);
+                    }
+                }
+            }
+            Step::ReadOrdered(lens) => {
+                let at = self.reserve(lens[..size].iter().sum()) + lens[..me].iter().sum::<usize>();
+                self.check_read(at, lens[me], |buffer| file.read_ordered(buffer).unwrap());
+            }
+            Step::SeekShared(to) => {
+                let target = self.seek(self.shared, to);
+                self.shared = target.unwrap_or(self.shared);
+                assert_eq!(file.seek_shared(to).ok().map(|at| at as usize), target);
+            }
+            Step::SetLen(len) => {
+                self.content.resize(len, 0);
+                file.set_len(len as u64).unwrap();
+            }
+            Step::Preallocate(len) => {
+                self.content.resize(len.max(self.content.len()), 0);
+                file.preallocate(len as u64).unwrap();
+            }
+        }
+    }
+}
+
+fn run(job: &Rank, setup: &Setup, steps: &[Step]) {
+    let mut file = setup.open(job, b"");
+    let mut model = Model::default();
+    for step in steps {
+        model.step(&mut file, step);
+        job.barrier();
+    }
+    assert_eq!(file.position_shared().unwrap() as usize, model.shared, "{steps:?}");
+    assert_eq!(file.len().unwrap() as usize, model.content.len(), "{steps:?}");
+    assert_eq!(setup.finish(file), model.content, "{steps:?}");
+}
+
+#[test]
+fn random_calls_do_what_the_model_does() {
+    on_ranks(&[1, 2, 3, 4], |job| {
+        let mut runner = TestRunner::new(seeded(0));
+        for setup in setups(job) {
+            for _ in 0..if job.size > 2 { 5 } else { 30 } {
+                run(job, &setup, &steps(job.size).new_tree(&mut runner).unwrap().current());
+            }
+        }
+    });
+}

@@ -1,0 +1,133 @@
+//! Modes, names, and openings that fail.
+
+use std::ffi::OsStr;
+use std::io::{ErrorKind, Seek};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::{env, fs};
+
+use nix::sys::stat::Mode;
+use sharedfp::{File, Strategy};
+use sharedfp_testkit::on_ranks;
+
+use crate::support::*;
+
+#[test]
+fn append_starts_at_the_end() {
+    on_ranks(SIZES, |job| {
+        for mut setup in setups(job) {
+            setup.fill(job, &[1; 100]);
+            let mut file = setup.options.append(true).open(&job.world, &setup.path).unwrap();
+            assert_eq!(file.stream_position().unwrap(), 100);
+            assert_pointer(job, &file, 100);
+            file.write_shared(&[2u8; 10]).unwrap();
+            assert_pointer(job, &file, 100 + 10 * job.size as u64);
+            file.write_at(job.rank as u64, &[3u8]).unwrap();
+            let expected = [vec![3; job.size], vec![1; 100 - job.size], vec![2; 10 * job.size]];
+            assert_eq!(setup.finish(file), expected.concat());
+        }
+    });
+}
+
+#[test]
+fn create_keeps_truncate_empties_and_create_new_refuses() {
+    on_ranks(SIZES, |job| {
+        for mut setup in default_setups(job) {
+            let (world, path) = (&job.world, &setup.path.clone());
+            setup.options.write(true);
+            same_error(job, setup.options.open(world, path), ErrorKind::NotFound);
+            let mut file = setup.options.clone().create_new(true).open(world, path).unwrap();
+            file.write_ordered(b"ab").unwrap();
+            drop(file);
+            let again = setup.options.clone().create_new(true).truncate(true).open(world, path);
+            same_error(job, again, ErrorKind::AlreadyExists);
+            let file = setup.options.create(true).open(world, path).unwrap();
+            assert_eq!(setup.finish(file), b"ab".repeat(job.size));
+            let file = setup.options.truncate(true).open(world, path).unwrap();
+            assert_eq!(setup.finish(file), b"");
+            File::delete(world, path).unwrap();
+            assert!(!path.exists());
+            same_error(job, File::delete(world, path), ErrorKind::NotFound);
+        }
+    });
+}
+
+#[test]
+fn any_name_works() {
+    on_ranks(SIZES, |job| {
+        env::set_current_dir(&job.dir).unwrap();
+        let deep = PathBuf::from(format!("{}/", "d".repeat(199)).repeat(5));
+        fs::create_dir_all(&deep).unwrap();
+        let odd = OsStr::from_bytes(b"not \xff\xfe utf-8");
+        let names =
+            ["a".into(), "n".repeat(255).into(), deep.join("f"), " a b ".into(), odd.into()];
+        for mut setup in default_setups(job) {
+            for name in &names {
+                setup.options.write(true).create(true).truncate(true);
+                let mut file = setup.options.open(&job.world, name).unwrap();
+                file.write_ordered(&[job.rank as u8]).unwrap();
+                assert_eq!(file.path(), name);
+                file.close().unwrap();
+                assert_eq!(fs::read(name).unwrap(), [0, 1, 2, 3][..job.size]);
+            }
+        }
+    });
+}
+
+#[test]
+fn one_ranks_bad_path_fails_all_and_costs_nothing() {
+    on_ranks(SEVERAL, |job| {
+        for mut setup in default_setups(job) {
+            setup.options.write(true).create(true).truncate(true);
+            let open = |options: &sharedfp::OpenOptions, other: &str| {
+                let path = if job.rank == 1 { job.dir.join(other) } else { setup.path.clone() };
+                options.open(&job.world, path)
+            };
+            let error = same_error(job, open(&setup.options, "missing"), ErrorKind::NotFound);
+            assert_eq!(error.rank(), Some(1));
+            assert_says(&error, "missing\" failed on rank 1");
+            assert!(!setup.path.exists() && !job.dir.join("missing").exists());
+
+            setup.fill(job, b"precious");
+            fs::write(job.dir.join("other"), "").unwrap();
+            let error = same_error(job, open(&setup.options, "other"), ErrorKind::InvalidInput);
+            assert_says(&error, "same file");
+            assert_eq!(fs::read(&setup.path).unwrap(), b"precious");
+        }
+    });
+}
+
+#[test]
+fn senseless_or_unequal_options_are_refused() {
+    on_ranks(SIZES, |job| {
+        let mut refused = vec![
+            File::options(),
+            File::options().read(true).create(true).clone(),
+            File::options().append(true).create(true).truncate(true).clone(),
+        ];
+        if job.size > 1 {
+            let strategy = if job.rank == 1 { Strategy::QueueLock } else { Strategy::Auto };
+            refused.push(File::options().write(true).create(true).strategy(strategy).clone());
+            refused.push(File::options().read(true).write(job.rank == 0).create(true).clone());
+        }
+        for options in refused {
+            same_error(job, options.open(&job.world, job.dir.join("f")), ErrorKind::InvalidInput);
+        }
+        assert_eq!(listing(&job.dir), [] as [PathBuf; 0]);
+    });
+}
+
+#[test]
+fn folders_and_pipes_are_refused_at_once() {
+    on_ranks(&[2], |job| {
+        let pipe = job.dir.join("pipe");
+        if job.rank == 0 {
+            nix::unistd::mkfifo(&pipe, Mode::S_IRWXU).unwrap();
+        }
+        same_error(job, File::open(&job.world, &job.dir), ErrorKind::IsADirectory);
+        same_error(job, File::open(&job.world, &pipe), ErrorKind::NotSeekable);
+        assert!(File::create(&job.world, &pipe).is_err());
+        assert!(File::create(&job.world, "").is_err());
+        assert!(File::create(&job.world, "nul\0").is_err());
+    });
+}

@@ -1,0 +1,134 @@
+use std::fmt::Debug;
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use bytemuck::Pod;
+use sharedfp::{Error, File, OpenOptions, Strategy, Transport};
+use sharedfp_rma::Comm;
+use sharedfp_testkit::{Rank, across_hosts};
+
+pub const SIZES: &[usize] = &[1, 2, 4];
+pub const SEVERAL: &[usize] = &[2, 4];
+pub const STRATEGIES: [Strategy; 2] = [Strategy::Auto, Strategy::QueueLock];
+
+/// One way to open a file, and a path of its own.
+pub struct Setup {
+    pub options: OpenOptions,
+    pub strategy: Strategy,
+    pub path: PathBuf,
+}
+
+impl Setup {
+    /// Opens a file that holds `content`, for reading and writing.
+    pub fn open(&self, job: &Rank, content: &[u8]) -> File {
+        self.fill(job, content);
+        self.options.clone().read(true).write(true).open(&job.world, &self.path).unwrap()
+    }
+
+    pub fn fill(&self, job: &Rank, content: &[u8]) {
+        job.barrier();
+        if job.rank == 0 {
+            fs::write(&self.path, content).unwrap();
+        }
+        job.barrier();
+    }
+
+    /// Closes `file`, and returns what it holds.
+    pub fn finish(&self, file: File) -> Vec<u8> {
+        file.close().unwrap();
+        fs::read(&self.path).unwrap()
+    }
+}
+
+fn transports(job: &Rank) -> Vec<Transport> {
+    if across_hosts() && job.size > 1 {
+        vec![Transport::Auto]
+    } else {
+        vec![Transport::SharedMemory, Transport::Rma]
+    }
+}
+
+/// Both strategies, on every transport that can join the job's ranks.
+pub fn setups(job: &Rank) -> impl Iterator<Item = Setup> + use<> {
+    let transports = transports(job);
+    each_strategy(job, transports)
+}
+
+/// Both strategies, on the transport that they choose.
+pub fn default_setups(job: &Rank) -> impl Iterator<Item = Setup> + use<> {
+    each_strategy(job, vec![Transport::Auto])
+}
+
+fn each_strategy(job: &Rank, transports: Vec<Transport>) -> impl Iterator<Item = Setup> + use<> {
+    let dir = job.dir.clone();
+    let pairs = transports.into_iter().flat_map(|transport| STRATEGIES.map(|s| (s, transport)));
+    pairs.map(move |(strategy, transport)| {
+        let name = format!("{strategy:?}-{transport:?}");
+        // Shown when the job fails.
+        eprintln!("{name}");
+        let options = File::options().strategy(strategy).transport(transport).clone();
+        Setup { options, strategy, path: dir.join(name) }
+    })
+}
+
+pub fn gather<T: Pod>(job: &Rank, value: T) -> Vec<T> {
+    Comm::duplicate(&job.world).unwrap().all_gather(value).unwrap()
+}
+
+/// Checks that all ranks got one and the same error, of `kind`.
+#[track_caller]
+pub fn same_error<T: Debug>(job: &Rank, result: sharedfp::Result<T>, kind: ErrorKind) -> Error {
+    let error = result.unwrap_err();
+    assert_eq!(error.kind(), kind, "{error}");
+    let text = error.to_string();
+    let mut padded = [0u8; 2048];
+    padded[..text.len()].copy_from_slice(text.as_bytes());
+    assert!(gather(job, padded).iter().all(|theirs| *theirs == padded), "{text}");
+    error
+}
+
+#[track_caller]
+pub fn assert_says(error: &Error, words: &str) {
+    assert!(error.to_string().contains(words), "no {words:?} in: {error}");
+}
+
+/// Checks the shared pointer, while all ranks stand still.
+#[track_caller]
+pub fn assert_pointer(job: &Rank, file: &File, expected: u64) {
+    job.barrier();
+    assert_eq!(file.position_shared().unwrap(), expected);
+    job.barrier();
+}
+
+/// A line that says who wrote it, of a length that varies.
+pub fn record(writer: usize, index: usize) -> Vec<u8> {
+    format!("{writer} {index} {}\n", "x".repeat((writer * 7 + index * 13) % 90)).into_bytes()
+}
+
+/// Checks that `content` is each writer's first `count` records, whole and in its own order.
+#[track_caller]
+pub fn assert_records(content: &[u8], writers: usize, count: usize) {
+    let mut seen = vec![0; writers];
+    for line in content.split_inclusive(|&byte| byte == b'\n') {
+        let text = String::from_utf8_lossy(line);
+        let writer: usize = text.split(' ').next().unwrap().parse().expect(&text);
+        assert_eq!(line, record(writer, seen[writer]));
+        seen[writer] += 1;
+    }
+    assert_eq!(seen, vec![count; writers]);
+}
+
+pub fn listing(dir: &Path) -> Vec<PathBuf> {
+    let mut paths: Vec<_> = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()).collect();
+    paths.sort();
+    paths
+}
+
+/// Waits with no MPI call.
+pub fn stay_out_of_mpi_until(condition: impl Fn() -> bool) {
+    while !condition() {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
