@@ -15,6 +15,14 @@ unsafe extern "C" {
     pub(crate) fn sharedfp_at_finalize(hook: extern "C" fn()) -> c_int;
 }
 
+// SAFETY: `shim.c` defines these as C constants of these types.
+#[cfg(feature = "stock")]
+unsafe extern "C" {
+    pub(crate) safe static SHAREDFP_INFO_NULL: MPI_Info;
+    pub(crate) safe static SHAREDFP_MODE_READ: c_int;
+    pub(crate) safe static SHAREDFP_MODE_CREATE: c_int;
+}
+
 // SAFETY: `mpi-sys` defines these as C constants. They are declared again so that reading one
 // needs no `unsafe` block.
 unsafe extern "C" {

@@ -34,6 +34,9 @@ mod ffi;
 mod memory;
 mod request;
 mod runtime;
+#[cfg(feature = "stock")]
+#[doc(hidden)]
+pub mod stock;
 mod window;
 
 pub use atomic::Atomic;

@@ -1,0 +1,47 @@
+//! Measures sharedfp beside the MPI library's own calls. `benches/run` builds and launches it.
+//!
+//! A *row* is a call and a record size, and a *case* is one contender in a row. In a *pass*, all
+//! ranks open a fresh file, make the call many times and close it; the slowest rank's time counts,
+//! and the data is checked afterwards. Rank 0 runs criterion and tells the others each pass.
+
+#![forbid(unsafe_code)]
+
+mod contenders;
+mod job;
+mod measure;
+mod pass;
+mod plot;
+mod records;
+mod results;
+mod rows;
+mod table;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::Parser;
+
+#[derive(Parser)]
+enum Command {
+    /// Runs the cases, as one rank of a job, and adds to the results.
+    Measure(measure::Settings),
+    /// Turns the results in a folder into a table and plots.
+    Report { out: PathBuf },
+}
+
+fn main() -> Result<()> {
+    match Command::parse() {
+        Command::Measure(settings) => measure::run(&settings),
+        Command::Report { out } => report(&out),
+    }
+}
+
+fn report(out: &Path) -> Result<()> {
+    let figures = results::load(out)?;
+    let table = table::markdown(&figures)?;
+    fs::write(out.join("table.md"), &table)?;
+    plot::draw_all(&figures, out)?;
+    println!("\nThe plots and this table are in {}\n\n{table}", out.display());
+    Ok(())
+}

@@ -1,0 +1,94 @@
+//! The results as SVG plots.
+
+use std::path::Path;
+
+use anyhow::Result;
+use plotters::coord::combinators::WithKeyPoints;
+use plotters::prelude::*;
+
+use crate::contenders::CONTENDERS;
+use crate::results::{Figure, Line};
+use crate::rows::{Row, size_name};
+
+/// A line of the table at its place on the x axis.
+struct Column<'f> {
+    x: usize,
+    line: Line<'f>,
+}
+
+/// Draws each plot for which there are at least two points.
+pub fn draw_all(figures: &[Figure], out: &Path) -> Result<()> {
+    let Some(first) = figures.first() else { return Ok(()) };
+    let columns = |place: &dyn Fn(&Figure) -> Option<usize>| {
+        let mut columns: Vec<_> = Line::all(figures)
+            .filter_map(|line| Some(Column { x: place(&line.0[0])?, line }))
+            .collect();
+        columns.sort_by_key(|column| column.x);
+        columns
+    };
+    let work = first.row.work();
+    let sizes =
+        columns(&|f| (f.layout == first.layout && f.row.work() == work).then_some(f.row.size));
+    let title = format!("{work}, {} ranks", first.ranks);
+    draw(&out.join("rate-by-size.svg"), &title, "Record size", size_name, &sizes)?;
+
+    let ranks = columns(&|f| (f.row == Row::HEADLINE).then_some(f.ranks as usize));
+    let title = Row::HEADLINE.to_string();
+    draw(&out.join("rate-by-ranks.svg"), &title, "Ranks", |n| n.to_string(), &ranks)
+}
+
+fn draw(
+    path: &Path,
+    title: &str,
+    x_title: &str,
+    x_label: fn(usize) -> String,
+    columns: &[Column<'_>],
+) -> Result<()> {
+    let [left, .., right] = columns else { return Ok(()) };
+    let curve = |name| -> Vec<(usize, f64)> {
+        let megabytes = |line: &Line<'_>| Some(line.rate(name)? * line.0[0].row.size as f64 / 1e6);
+        columns.iter().filter_map(|column| Some((column.x, megabytes(&column.line)?))).collect()
+    };
+    let curves: Vec<_> = CONTENDERS.iter().map(|c| (c.name, curve(c.name))).collect();
+    let rates = || curves.iter().flat_map(|(_, points)| points).map(|point| point.1);
+    let (low, high) = (rates().fold(f64::MAX, f64::min), rates().fold(0.0, f64::max));
+
+    let canvas = SVGBackend::new(path, (760, 480)).into_drawing_area();
+    canvas.fill(&WHITE)?;
+    let ticks = columns.iter().map(|column| column.x).collect();
+    let x_axis: WithKeyPoints<LogCoord<usize>> =
+        LogCoord::from((left.x..right.x).log_scale()).with_key_points(ticks);
+    // The room below the curves is for the legend.
+    let y_axis = (low / 8.0..high * 2.0).log_scale();
+    let mut chart = ChartBuilder::on(&canvas)
+        .caption(title, ("sans-serif", 22))
+        .margin(24)
+        .x_label_area_size(44)
+        .y_label_area_size(68)
+        .build_cartesian_2d(x_axis, y_axis)?;
+    chart
+        .configure_mesh()
+        .max_light_lines(0)
+        .label_style(("sans-serif", 16))
+        .x_desc(x_title)
+        .x_label_formatter(&|&x| x_label(x))
+        .y_desc("MB/s, all ranks together")
+        .y_label_formatter(&f64::to_string)
+        .draw()?;
+    for (index, (name, points)) in curves.into_iter().enumerate() {
+        if !points.is_empty() {
+            let style = Palette9999::pick(index).filled().stroke_width(2);
+            chart
+                .draw_series(LineSeries::new(points, style).point_size(3))?
+                .label(name)
+                .legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], style));
+        }
+    }
+    chart
+        .configure_series_labels()
+        .position(SeriesLabelPosition::LowerRight)
+        .label_font(("sans-serif", 16))
+        .background_style(WHITE.mix(0.8))
+        .draw()?;
+    Ok(canvas.present()?)
+}

@@ -1,0 +1,63 @@
+//! The work that is measured.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+const SIZES: [usize; 3] = [64, 4 << 10, 1 << 20];
+
+/// Each call, and whether a sync comes before the close.
+const WORK: [(Call, bool); 4] = [
+    (Call::WriteShared, false),
+    (Call::ReadShared, false),
+    (Call::WriteOrdered, false),
+    (Call::WriteShared, true),
+];
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Call {
+    WriteShared,
+    ReadShared,
+    WriteOrdered,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Row {
+    pub call: Call,
+    pub sync: bool,
+    /// Bytes in a record.
+    pub size: usize,
+}
+
+impl Row {
+    /// The row that is also measured on other numbers of ranks.
+    pub const HEADLINE: Self = Self { call: Call::WriteShared, sync: false, size: SIZES[0] };
+
+    pub fn all() -> impl Iterator<Item = Self> {
+        WORK.into_iter().flat_map(|(call, sync)| SIZES.map(|size| Self { call, sync, size }))
+    }
+
+    /// The name without the size.
+    pub fn work(self) -> String {
+        let call = match self.call {
+            Call::WriteShared => "write_shared",
+            Call::ReadShared => "read_shared",
+            Call::WriteOrdered => "write_ordered",
+        };
+        format!("{call}{}", if self.sync { "_sync" } else { "" })
+    }
+}
+
+impl fmt::Display for Row {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.work(), size_name(self.size))
+    }
+}
+
+pub fn size_name(bytes: usize) -> String {
+    match bytes.trailing_zeros() {
+        20.. => format!("{}MiB", bytes >> 20),
+        10.. => format!("{}KiB", bytes >> 10),
+        _ => format!("{bytes}B"),
+    }
+}
