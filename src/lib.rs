@@ -27,16 +27,19 @@ mod file;
 mod lock;
 mod node;
 mod pointer;
+mod service;
 mod storage;
 mod team;
+mod variables;
 
 /// The version of rsmpi whose communicators this crate takes.
 pub use mpi;
 
 pub use error::{Error, Result};
-pub use fabric::{Route, Transport};
+pub use fabric::{Progress, Route, Transport};
 pub use file::{Description, File, OpenOptions, PointerGuard, Transfer};
 pub use pointer::Strategy;
+pub use service::{Workers, set_aside};
 
 /// The protocols and their seams, for this workspace's models and benchmarks. Not a supported API.
 #[cfg(feature = "internals")]
@@ -48,6 +51,7 @@ pub mod internals {
     pub use crate::lock::QueueLock;
     pub use crate::node::{Memory, Word};
     pub use crate::pointer::{MAX_OFFSET, Pointer};
+    pub use crate::service::Procedure;
 }
 
 static_assertions::assert_impl_all!(File: Send, Sync);

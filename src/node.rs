@@ -1,7 +1,7 @@
 //! What the ranks of one node have in common: an identity, and memory.
 
 use std::fs;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher, RandomState};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
@@ -14,7 +14,7 @@ use crate::team::tag;
 pub const LINE: usize = 8;
 
 /// Where a process runs.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(C)]
 pub struct Place {
     /// Equal for processes that can share memory.
@@ -23,6 +23,8 @@ pub struct Place {
     pub node: u64,
     /// Equal for processes under one running kernel, such as containers on one machine.
     pub kernel: u64,
+    /// Different for every process.
+    pub process: u64,
 }
 
 impl Place {
@@ -33,7 +35,7 @@ impl Place {
             let boot = fs::read("/proc/sys/kernel/random/boot_id").ok();
             let ipc = fs::read_link("/proc/self/ns/ipc").ok();
             let kernel = boot.map_or_else(|| fingerprint(&host), fingerprint);
-            Self { node: fingerprint((kernel, host, ipc)), kernel }
+            Self { node: fingerprint((kernel, host, ipc)), kernel, process: unique_number() }
         })
     }
 }
@@ -43,6 +45,11 @@ pub fn fingerprint(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()
+}
+
+/// A number that no other call, in any process, is likely to give. It is not 0.
+pub fn unique_number() -> u64 {
+    RandomState::new().hash_one(()) | 1
 }
 
 /// Memory that the ranks of a node share. Protocols are generic over it so that loom can run them.
@@ -59,9 +66,13 @@ pub trait Memory {
 
 /// The operations of `AtomicU64` that the protocols use.
 pub trait Word {
+    /// See `AtomicU64::load`.
     fn load(&self, order: Ordering) -> u64;
+    /// See `AtomicU64::store`.
     fn store(&self, value: u64, order: Ordering);
+    /// See `AtomicU64::swap`.
     fn swap(&self, value: u64, order: Ordering) -> u64;
+    /// See `AtomicU64::fetch_add`.
     fn fetch_add(&self, value: u64, order: Ordering) -> u64;
 }
 

@@ -45,7 +45,7 @@ pub use backoff::Backoff;
 pub use comm::{Comm, Envelope, Tag};
 pub use error::{Error, Result};
 pub use memory::{MemoryKey, SharedMemory};
-pub use runtime::check_thread;
+pub use runtime::{before_finalize, check_thread};
 pub use window::{AtomicOp, AtomicWindow, Epoch, Window};
 
 static_assertions::assert_impl_all!(Comm: Send, Sync);

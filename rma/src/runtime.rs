@@ -5,6 +5,7 @@
 
 use std::cell::Cell;
 use std::ffi::c_int;
+use std::mem;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Mutex, PoisonError};
@@ -18,6 +19,8 @@ static FINALIZING: AtomicBool = AtomicBool::new(false);
 static PERMITS: AtomicUsize = AtomicUsize::new(0);
 /// Held for each MPI call at `MPI_THREAD_SERIALIZED`.
 static TURN: Mutex<()> = Mutex::new(());
+
+static LAST_CALLS: Mutex<Vec<fn()>> = Mutex::new(Vec::new());
 
 #[derive(Clone, Copy, PartialEq)]
 enum Access {
@@ -43,6 +46,12 @@ pub fn check_thread() -> Result<()> {
         Some(_) => Ok(()),
         None => Permit::get().map(drop),
     }
+}
+
+/// Has `last_call` run at the start of `MPI_Finalize`, while this crate's types still work. It runs
+/// only if one of them was ever made, and must not panic.
+pub fn before_finalize(last_call: fn()) {
+    LAST_CALLS.lock().unwrap_or_else(PoisonError::into_inner).push(last_call);
 }
 
 /// Invariant: while one exists, MPI is running and the thread that got it may call MPI.
@@ -96,14 +105,16 @@ fn admit_thread() -> Result<Access> {
     let mut hooked = HOOKED.lock().unwrap_or_else(PoisonError::into_inner);
     if !*hooked {
         // SAFETY: this thread may call MPI, and no other has been admitted yet.
-        check("MPI_Comm_set_attr", unsafe { ffi::sharedfp_at_finalize(wait_for_permits) })?;
+        check("MPI_Comm_set_attr", unsafe { ffi::sharedfp_at_finalize(on_finalize) })?;
         *hooked = true;
     }
     ACCESS.set(Some(access));
     Ok(access)
 }
 
-extern "C" fn wait_for_permits() {
+extern "C" fn on_finalize() {
+    let last_calls = mem::take(&mut *LAST_CALLS.lock().unwrap_or_else(PoisonError::into_inner));
+    last_calls.into_iter().for_each(|last_call| last_call());
     FINALIZING.store(true, SeqCst);
     let mut backoff = Backoff::new();
     while PERMITS.load(SeqCst) != 0 {

@@ -3,16 +3,17 @@ use std::time::Instant;
 use sharedfp_rma::{AtomicOp, Backoff};
 
 use super::rma::RmaFabric;
-use super::{Fabric, Layout, MemoryFabric, Route, Transaction, Transport};
+use super::served::ServedFabric;
+use super::{Fabric, MemoryFabric, Transaction};
 use crate::Result;
 use crate::node::NodeMemory;
-use crate::team::{Call, Team};
 
 /// Whichever fabric the ranks chose at opening.
 #[derive(Debug)]
 pub enum Home {
     Memory(MemoryFabric<NodeMemory>),
     Rma(Box<RmaFabric>),
+    Served(ServedFabric),
 }
 
 macro_rules! dispatch {
@@ -20,40 +21,18 @@ macro_rules! dispatch {
         match $home {
             Home::Memory($fabric) => $call,
             Home::Rma($fabric) => $call,
+            Home::Served($fabric) => $call,
         }
     };
 }
 
 impl Home {
-    /// Collective, as a step of `call`.
-    pub fn open(
-        team: &mut Team,
-        call: Call,
-        layout: Layout,
-        asked: Transport,
-    ) -> Result<(Self, Route)> {
-        let (rank, size) = (team.rank(), team.size());
-        let route = Route::choose(asked, layout, size, team.nodes())?;
-        let home = if route.transport() == Transport::SharedMemory {
-            let words = MemoryFabric::<NodeMemory>::words_for(layout, size);
-            Self::Memory(MemoryFabric::new(team.share_memory(call, words)?, layout, rank, size))
-        } else {
-            let mut backoff = Backoff::new();
-            if route.depends_on_home() && rank == 0 {
-                team.stay_awake();
-                backoff = Backoff::sleepless();
-            }
-            let fabric = RmaFabric::new(team, layout, backoff);
-            Self::Rma(Box::new(team.agree(call, fabric)?))
-        };
-        Ok((home, route))
-    }
-
     /// Collective, once no rank uses the window any more.
     pub fn close(&mut self) -> Result<()> {
         match self {
             Self::Memory(_) => Ok(()),
             Self::Rma(fabric) => fabric.close(),
+            Self::Served(fabric) => fabric.close(),
         }
     }
 }

@@ -4,10 +4,12 @@
 //! parts that never mix: words for atomic operations, and bytes for exclusive epochs. Protocols are
 //! written once against this trait, so the models check the code that ships.
 
+mod connect;
 mod home;
 mod memory;
 mod rma;
 mod route;
+mod served;
 mod wake;
 
 use std::time::Instant;
@@ -15,10 +17,12 @@ use std::time::Instant;
 use bytemuck::Pod;
 use sharedfp_rma::{AtomicOp, Backoff};
 
+pub use self::connect::{Routing, connect};
 pub use self::home::Home;
 pub use self::memory::MemoryFabric;
-pub use self::route::{Route, Transport};
-use crate::Result;
+pub use self::route::{Progress, Route, Transport};
+use crate::service::Procedure;
+use crate::{Error, Result};
 
 /// The size of the home's window, which starts zeroed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -57,6 +61,9 @@ pub trait Fabric {
 
 /// One step of a protocol, as plain data, so that it can run wherever the window is.
 pub trait Transaction: Pod {
+    /// Its name in a request.
+    const PROCEDURE: Procedure;
+
     /// What the step found out.
     type Reply: Pod;
 
@@ -74,6 +81,23 @@ pub trait Epoch {
 
     /// Stores `data` at byte `at`.
     fn write(&mut self, at: usize, data: &[u8]) -> Result<()>;
+}
+
+/// A window in this process's own memory.
+impl Epoch for Vec<u8> {
+    fn read(&mut self, at: usize, buffer: &mut [u8]) -> Result<()> {
+        buffer.copy_from_slice(self.get(at..at + buffer.len()).ok_or_else(outside_layout)?);
+        Ok(())
+    }
+
+    fn write(&mut self, at: usize, data: &[u8]) -> Result<()> {
+        self.get_mut(at..at + data.len()).ok_or_else(outside_layout)?.copy_from_slice(data);
+        Ok(())
+    }
+}
+
+fn outside_layout() -> Error {
+    Error::invalid("the window has no such part")
 }
 
 /// Whether a wait that ends at `deadline` is over.

@@ -3,9 +3,10 @@ use std::time::Instant;
 
 use sharedfp_rma::{AtomicOp, AtomicWindow, Backoff, Comm, Window};
 
-use super::{Epoch, Fabric, Layout, Transaction, wake};
+use super::{Epoch, Fabric, Layout, Transaction, outside_layout, wake};
+use crate::Result;
+use crate::service::Port;
 use crate::team::Team;
-use crate::{Error, Result};
 
 const HOME: usize = 0;
 
@@ -16,12 +17,19 @@ pub struct RmaFabric {
     /// A process has one epoch on a target at a time, so its threads take turns.
     bytes: Option<Mutex<Window>>,
     comm: Arc<Comm>,
+    /// To the thread that keeps the home in MPI, if there is one.
+    port: Option<Arc<Port>>,
     backoff: Backoff,
 }
 
 impl RmaFabric {
     /// Collective.
-    pub fn new(team: &Team, layout: Layout, backoff: Backoff) -> Result<Self> {
+    pub fn new(
+        team: &Team,
+        layout: Layout,
+        port: Option<Arc<Port>>,
+        backoff: Backoff,
+    ) -> Result<Self> {
         let comm = Arc::clone(team.comm());
         let at_home = |len| if comm.rank() == HOME { len } else { 0 };
         let allocate = if team.nodes() == 1 { Window::allocate_shared } else { Window::allocate };
@@ -29,7 +37,7 @@ impl RmaFabric {
             (layout.words > 0).then(|| AtomicWindow::allocate(&comm, at_home(layout.words)));
         let words = words.transpose()?;
         let bytes = (layout.bytes > 0).then(|| allocate(&comm, at_home(layout.bytes)));
-        Ok(Self { words, bytes: bytes.transpose()?.map(Mutex::new), comm, backoff })
+        Ok(Self { words, bytes: bytes.transpose()?.map(Mutex::new), comm, port, backoff })
     }
 
     /// Collective.
@@ -39,6 +47,10 @@ impl RmaFabric {
             window.into_inner().unwrap_or_else(PoisonError::into_inner).free()
         });
         Ok(words.and(bytes)?)
+    }
+
+    fn rouse_home(&self) -> Result<()> {
+        self.port.as_deref().map_or(Ok(()), Port::rouse)
     }
 }
 
@@ -52,11 +64,13 @@ impl Fabric for RmaFabric {
     }
 
     fn atomic(&self, word: usize, op: AtomicOp) -> Result<u64> {
-        Ok(self.words.as_ref().ok_or_else(no_window)?.fetch(HOME, word, op)?)
+        self.rouse_home()?;
+        Ok(self.words.as_ref().ok_or_else(outside_layout)?.fetch(HOME, word, op)?)
     }
 
     fn transact<T: Transaction>(&self, transaction: T) -> Result<T::Reply> {
-        let window = self.bytes.as_ref().ok_or_else(no_window)?;
+        self.rouse_home()?;
+        let window = self.bytes.as_ref().ok_or_else(outside_layout)?;
         let mut window = window.lock().unwrap_or_else(PoisonError::into_inner);
         let mut epoch = window.exclusive(HOME)?;
         let reply = transaction.run(&mut epoch)?;
@@ -81,8 +95,4 @@ impl Epoch for sharedfp_rma::Epoch<'_> {
     fn write(&mut self, at: usize, data: &[u8]) -> Result<()> {
         Ok(self.put(at, data)?)
     }
-}
-
-fn no_window() -> Error {
-    Error::invalid("the layout has no such part of the window")
 }

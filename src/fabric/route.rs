@@ -1,3 +1,5 @@
+//! Which fabric to use, as a pure function of what all ranks know.
+
 use std::fmt;
 
 use super::Layout;
@@ -14,15 +16,46 @@ pub enum Transport {
     SharedMemory,
     /// MPI's one-sided calls.
     Rma,
+    /// Point-to-point requests to a progress thread, or to a rank that was
+    /// [`set_aside`](crate::set_aside).
+    Served,
 }
 
-/// The transport that the ranks agreed on, and why. Its text says both.
+/// Who answers other ranks while rank 0 is busy.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Progress {
+    /// Nobody has to.
+    Unneeded,
+    /// A thread in rank 0's process.
+    Thread,
+    /// A rank that was [`set_aside`](crate::set_aside).
+    SetAsideRank,
+    /// Nobody, so their calls may wait until rank 0 next enters MPI.
+    DependsOnHome,
+}
+
+/// The transport that the ranks agreed on, and why. Its text says both. No call is collective.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Route {
-    transport: Transport,
-    reason: &'static str,
-    depends_on_home: bool,
+    pub(super) transport: Transport,
+    pub(super) progress: Progress,
+    pub(super) reason: &'static str,
 }
+
+/// What decides the route. It is the same on every rank.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Facts {
+    pub asked: Transport,
+    pub layout: Layout,
+    pub ranks: usize,
+    pub nodes: usize,
+    pub has_set_aside_rank: bool,
+    pub may_use_thread: bool,
+}
+
+pub(super) const CURES: &str = "initialize MPI with `Threading::Multiple` and leave the progress \
+    thread on, or split a rank off with `sharedfp::set_aside`";
 
 impl Route {
     /// The transport in use, which is never [`Transport::Auto`].
@@ -30,31 +63,38 @@ impl Route {
         self.transport
     }
 
-    /// Whether other ranks' calls may have to wait until rank 0 next enters MPI.
-    pub fn depends_on_home(&self) -> bool {
-        self.depends_on_home
+    /// Who answers other ranks while rank 0 is busy.
+    pub fn progress(&self) -> Progress {
+        self.progress
     }
 
-    pub(super) fn choose(
-        asked: Transport,
-        layout: Layout,
-        ranks: usize,
-        nodes: usize,
-    ) -> Result<Self> {
-        use Transport::{Auto, Rma, SharedMemory};
+    pub(super) fn choose(facts: Facts) -> Result<Self> {
+        use Progress::{DependsOnHome, SetAsideRank, Thread, Unneeded};
+        use Transport::{Auto, Rma, Served, SharedMemory};
+        let Facts { asked, layout, ranks, nodes, has_set_aside_rank, may_use_thread } = facts;
+
         let (transport, reason) = match asked {
+            SharedMemory | Rma | Served => (asked, "it was asked for"),
+            Auto if ranks == 1 => (SharedMemory, "there is one rank"),
+            Auto if nodes == 1 && layout.words == 0 => (Rma, "all ranks can share one window"),
+            Auto if nodes == 1 => (SharedMemory, "all ranks are on one node"),
+            Auto if has_set_aside_rank => (Served, "the ranks are on several nodes"),
+            Auto if may_use_thread => (Served, "an epoch then takes one round trip between nodes"),
+            Auto => (Rma, "the ranks are on several nodes, with no thread or rank to serve them"),
+        };
+        let progress = match transport {
             SharedMemory if nodes > 1 => {
                 let cause = format!("the ranks are on {nodes} nodes, which share no memory");
-                return Err(Error::unsupported(cause).cure("use `Transport::Auto`"));
+                return Err(Error::unsupported(cause).cure("leave the transport on auto"));
             }
-            SharedMemory | Rma => (asked, "it was asked for"),
-            Auto if ranks == 1 => (SharedMemory, "there is one rank"),
-            Auto if nodes > 1 => (Rma, "the ranks are on several nodes"),
-            Auto if layout.words == 0 => (Rma, "all ranks are on one node and share the window"),
-            Auto => (SharedMemory, "all ranks are on one node"),
+            Auto | SharedMemory => Unneeded,
+            Rma if ranks == 1 || nodes == 1 && layout.words == 0 => Unneeded,
+            Served if has_set_aside_rank => SetAsideRank,
+            Rma | Served if may_use_thread => Thread,
+            Rma => DependsOnHome,
+            Served => return Err(Error::unsupported("nobody can serve the window").cure(CURES)),
         };
-        let depends_on_home = transport == Rma && ranks > 1 && (nodes > 1 || layout.words > 0);
-        Ok(Self { transport, reason, depends_on_home })
+        Ok(Self { transport, progress, reason })
     }
 }
 
@@ -63,11 +103,43 @@ impl fmt::Display for Route {
         let transport = match self.transport {
             Transport::SharedMemory => "shared memory",
             Transport::Auto | Transport::Rma => "MPI RMA",
+            Transport::Served => "a served window",
         };
-        write!(f, "{transport}, because {}", self.reason)?;
-        if self.depends_on_home {
-            write!(f, "; it depends on the home, rank 0, entering MPI")?;
+        let progress = match self.progress {
+            Progress::Unneeded => "nobody waits for rank 0",
+            Progress::Thread => "a progress thread on rank 0 answers",
+            Progress::SetAsideRank => "the set-aside rank answers",
+            Progress::DependsOnHome => "it depends on the home, rank 0, entering MPI",
+        };
+        write!(f, "{transport}, because {}; {progress}", self.reason)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use Progress::*;
+    use Transport::*;
+
+    use super::*;
+
+    #[test]
+    fn the_route_follows_the_documented_table() {
+        let (counter, lock) = (Layout { words: 1, bytes: 0 }, Layout { words: 0, bytes: 12 });
+        for (asked, layout, nodes, has_set_aside_rank, may_use_thread, expected) in [
+            (Auto, counter, 1, true, true, Some((SharedMemory, Unneeded))),
+            (Auto, lock, 1, true, true, Some((Rma, Unneeded))),
+            (Auto, counter, 2, true, true, Some((Served, SetAsideRank))),
+            (Auto, lock, 2, false, true, Some((Served, Thread))),
+            (Auto, counter, 2, false, false, Some((Rma, DependsOnHome))),
+            (Rma, counter, 1, false, true, Some((Rma, Thread))),
+            (Rma, lock, 2, true, false, Some((Rma, DependsOnHome))),
+            (Served, counter, 1, false, false, None),
+            (SharedMemory, counter, 2, true, true, None),
+        ] {
+            let facts =
+                Facts { asked, layout, ranks: 4, nodes, has_set_aside_rank, may_use_thread };
+            let route = Route::choose(facts).ok().map(|route| (route.transport, route.progress));
+            assert_eq!(route, expected, "{facts:?}");
         }
-        Ok(())
     }
 }

@@ -6,11 +6,12 @@ use std::path::Path;
 use mpi::traits::Communicator;
 
 use super::{Description, File, OpenOptions};
-use crate::fabric::Home;
+use crate::fabric::{self, Home};
 use crate::node::fingerprint;
 use crate::pointer::Pointer;
 use crate::storage::{Access, Creation, PlainFile};
 use crate::team::{Ballot, Call, Team};
+use crate::variables::Variables;
 use crate::{Error, Result};
 
 const SAME_FILE: &str = "every rank must reach the same file, so use a shared file system";
@@ -24,11 +25,22 @@ pub fn open<C: Communicator + ?Sized>(
     let ballot = options.mode().map(|_| Ballot::argument([fingerprint(options), 0]));
     team.round(Call::Open, ballot, |_| Ok(0))?;
     let (access, creation) = options.mode()?;
+    let variables = Variables::agree(&mut team, Call::Open)?;
 
-    let layout = Pointer::<Home>::layout(options.strategy, team.size());
-    let (home, route) = Home::open(&mut team, Call::Open, layout, options.transport)?;
-    let pointer = Pointer::new(home, options.strategy);
-    let storage = open_everywhere(&mut team, path, access, creation)?;
+    let strategy = options.strategy.or(variables.strategy).unwrap_or_default();
+    let layout = Pointer::<Home>::layout(strategy, team.size());
+    let (home, route) =
+        fabric::connect(&mut team, Call::Open, layout, options.routing, &variables)?;
+    let pointer = Pointer::new(home, strategy);
+    let mut storage = open_everywhere(&mut team, path, access, creation)?;
+
+    let on_nfs = storage.identity().map(|identity| Ballot::amount(identity.is_on_nfs().into()));
+    let on_nfs = team.round(Call::Open, on_nfs, |_| Ok(0))?.total > 0;
+    let file_locks = options.file_locks.or(variables.file_locks);
+    let file_locks = file_locks.unwrap_or(on_nfs && access.write && team.nodes() > 1);
+    if file_locks {
+        storage.lock_transfers();
+    }
 
     let start = team.round(Call::Open, Ok(Ballot::default()), |_| {
         if options.truncate && storage.is_regular() && storage.len()? > 0 {
@@ -37,7 +49,7 @@ pub fn open<C: Communicator + ?Sized>(
         if options.append { pointer.set_alone(|_| storage.len()) } else { Ok(0) }
     })?;
 
-    let description = Description { strategy: options.strategy, route };
+    let description = Description { strategy, route, file_locks };
     tracing::debug!(?path, %description, "opened");
     Ok(File {
         team,

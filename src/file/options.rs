@@ -3,6 +3,7 @@ use std::path::Path;
 use mpi::traits::Communicator;
 
 use super::File;
+use crate::fabric::Routing;
 use crate::storage::{Access, Creation};
 use crate::team::Call;
 use crate::{Error, Result, Strategy, Transport};
@@ -20,8 +21,9 @@ pub struct OpenOptions {
     pub(super) truncate: bool,
     pub(super) append: bool,
     pub(super) delete_on_close: bool,
-    pub(super) strategy: Strategy,
-    pub(super) transport: Transport,
+    pub(super) strategy: Option<Strategy>,
+    pub(super) routing: Routing,
+    pub(super) file_locks: Option<bool>,
 }
 
 impl OpenOptions {
@@ -73,15 +75,32 @@ impl OpenOptions {
         self
     }
 
-    /// Sets how ranks take turns at the shared pointer.
+    /// Sets how ranks take turns at the shared pointer. Unless it is called, `SHAREDFP_STRATEGY`
+    /// decides.
     pub fn strategy(&mut self, strategy: Strategy) -> &mut Self {
-        self.strategy = strategy;
+        self.strategy = Some(strategy);
         self
     }
 
-    /// Forces how ranks reach the shared pointer.
+    /// Forces how ranks reach the shared pointer. Unless it is called, `SHAREDFP_TRANSPORT` decides.
     pub fn transport(&mut self, transport: Transport) -> &mut Self {
-        self.transport = transport;
+        self.routing.transport = Some(transport);
+        self
+    }
+
+    /// Allows or forbids a progress thread on rank 0. Unless it is called,
+    /// `SHAREDFP_PROGRESS_THREAD` decides. By default one is used where the route needs it and MPI
+    /// gives `MPI_THREAD_MULTIPLE`.
+    pub fn progress_thread(&mut self, allowed: bool) -> &mut Self {
+        self.routing.progress_thread = Some(allowed);
+        self
+    }
+
+    /// Forces or forbids an `fcntl` lock around each transfer. Unless it is called,
+    /// `SHAREDFP_FILE_LOCKS` decides. By default they are taken only where several hosts write
+    /// through NFS, which can lose data without them.
+    pub fn file_locks(&mut self, file_locks: bool) -> &mut Self {
+        self.file_locks = Some(file_locks);
         self
     }
 

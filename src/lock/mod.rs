@@ -1,6 +1,6 @@
 //! Lock protocols.
 
-mod queue;
+pub(crate) mod queue;
 mod turnstile;
 
 pub use queue::QueueLock;

@@ -20,6 +20,7 @@ use static_assertions::const_assert_eq;
 
 use crate::Result;
 use crate::fabric::{Epoch, Fabric, Layout, Transaction};
+use crate::service::Procedure;
 
 /// The window. Its waitlist runs on for as many bytes as there are ranks.
 #[repr(C)]
@@ -129,6 +130,7 @@ impl Caller {
 pub struct Enqueue(Caller);
 
 impl Transaction for Enqueue {
+    const PROCEDURE: Procedure = Procedure::Enqueue;
     type Reply = Survey;
 
     fn run(self, epoch: &mut impl Epoch) -> Result<Survey> {
@@ -148,6 +150,7 @@ pub struct HandOver {
 }
 
 impl Transaction for HandOver {
+    const PROCEDURE: Procedure = Procedure::HandOver;
     type Reply = u64;
 
     fn run(self, epoch: &mut impl Epoch) -> Result<u64> {
@@ -169,20 +172,6 @@ mod tests {
 
     use super::*;
 
-    struct Image(Vec<u8>);
-
-    impl Epoch for Image {
-        fn read(&mut self, at: usize, buffer: &mut [u8]) -> Result<()> {
-            buffer.copy_from_slice(&self.0[at..][..buffer.len()]);
-            Ok(())
-        }
-
-        fn write(&mut self, at: usize, data: &[u8]) -> Result<()> {
-            self.0[at..][..data.len()].copy_from_slice(data);
-            Ok(())
-        }
-    }
-
     proptest! {
         #![proptest_config(seeded(50))]
 
@@ -192,7 +181,7 @@ mod tests {
                 .prop_shuffle()
         ) {
             let caller = |rank| Caller { rank, size: 2100 };
-            let mut image = Image(vec![0; WAITLIST + 2100]);
+            let mut image = vec![0u8; WAITLIST + 2100];
             for &rank in &arrivals {
                 let holder = Enqueue(caller(rank)).run(&mut image)?.holder;
                 prop_assert_eq!(holder == NOBODY, rank == arrivals[0]);

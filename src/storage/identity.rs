@@ -62,6 +62,10 @@ impl Identity {
         }
     }
 
+    pub fn is_on_nfs(self) -> bool {
+        self.is_on(&[statfs::NFS_SUPER_MAGIC])
+    }
+
     fn is_on(self, file_systems: &[FsType]) -> bool {
         file_systems.iter().any(|&kind| code(kind) == self.file_system)
     }

@@ -2,6 +2,7 @@
 
 mod identity;
 mod plain;
+mod range_lock;
 
 pub use identity::Identity;
 pub use plain::PlainFile;

@@ -7,7 +7,9 @@ use nix::errno::Errno;
 use nix::fcntl::{self, OFlag};
 use nix::sys::resource::{self, Resource};
 
+use super::range_lock::{self, Kind};
 use super::{Access, Creation, Identity};
+use crate::pointer::MAX_OFFSET;
 use crate::{Error, Result};
 
 /// One ordinary file, as one rank has it open.
@@ -23,6 +25,8 @@ pub struct PlainFile {
     /// Whether this rank made the file.
     is_new: bool,
     name_is_durable: bool,
+    access: Access,
+    locks_transfers: bool,
     /// `RLIMIT_FSIZE` at opening. Passing it would raise a signal.
     size_limit: u64,
     /// The kernel reports a failed write-back once, and then calls the lost pages clean.
@@ -47,9 +51,15 @@ impl PlainFile {
             is_regular: metadata.is_file(),
             is_new,
             name_is_durable: !is_new,
+            access,
+            locks_transfers: false,
             size_limit: if metadata.is_file() { size_limit } else { u64::MAX },
             failed_sync: None,
         })
+    }
+
+    pub fn lock_transfers(&mut self) {
+        self.locks_transfers = true;
     }
 
     pub fn is_new(&self) -> bool {
@@ -66,6 +76,10 @@ impl PlainFile {
 
     /// Fills `buffer` unless the file ends first, and returns the bytes read.
     pub fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+        self.locked(Kind::Read, offset, buffer.len(), || self.read_fully(offset, buffer))
+    }
+
+    fn read_fully(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
         let file = self.file()?;
         let mut done = 0;
         while done < buffer.len() {
@@ -81,6 +95,16 @@ impl PlainFile {
 
     /// Writes all of `data`, or says which part it did not.
     pub fn write_at(&self, offset: u64, data: &[u8]) -> Result<()> {
+        let written =
+            self.locked(Kind::Write, offset, data.len(), || self.write_fully(offset, data));
+        written.map_err(|error| match error.unfilled() {
+            Some(_) => error,
+            // NFS sends the data on unlocking, so any of it may be missing.
+            None => error.leaving(offset..offset + data.len() as u64),
+        })
+    }
+
+    fn write_fully(&self, offset: u64, data: &[u8]) -> Result<()> {
         let end = offset + data.len() as u64;
         let mut rest = data;
         while !rest.is_empty() {
@@ -103,7 +127,11 @@ impl PlainFile {
     }
 
     pub fn len(&self) -> Result<u64> {
-        Ok(self.file()?.metadata().map_err(Error::os)?.len())
+        // Taking any lock makes NFS forget the length that it has cached.
+        let kind = if self.access.read { Kind::Read } else { Kind::Write };
+        self.locked(kind, MAX_OFFSET - 1, 1, || {
+            Ok(self.file()?.metadata().map_err(Error::os)?.len())
+        })
     }
 
     pub fn set_len(&self, len: u64) -> Result<()> {
@@ -160,6 +188,21 @@ impl PlainFile {
         match removed {
             Err(error) if error.kind() != ErrorKind::NotFound => Err(Error::os(error)),
             _ => Ok(()),
+        }
+    }
+
+    #[inline]
+    fn locked<T>(
+        &self,
+        kind: Kind,
+        offset: u64,
+        len: usize,
+        transfer: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        if self.locks_transfers && len > 0 {
+            range_lock::around(self.file()?, kind, offset, len, transfer)
+        } else {
+            transfer()
         }
     }
 

@@ -23,6 +23,7 @@ calls! {
     Preallocate "preallocate",
     Sync "sync",
     Communicator "communicator",
+    SetAside "set_aside",
 }
 
 impl Call {

@@ -19,7 +19,7 @@ use sharedfp_rma::{Backoff, Comm, MemoryKey, SharedMemory};
 pub use self::call::Call;
 use self::links::Links;
 use self::tree::Tree;
-use crate::node::{NodeMemory, Place};
+use crate::node::{NodeMemory, Place, fingerprint};
 use crate::{Error, Result};
 
 /// The kinds of message on a team's private communicator.
@@ -103,13 +103,17 @@ pub struct Team {
     /// Each child, and its subtree's amount in the current round.
     children: Vec<(usize, u64)>,
     nodes: usize,
+    first_off_home_node: Option<usize>,
+    members: u64,
 }
 
 impl Team {
     /// Collective, as the first step of `call`.
     pub fn new<C: mpi::traits::Communicator + ?Sized>(comm: &C, call: Call) -> Result<Self> {
         let comm = Arc::new(Comm::duplicate(comm)?);
-        let mut nodes = comm.all_gather(Place::here().node)?;
+        let places = comm.all_gather(Place::here())?;
+        let mut nodes: Vec<u64> = places.iter().map(|place| place.node).collect();
+        let first_off_home_node = nodes.iter().position(|&node| node != nodes[0]);
         let Tree { group, parent, children } = Tree::new(&nodes, comm.rank());
         nodes.sort_unstable();
         nodes.dedup();
@@ -119,6 +123,8 @@ impl Team {
             parent,
             children: children.into_iter().map(|child| (child, 0)).collect(),
             nodes: nodes.len(),
+            first_off_home_node,
+            members: fingerprint(places),
         };
         team.links.mailboxes = Some(team.share_memory(call, words)?);
         Ok(team)
@@ -139,6 +145,16 @@ impl Team {
     /// How many nodes the ranks are on.
     pub fn nodes(&self) -> usize {
         self.nodes
+    }
+
+    /// Whether this is the lowest rank that is not on rank 0's node.
+    pub fn is_first_off_home_node(&self) -> bool {
+        self.first_off_home_node == Some(self.rank())
+    }
+
+    /// Equal for teams of the same processes in the same order.
+    pub fn members(&self) -> u64 {
+        self.members
     }
 
     /// Keeps this rank from sleeping in rounds, because others' RMA needs it to poll.

@@ -1,5 +1,5 @@
 use std::ffi::{OsStr, OsString};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -21,6 +21,7 @@ pub fn across_hosts() -> bool {
 pub struct Launch {
     ranks: Option<usize>,
     pub(crate) spread: bool,
+    pub(crate) private_dir: Option<PathBuf>,
     variables: Vec<OsString>,
 }
 
@@ -42,12 +43,12 @@ impl fmt::Display for Finished {
 impl Launch {
     /// Under the launcher, on this many ranks.
     pub fn ranks(ranks: usize) -> Self {
-        Self { ranks: Some(ranks), spread: across_hosts(), variables: Vec::new() }
+        Self { ranks: Some(ranks), spread: across_hosts(), ..Self::alone() }
     }
 
     /// With no launcher.
     pub fn alone() -> Self {
-        Self { ranks: None, spread: false, variables: Vec::new() }
+        Self { ranks: None, spread: false, private_dir: None, variables: Vec::new() }
     }
 
     /// Sets an environment variable in every rank.
@@ -96,6 +97,7 @@ impl Launch {
             let slots = if ranks >= 4 && ranks % 2 == 0 { ranks / 2 } else { 1 };
             command = Command::new(format!("{SCRIPTS}/hosts"));
             command.arg(format!("{}x{slots}", ranks / slots));
+            command.envs(self.private_dir.iter().map(|dir| ("HOSTS_PRIVATE_DIR", dir)));
         } else {
             command = Command::new(format!("{SCRIPTS}/launch"));
             command.args(["-n", &ranks.to_string()]);

@@ -41,6 +41,8 @@ pub struct Rank {
     pub size: usize,
     /// A folder that all ranks share, empty at the start.
     pub dir: PathBuf,
+    /// A folder that is a different, empty one on each test host.
+    pub private_dir: PathBuf,
     universe: Option<Universe>,
 }
 
@@ -52,6 +54,11 @@ impl Rank {
             request = pending;
             thread::yield_now();
         }
+    }
+
+    /// Calls `MPI_Finalize` without meeting the other ranks first.
+    pub fn finalize_at_once(&mut self) {
+        self.universe = None;
     }
 
     /// Calls `MPI_Finalize`, if that is still to do.
@@ -137,6 +144,8 @@ impl Job {
             fs::create_dir(scratch.path().join("data")).unwrap();
             let mut launch = if self.launcher { Launch::ranks(size) } else { Launch::alone() };
             launch.variable(SCRATCH, scratch.path()).variable(RANKS, size.to_string());
+            fs::create_dir(scratch.path().join("private")).unwrap();
+            launch.private_dir = Some(scratch.path().join("private"));
             launch.spread &= !self.one_host;
             for (name, value) in &self.variables {
                 launch.variable(name, value);
@@ -159,8 +168,8 @@ impl Job {
         let (rank, size) = (world.rank().try_into().unwrap(), world.size().try_into().unwrap());
         let expected: usize = env::var(RANKS).unwrap().parse().unwrap();
         assert_eq!(size, expected, "the launcher is of another MPI library; set MPIEXEC");
-        let dir = scratch.join("data");
-        let mut this = Rank { world, rank, size, dir, universe: Some(universe) };
+        let (dir, private_dir) = (scratch.join("data"), scratch.join("private"));
+        let mut this = Rank { world, rank, size, dir, private_dir, universe: Some(universe) };
         body(&mut this);
         this.finalize();
         fs::write(marker(scratch, rank), "").unwrap();

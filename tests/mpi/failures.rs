@@ -120,6 +120,11 @@ fn no_file_lock_is_needed() {
             file.write_ordered(&record(job.rank, 1)).unwrap();
             assert_records(&setup.finish(file), job.size, 2);
         }
+        let mut setup = default_setups(job).next().unwrap();
+        setup.options.file_locks(true);
+        let error = setup.open(job, b"").write_at(3, b"ab").unwrap_err();
+        assert_says(&error, "SHAREDFP_FILE_LOCKS");
+        assert_eq!(error.unfilled(), Some(3..5));
     });
 }
 

@@ -6,6 +6,8 @@ mod lifecycle;
 mod model;
 mod opening;
 mod ordered;
+mod routes;
+mod set_aside;
 mod shared;
 mod support;
 mod threads;

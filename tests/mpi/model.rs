@@ -8,7 +8,7 @@ use proptest::test_runner::TestRunner;
 use sharedfp::File;
 use sharedfp_testkit::{Rank, on_ranks, seeded};
 
-use crate::support::{Setup, setups};
+use crate::support::{SIZES, Setup, setups};
 
 /// Every rank knows every step, and so keeps the whole model.
 #[derive(Debug, Clone)]
@@ -218,7 +218,7 @@ fn run(job: &Rank, setup: &Setup, steps: &[Step]) {
 
 #[test]
 fn random_calls_do_what_the_model_does() {
-    on_ranks(&[1, 2, 3, 4], |job| {
+    on_ranks(SIZES, |job| {
         let mut runner = TestRunner::new(seeded(0));
         for setup in setups(job) {
             for _ in 0..if job.size > 2 { 5 } else { 30 } {

@@ -9,7 +9,7 @@ use crate::support::*;
 
 #[test]
 fn unequal_and_empty_pieces_land_in_rank_order() {
-    on_ranks(&[1, 2, 3, 4], |job| {
+    on_ranks(SIZES, |job| {
         for setup in setups(job) {
             for lens in [[10, 1, 1, 2], [0, 5, 0, 3]] {
                 let mut file = setup.open(job, b"");
@@ -28,7 +28,7 @@ fn unequal_and_empty_pieces_land_in_rank_order() {
 
 #[test]
 fn reads_at_the_end_give_the_true_count() {
-    on_ranks(&[1, 2, 3, 4], |job| {
+    on_ranks(SIZES, |job| {
         for setup in setups(job) {
             let mut file = setup.open(job, b"0123456789");
             let mut buffer = *b"........";

@@ -7,7 +7,7 @@ use std::{fs, thread};
 use mpi::Threading;
 use mpi::topology::Color;
 use mpi::traits::Communicator;
-use sharedfp::Transfer;
+use sharedfp::{Progress, Transfer};
 use sharedfp_testkit::{Job, Rank, on_ranks};
 
 use crate::support::*;
@@ -170,8 +170,8 @@ fn two_groups_each_read_the_whole_file() {
     });
 }
 
-fn write_while_rank_0_is_busy(job: &mut Rank) {
-    for setup in default_setups(job) {
+fn write_while_rank_0_is_busy(job: &Rank, setups: impl Iterator<Item = Setup>) {
+    for setup in setups {
         let file = setup.open(job, b"");
         let expected = 4 * (job.size as u64 - 1);
         if job.rank == 0 {
@@ -179,17 +179,22 @@ fn write_while_rank_0_is_busy(job: &mut Rank) {
         } else {
             file.write_shared(b"here").unwrap();
         }
-        assert!(!file.description().route().depends_on_home());
+        assert_ne!(file.description().route().progress(), Progress::DependsOnHome);
         assert_eq!(setup.finish(file), b"here".repeat(job.size - 1));
     }
 }
 
 #[test]
 fn nobody_waits_for_a_busy_rank_0() {
-    on_ranks(SEVERAL, write_while_rank_0_is_busy);
+    on_ranks(SEVERAL, |job| {
+        write_while_rank_0_is_busy(job, default_setups(job).chain(setups(job)))
+    });
 }
 
 #[test]
 fn on_one_node_that_needs_no_threads() {
-    Job::new(SEVERAL).on_one_host().threading(Threading::Single).run(write_while_rank_0_is_busy);
+    Job::new(SEVERAL)
+        .on_one_host()
+        .threading(Threading::Single)
+        .run(|job| write_while_rank_0_is_busy(job, default_setups(job)));
 }

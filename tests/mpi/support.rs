@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use bytemuck::Pod;
 use sharedfp::{Error, File, OpenOptions, Strategy, Transport};
-use sharedfp_rma::Comm;
+use sharedfp_rma::{AtomicWindow, Comm};
 use sharedfp_testkit::{Rank, across_hosts};
 
-pub const SIZES: &[usize] = &[1, 2, 4];
-pub const SEVERAL: &[usize] = &[2, 4];
+/// Across hosts these are 2 hosts of 1 rank, 3 of 1, and 2 of 2.
+pub const SEVERAL: &[usize] = &[2, 3, 4];
+pub const SIZES: &[usize] = &[1, 2, 3, 4];
 pub const STRATEGIES: [Strategy; 2] = [Strategy::Auto, Strategy::QueueLock];
 
 /// One way to open a file, and a path of its own.
@@ -43,11 +44,18 @@ impl Setup {
 }
 
 fn transports(job: &Rank) -> Vec<Transport> {
-    if across_hosts() && job.size > 1 {
-        vec![Transport::Auto]
+    if !across_hosts() || job.size == 1 {
+        vec![Transport::SharedMemory, Transport::Rma, Transport::Served]
+    } else if has_windows(job) {
+        vec![Transport::Rma, Transport::Served]
     } else {
-        vec![Transport::SharedMemory, Transport::Rma]
+        vec![Transport::Served]
     }
+}
+
+/// Debian's Open MPI 4.1 has none over TCP.
+pub fn has_windows(job: &Rank) -> bool {
+    AtomicWindow::allocate(&Comm::duplicate(&job.world).unwrap(), 1).is_ok()
 }
 
 /// Both strategies, on every transport that can join the job's ranks.

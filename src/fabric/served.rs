@@ -1,0 +1,77 @@
+use std::mem;
+use std::sync::Arc;
+use std::time::Instant;
+
+use sharedfp_rma::{AtomicOp, Backoff, Comm};
+
+use super::{Fabric, Layout, Transaction, wake};
+use crate::Result;
+use crate::service::{Operation, Port};
+use crate::team::{Ballot, Call, Team};
+
+/// The fabric of requests to a progress thread or a set-aside rank: one round trip for each call.
+#[derive(Debug)]
+pub struct ServedFabric {
+    port: Arc<Port>,
+    window: u64,
+    comm: Arc<Comm>,
+    closed: bool,
+}
+
+impl ServedFabric {
+    /// Collective.
+    pub fn new(team: &mut Team, call: Call, layout: Layout, port: Arc<Port>) -> Result<Self> {
+        let create = |_| port.ask(Operation::Create, 0, [layout.words, layout.bytes]);
+        let window = team.round(call, Ok(Ballot::default()), create)?.value;
+        Ok(Self { port, window, comm: Arc::clone(team.comm()), closed: false })
+    }
+
+    pub fn close(&mut self) -> Result<()> {
+        if mem::replace(&mut self.closed, true) || self.comm.rank() != 0 {
+            return Ok(());
+        }
+        self.port.ask(Operation::Free, self.window, ())
+    }
+}
+
+impl Drop for ServedFabric {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            // The other ranks may still be using the window, so the service must go on.
+            mem::forget(Arc::clone(&self.port));
+        } else {
+            let _ = self.close();
+        }
+    }
+}
+
+impl Fabric for ServedFabric {
+    fn rank(&self) -> usize {
+        self.comm.rank()
+    }
+
+    fn size(&self) -> usize {
+        self.comm.size()
+    }
+
+    fn atomic(&self, word: usize, op: AtomicOp) -> Result<u64> {
+        let (operation, operand) = match op {
+            AtomicOp::Load => (Operation::Load, 0),
+            AtomicOp::Add(amount) => (Operation::Add, amount),
+            AtomicOp::Swap(value) => (Operation::Swap, value),
+        };
+        self.port.ask(operation, self.window, [word as u64, operand])
+    }
+
+    fn transact<T: Transaction>(&self, transaction: T) -> Result<T::Reply> {
+        self.port.ask(Operation::Transact(T::PROCEDURE), self.window, transaction)
+    }
+
+    fn wake(&self, rank: usize, value: u64) -> Result<()> {
+        wake::send(&self.comm, rank, value)
+    }
+
+    fn wait(&self, deadline: Option<Instant>) -> Result<Option<u64>> {
+        wake::receive(&self.comm, Backoff::new(), deadline)
+    }
+}

@@ -1,0 +1,119 @@
+//! The serving side.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use sharedfp_rma::Comm;
+
+use super::request::{self, DONE, Header, Operation, REQUEST, answer, garbled, parse};
+use crate::Result;
+
+/// The windows of one port.
+#[derive(Debug, Default)]
+pub struct Desk(Mutex<State>);
+
+#[derive(Debug, Default)]
+struct State {
+    windows: BTreeMap<u64, Window>,
+    windows_made: u64,
+    stopped_clients: usize,
+}
+
+#[derive(Debug)]
+struct Window {
+    words: Vec<u64>,
+    bytes: Vec<u8>,
+}
+
+impl Desk {
+    /// Carries out one request, from a message or from the server's own process.
+    pub fn handle(
+        &self,
+        operation: Operation,
+        window: u64,
+        argument: &[u8],
+        result: &mut [u8],
+    ) -> Result<()> {
+        let state = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let found = state.windows.get_mut(&window).ok_or_else(garbled);
+        let update: fn(u64, u64) -> u64 = match operation {
+            Operation::Load => |old, _| old,
+            Operation::Add => u64::wrapping_add,
+            Operation::Swap => |_, new| new,
+            Operation::Transact(procedure) => {
+                return procedure.run(&mut found?.bytes, argument, result);
+            }
+            Operation::Create => {
+                let [words, bytes] = parse(argument)?;
+                state.windows_made += 1;
+                let window = Window { words: vec![0; words], bytes: vec![0; bytes] };
+                state.windows.insert(state.windows_made, window);
+                return answer(result, state.windows_made);
+            }
+            Operation::Free => return state.windows.remove(&window).map(drop).ok_or_else(garbled),
+            Operation::Rouse => return Ok(()),
+            Operation::Stop => {
+                state.stopped_clients += 1;
+                return Ok(());
+            }
+        };
+        let [index, operand]: [u64; 2] = parse(argument)?;
+        let word = found?.words.get_mut(index as usize).ok_or_else(garbled)?;
+        answer(result, std::mem::replace(word, update(*word, operand)))
+    }
+
+    pub fn stopped_clients(&self) -> usize {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).stopped_clients
+    }
+}
+
+/// A thread that answers requests.
+///
+/// MPI has no wait that leaves the core free, so it polls: without pause for a while after each
+/// request, and otherwise between naps.
+#[derive(Debug)]
+pub struct Server {
+    request: Vec<u8>,
+    reply: Vec<u8>,
+    last_request: Instant,
+}
+
+impl Server {
+    /// How long it polls without napping after a request.
+    pub const ALERT: Duration = Duration::from_millis(2);
+    /// The longest that a request waits to be seen, against the cost of idling.
+    const NAP: Duration = Duration::from_micros(600);
+
+    pub fn new() -> Self {
+        Self { request: Vec::new(), reply: Vec::new(), last_request: Instant::now() }
+    }
+
+    /// Answers one request, if there is one. Looking also moves the library's RMA along.
+    pub fn poll(&mut self, comm: &Comm, desk: &Desk) -> Result<bool> {
+        let Some(envelope) = comm.probe(None, REQUEST)? else { return Ok(false) };
+        self.request.resize(envelope.len, 0);
+        comm.receive(envelope.source, REQUEST, &mut self.request)?;
+        let (header, argument) =
+            self.request.split_at_checked(size_of::<Header>()).ok_or_else(garbled)?;
+        let header: Header = request::parse(header)?;
+
+        self.reply.resize(header.result_len as usize, 0);
+        let handled = Operation::decode(&header)
+            .and_then(|operation| desk.handle(operation, header.window, argument, &mut self.reply));
+        self.reply.push(if handled.is_ok() { DONE } else { !DONE });
+        comm.send(envelope.source, header.reply_tag, &self.reply)?;
+        self.last_request = Instant::now();
+        Ok(true)
+    }
+
+    /// Lets time pass after a poll that found nothing.
+    pub fn idle(&self) {
+        if self.last_request.elapsed() < Self::ALERT {
+            thread::yield_now();
+        } else {
+            thread::sleep(Self::NAP);
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! The progress thread: one per process, for all the ports that the process serves.
+
+use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
+use std::thread;
+
+use super::Port;
+use super::desk::Server;
+use crate::{Error, Result};
+
+/// `None` until the thread is started. With no port left it blocks, and makes no MPI call.
+static SERVED: Mutex<Option<Vec<Weak<Port>>>> = Mutex::new(None);
+static PORT_ADDED: Condvar = Condvar::new();
+
+/// Has the thread answer on `port` for as long as that exists.
+pub fn serve(port: &Arc<Port>) -> Result<()> {
+    let mut served = SERVED.lock().unwrap_or_else(PoisonError::into_inner);
+    if served.is_none() {
+        let started = thread::Builder::new().name("sharedfp".into()).spawn(run);
+        started.map_err(|error| Error::os(error).cure("that was starting the progress thread"))?;
+    }
+    served.get_or_insert_default().push(Arc::downgrade(port));
+    PORT_ADDED.notify_one();
+    Ok(())
+}
+
+fn run() {
+    let mut server = Server::new();
+    let mut ports = Vec::new();
+    loop {
+        await_ports(&mut ports);
+        let mut busy = false;
+        for port in ports.drain(..) {
+            let Some(desk) = &port.desk else { continue };
+            match server.poll(&port.comm, desk) {
+                Ok(served) => busy |= served,
+                Err(_) if sharedfp_rma::check_thread().is_err() => return,
+                Err(error) => tracing::error!(%error, "a request was not served"),
+            }
+        }
+        if !busy {
+            server.idle();
+        }
+    }
+}
+
+fn await_ports(ports: &mut Vec<Arc<Port>>) {
+    let mut served = SERVED.lock().unwrap_or_else(PoisonError::into_inner);
+    loop {
+        let list = served.get_or_insert_default();
+        list.retain(|port| port.upgrade().map(|port| ports.push(port)).is_some());
+        if !ports.is_empty() {
+            return;
+        }
+        served = PORT_ADDED.wait(served).unwrap_or_else(PoisonError::into_inner);
+    }
+}

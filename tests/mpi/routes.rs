@@ -1,0 +1,136 @@
+//! Forcing a route, the progress thread, and locked transfers.
+
+use std::io::ErrorKind;
+use std::time::Duration;
+use std::{fs, thread};
+
+use mpi::Threading;
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::libc;
+use sharedfp::{File, Progress, Strategy, Transport};
+use sharedfp_testkit::{Job, on_ranks};
+
+use crate::support::*;
+
+#[test]
+fn variables_fill_in_what_options_leave_unset() {
+    let job = Job::new(&[2])
+        .on_one_host()
+        .variable("SHAREDFP_STRATEGY", "queue-lock")
+        .variable("SHAREDFP_TRANSPORT", "Served")
+        .variable("SHAREDFP_FILE_LOCKS", "on");
+    job.run(|job| {
+        let file = File::create(&job.world, job.dir.join("f")).unwrap();
+        let (description, route) = (file.description(), file.description().route());
+        assert_eq!((description.strategy(), description.file_locks()), (Strategy::QueueLock, true));
+        assert_eq!((route.transport(), route.progress()), (Transport::Served, Progress::Thread));
+        assert!(description.to_string().starts_with("queue lock over a served window, because"));
+
+        let mut options = File::options();
+        options.read(true).strategy(Strategy::Auto).transport(Transport::Auto).file_locks(false);
+        let file = options.open(&job.world, job.dir.join("f")).unwrap();
+        assert_eq!(
+            file.description().to_string(),
+            "fetch-and-add over shared memory, because all ranks are on one node; \
+             nobody waits for rank 0"
+        );
+    });
+}
+
+#[test]
+fn a_bad_variable_lists_the_good_values() {
+    Job::new(&[2]).variable("SHAREDFP_TRANSPORT", "tcp").run(|job| {
+        let result = File::create(&job.world, job.dir.join("f"));
+        let error = same_error(job, result, ErrorKind::InvalidInput);
+        assert_says(&error, r#"SHAREDFP_TRANSPORT="tcp""#);
+        assert_says(&error, "auto, shared-memory, rma, served");
+        assert!(listing(&job.dir).is_empty());
+    });
+}
+
+#[test]
+fn without_a_thread_rma_says_so_and_serving_names_the_cures() {
+    let job = Job::new(&[2]).on_one_host().variable("SHAREDFP_PROGRESS_THREAD", "off");
+    job.run(|job| {
+        let open = |transport| {
+            File::options()
+                .write(true)
+                .create(true)
+                .transport(transport)
+                .open(&job.world, job.dir.join("f"))
+        };
+        let file = open(Transport::Rma).unwrap();
+        assert!(file.description().to_string().contains("depends on the home"));
+        assert_says(&same_error(job, open(Transport::Served), ErrorKind::Unsupported), "set_aside");
+    });
+}
+
+#[test]
+fn serving_needs_the_thread_level() {
+    Job::new(&[2]).threading(Threading::Funneled).run(|job| {
+        let result =
+            File::options().read(true).transport(Transport::Served).open(&job.world, "/dev/null");
+        assert_says(&same_error(job, result, ErrorKind::Unsupported), "Threading::Multiple");
+    });
+}
+
+#[test]
+fn one_thread_serves_hundreds_of_files() {
+    on_ranks(&[2], |job| {
+        let mut options = File::options();
+        options.write(true).create(true).transport(Transport::Served);
+        let open =
+            |index: usize| options.open(&job.world, job.dir.join(index.to_string())).unwrap();
+        let files: Vec<File> = (0..300).map(open).collect();
+        for (len, file) in (0..).zip(&files) {
+            file.reserve_shared(len).unwrap();
+        }
+        job.barrier();
+        for (len, file) in (0..).zip(&files) {
+            assert_eq!(file.position_shared().unwrap(), 2 * len);
+        }
+        job.barrier();
+        let names = listing("/proc/self/task".as_ref())
+            .into_iter()
+            .flat_map(|task| fs::read(task.join("comm")));
+        assert_eq!(names.filter(|name| name == b"sharedfp\n").count(), usize::from(job.rank == 0));
+    });
+}
+
+#[test]
+fn locked_transfers_keep_every_record() {
+    on_ranks(SEVERAL, |job| {
+        for mut setup in default_setups(job) {
+            setup.options.file_locks(true);
+            let mut file = setup.open(job, b"");
+            for index in 0..100 {
+                file.write_shared(&record(job.rank, index)).unwrap();
+            }
+            file.write_ordered(&record(job.rank, 100)).unwrap();
+            let mut content = vec![0u8; file.len().unwrap() as usize];
+            file.read_at(0, &mut content).unwrap();
+            assert_records(&content, job.size, 101);
+        }
+    });
+}
+
+#[test]
+fn a_locked_transfer_waits_for_its_own_range_only() {
+    on_ranks(&[1], |job| {
+        let mut setup = default_setups(job).next().unwrap();
+        setup.options.file_locks(true);
+        let file = setup.open(job, b"....");
+        let rival = fs::File::options().write(true).open(&setup.path).unwrap();
+        let l_type = libc::F_WRLCK as libc::c_short;
+        let byte_2 = libc::flock { l_type, l_whence: 0, l_start: 2, l_len: 1, l_pid: 0 };
+        fcntl(&rival, FcntlArg::F_OFD_SETLK(&byte_2)).unwrap();
+        file.write_shared(b"ab").unwrap();
+        thread::scope(|scope| {
+            scope.spawn(|| file.write_shared(b"cd").unwrap());
+            thread::sleep(Duration::from_millis(100));
+            assert_eq!(fs::read(&setup.path).unwrap(), b"ab..");
+            drop(rival);
+        });
+        assert_eq!(setup.finish(file), b"abcd");
+    });
+}
