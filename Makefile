@@ -37,14 +37,14 @@ test: setup
 
 test-hosts:
 	@scripts/setup hosts
-	TESTKIT_HOSTS=1 cargo test -p sharedfp --test mpi
+	TESTKIT_HOSTS=1 cargo test -p sharedfp --test hosts --test mpi
 
 test-libraries:
 	@scripts/test-libraries
 
 lint: setup
 	cargo fmt --all --check
-	cargo clippy --workspace --all-targets -- -D warnings
+	cargo clippy --workspace --all-targets --test hosts -- -D warnings
 	cargo check --package sharedfp
 	RUSTDOCFLAGS='-D warnings' cargo doc --workspace --no-deps
 

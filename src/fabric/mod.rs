@@ -61,8 +61,8 @@ pub trait Fabric {
 
 /// One step of a protocol, as plain data, so that it can run wherever the window is.
 pub trait Transaction: Pod {
-    /// Its name in a request.
-    const PROCEDURE: Procedure;
+    /// Its name in a request, if a server knows it.
+    const PROCEDURE: Option<Procedure> = None;
 
     /// What the step found out.
     type Reply: Pod;

@@ -64,7 +64,9 @@ impl Fabric for ServedFabric {
     }
 
     fn transact<T: Transaction>(&self, transaction: T) -> Result<T::Reply> {
-        self.port.ask(Operation::Transact(T::PROCEDURE), self.window, transaction)
+        let procedure =
+            const { T::PROCEDURE.expect("the service lists every shipped transaction") };
+        self.port.ask(Operation::Transact(procedure), self.window, transaction)
     }
 
     fn wake(&self, rank: usize, value: u64) -> Result<()> {

@@ -130,7 +130,7 @@ impl Caller {
 pub struct Enqueue(Caller);
 
 impl Transaction for Enqueue {
-    const PROCEDURE: Procedure = Procedure::Enqueue;
+    const PROCEDURE: Option<Procedure> = Some(Procedure::Enqueue);
     type Reply = Survey;
 
     fn run(self, epoch: &mut impl Epoch) -> Result<Survey> {
@@ -150,7 +150,7 @@ pub struct HandOver {
 }
 
 impl Transaction for HandOver {
-    const PROCEDURE: Procedure = Procedure::HandOver;
+    const PROCEDURE: Option<Procedure> = Some(Procedure::HandOver);
     type Reply = u64;
 
     fn run(self, epoch: &mut impl Epoch) -> Result<u64> {

@@ -77,7 +77,7 @@ macro_rules! procedures {
             pub(super) fn run(self, epoch: &mut impl Epoch, argument: &[u8], result: &mut [u8]) -> Result<()> {
                 match self {
                     $(Self::$name => {
-                        const { assert!(matches!(<$transaction>::PROCEDURE, Self::$name)) };
+                        const { assert!(matches!(<$transaction>::PROCEDURE, Some(Self::$name))) };
                         answer(result, parse::<$transaction>(argument)?.run(epoch)?)
                     })*
                 }

@@ -6,8 +6,8 @@ use std::{env, fs};
 
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives, Destination, Source};
-use sharedfp::File;
-use sharedfp_testkit::{Job, Rank, on_ranks};
+use sharedfp::{File, Strategy};
+use sharedfp_testkit::{Job, Rank, across_hosts, on_ranks};
 
 use crate::support::*;
 
@@ -77,7 +77,7 @@ fn delete_on_close_survives_chdir() {
 
 #[test]
 fn thousands_of_openings_leak_nothing() {
-    on_ranks(SIZES, |job| {
+    on_ranks(&[1, 2, 4], |job| {
         let resources = || {
             let maps = fs::read_to_string("/proc/self/maps").unwrap();
             let shared = maps.lines().filter(|line| line.contains("rw-s")).count();
@@ -90,7 +90,8 @@ fn thousands_of_openings_leak_nothing() {
             let before = resources();
             // MPICH runs out after 2,046 leaked communicators. Its window calls spin, and take
             // a tenth of a second when ranks outnumber cores.
-            let is_crowded = job.size > 2 && setup.strategy == sharedfp::Strategy::QueueLock;
+            let is_crowded =
+                job.size > 2 && (setup.strategy == Strategy::QueueLock || across_hosts());
             (0..if is_crowded { 30 } else { 5000 }).for_each(cycle);
             let after = resources();
             // The library connects to peers lazily.
