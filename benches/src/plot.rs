@@ -5,10 +5,17 @@ use std::path::Path;
 use anyhow::Result;
 use plotters::coord::combinators::WithKeyPoints;
 use plotters::prelude::*;
+use plotters::style::full_palette::{
+    BLUE_700, BROWN_500, GREY_500, ORANGE_800, PURPLE_400, RED_700, TEAL_500,
+};
 
 use crate::contenders::CONTENDERS;
 use crate::results::{Figure, Line};
 use crate::rows::{Row, size_name};
+
+/// In the order of the contenders. All stand out on white.
+const COLOURS: [RGBColor; 8] =
+    [BLACK, BLUE_700, ORANGE_800, GREY_500, PURPLE_400, TEAL_500, RED_700, BROWN_500];
 
 /// A line of the table at its place on the x axis.
 struct Column<'f> {
@@ -77,7 +84,7 @@ fn draw(
         .draw()?;
     for (index, (name, points)) in curves.into_iter().enumerate() {
         if !points.is_empty() {
-            let style = Palette9999::pick(index).filled().stroke_width(2);
+            let style = COLOURS[index % COLOURS.len()].filled().stroke_width(2);
             chart
                 .draw_series(LineSeries::new(points, style).point_size(3))?
                 .label(name)
