@@ -7,7 +7,9 @@
 #![forbid(unsafe_code)]
 
 mod contenders;
+mod counts;
 mod job;
+mod latency;
 mod measure;
 mod pass;
 mod plot;
@@ -28,12 +30,18 @@ enum Command {
     Measure(measure::Settings),
     /// Turns the results in a folder into a table and plots.
     Report { out: PathBuf },
+    /// Times remote calls to a busy or sleeping rank 0, as one rank of a job, with files in a folder.
+    Latency { dir: PathBuf },
+    /// Counts a reservation's remote operations at simulated job sizes.
+    Counts,
 }
 
 fn main() -> Result<()> {
     match Command::parse() {
         Command::Measure(settings) => measure::run(&settings),
         Command::Report { out } => report(&out),
+        Command::Latency { dir } => latency::run(&dir),
+        Command::Counts => counts::markdown().map(|table| print!("{table}")),
     }
 }
 

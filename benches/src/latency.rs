@@ -1,0 +1,244 @@
+//! How long the last rank's calls take while rank 0's main thread stays out of MPI.
+//!
+//! Rank 0 cannot be told when to stop without entering MPI, so both go by the clock: it stays away
+//! for a margin before and after the span in which the last rank makes its calls.
+
+use std::fs;
+use std::hint::black_box;
+use std::io::BufReader;
+use std::path::Path;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use mpi::Threading;
+use mpi::collective::SystemOperation;
+use mpi::traits::{Communicator, Destination, Source};
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+use sharedfp::{File, OpenOptions, Strategy, Transport};
+
+use crate::job::Job;
+use crate::records::{Order, Records, stamp};
+
+const RECORD: Records = Records { size: 64, ranks: 1, rounds: 1 };
+const SECOND: Duration = Duration::from_secs(1);
+const PAUSE: Duration = Duration::from_millis(5);
+const MARGIN: Duration = Duration::from_millis(20);
+const BLOCK: Duration = Duration::from_millis(30);
+const BLOCKS: usize = 9;
+const IDLE_FILES: usize = 100;
+const NO_WINDOW: &str = "no window";
+
+pub fn run(dir: &Path) -> Result<()> {
+    let (universe, level) =
+        mpi::initialize_with_threading(Threading::Multiple).context("MPI did not start")?;
+    let job = Job::new(universe.world());
+    ensure!(level == Threading::Multiple, "the library does not give MPI_THREAD_MULTIPLE");
+    ensure!(job.ranks > 1, "a remote call needs at least two ranks");
+    let bench = Bench { job, dir };
+    if let Err(error) = bench.writes().and_then(|()| bench.reserves()).and_then(|()| bench.idle()) {
+        eprintln!("rank {}: {error:#}", bench.job.rank);
+        bench.job.world.abort(1);
+    }
+    bench.job.barrier();
+    // MPICH 4.0 over TCP hangs in `MPI_Finalize` if a peer is still polling.
+    sleep(Duration::from_millis(200));
+    Ok(())
+}
+
+/// Its methods are collective. Only the remote rank has times, so it prints.
+struct Bench<'a> {
+    job: Job,
+    dir: &'a Path,
+}
+
+impl Bench<'_> {
+    fn writes(&self) -> Result<()> {
+        self.print("\nA remote `write_shared` of 64 B while rank 0 computes, in µs.\n");
+        self.print("| Calls | Count | Median | 99th percentile | Max | Description |");
+        self.print("|---|--:|--:|--:|--:|---|");
+        let mut bare_rma = File::options();
+        bare_rma.transport(Transport::Rma).progress_thread(false);
+        for (name, options, span, pause) in [
+            ("Back to back", File::options(), SECOND, Duration::ZERO),
+            ("5 ms apart", File::options(), 3 * SECOND, PAUSE),
+            // The pause outlasts the span, so there is one call.
+            ("RMA with no thread, 1 s of computing", bare_rma, SECOND - 2 * MARGIN, SECOND),
+        ] {
+            let Some(file) = self.open(&options, "writes")? else {
+                self.print(&format!("| {name} | | | | | {NO_WINDOW} |"));
+                continue;
+            };
+            let mut record = RECORD.blank(0);
+            let times = self.while_away(compute, span, pause, |number| {
+                stamp(&mut record, number);
+                Ok(file.write_shared(&record).map(drop)?)
+            })?;
+            let rounds = self.job.reduce(times.len() as u64, SystemOperation::sum());
+            let (path, description) = (file.path().to_owned(), file.description().clone());
+            file.close()?;
+            if self.is_remote() {
+                let written = BufReader::new(fs::File::open(path)?);
+                Records { rounds, ..RECORD }.check(written, Order::Total)?;
+            }
+            let cells = [50, 99, 100].map(|p| format!("{:.1}", percentile(&times, p))).join(" | ");
+            self.print(&format!("| {name} | {rounds} | {cells} | {description} |"));
+        }
+        Ok(())
+    }
+
+    fn reserves(&self) -> Result<()> {
+        self.print("\nA remote `reserve_shared` while rank 0 sleeps, and an 8-byte ping-pong with");
+        self.print("no file open, in µs. A ratio is the median over pairs of adjacent blocks.\n");
+        self.print(
+            "| Way | Reservation | Ping-pong | Ratio | Description |\n|---|--:|--:|--:|---|",
+        );
+        'ways: for (name, options) in [
+            ("Auto", &File::options()),
+            ("Queue lock", File::options().strategy(Strategy::QueueLock)),
+            ("Forced RMA", File::options().transport(Transport::Rma)),
+        ] {
+            let (mut blocks, mut description) = (Vec::new(), String::new());
+            for _ in 0..BLOCKS {
+                let Some(file) = self.open(options, "reserves")? else {
+                    self.print(&format!("| {name} | | | | {NO_WINDOW} |"));
+                    continue 'ways;
+                };
+                let len = RECORD.size as u64;
+                let times = self.while_away(sleep, BLOCK, Duration::ZERO, |number| {
+                    let start = file.reserve_shared(len)?.start;
+                    ensure!(start == number * len, "reservation {number} is at {start}");
+                    Ok(())
+                })?;
+                description = file.description().to_string();
+                file.close()?;
+                let [ours, ping_pong] = [times, self.ping_pong()?].map(|t| percentile(&t, 50));
+                blocks.push([ours, ping_pong, ours / ping_pong]);
+            }
+            let [ours, ping_pong, ratio] = [0, 1, 2]
+                .map(|at| percentile(&blocks.iter().map(|row| row[at]).collect::<Vec<_>>(), 50));
+            self.print(&format!(
+                "| {name} | {ours:.1} | {ping_pong:.1} | {ratio:.2}× | {description} |"
+            ));
+        }
+        Ok(())
+    }
+
+    fn ping_pong(&self) -> Result<Vec<f64>> {
+        const STOP: u64 = 0;
+        let world = &self.job.world;
+        let [home, remote] = [0, world.size() - 1].map(|rank| world.process_at_rank(rank));
+        self.job.barrier();
+        if self.is_remote() {
+            let times = time_calls(BLOCK, Duration::ZERO, |earlier| {
+                let number = earlier + 1;
+                home.send(&number);
+                ensure!(home.receive::<u64>().0 == number, "ping {number} came back changed");
+                Ok(())
+            });
+            home.send(&STOP);
+            return times;
+        }
+        if self.job.rank == 0 {
+            while let (number @ 1.., _) = remote.receive::<u64>() {
+                remote.send(&number);
+            }
+        } else {
+            sleep(BLOCK);
+        }
+        Ok(Vec::new())
+    }
+
+    fn idle(&self) -> Result<()> {
+        let files = (0..IDLE_FILES)
+            .map(|n| File::create(&self.job.world, self.dir.join(format!("idle-{n}"))))
+            .collect::<Result<Vec<_>, _>>()?;
+        self.job.barrier();
+        let (start, used) = (Instant::now(), cpu_micros()?);
+        sleep(2 * SECOND);
+        let mut micros = [cpu_micros()? - used, start.elapsed().as_micros().try_into()?];
+        self.job.broadcast(&mut micros);
+        let share = 100.0 * micros[0] as f64 / micros[1] as f64;
+        self.print("\nRank 0's process while its main thread sleeps for 2 s.\n");
+        self.print("| Open files | Share of a core | Description |\n|--:|--:|---|");
+        self.print(&format!("| {IDLE_FILES} | {share:.2}% | {} |", files[0].description()));
+        Ok(files.into_iter().try_for_each(File::close)?)
+    }
+
+    /// An empty file, or `None` if the library can make no window for it.
+    fn open(&self, options: &OpenOptions, name: &str) -> Result<Option<File>> {
+        let mut options = options.clone();
+        options.write(true).create(true).truncate(true);
+        match options.open(&self.job.world, self.dir.join(name)) {
+            Err(error) if error.to_string().contains("no RMA window") => Ok(None),
+            opened => Ok(Some(opened?)),
+        }
+    }
+
+    /// Times the remote rank's calls while rank 0 runs `stay_away`. Any other rank sleeps.
+    fn while_away(
+        &self,
+        stay_away: fn(Duration),
+        span: Duration,
+        pause: Duration,
+        call: impl FnMut(u64) -> Result<()>,
+    ) -> Result<Vec<f64>> {
+        self.job.barrier();
+        if self.is_remote() {
+            sleep(MARGIN);
+            return time_calls(span, pause, call);
+        }
+        let stay_away = if self.job.rank == 0 { stay_away } else { sleep };
+        stay_away(span + 2 * MARGIN);
+        Ok(Vec::new())
+    }
+
+    fn is_remote(&self) -> bool {
+        self.job.rank == self.job.ranks - 1
+    }
+
+    fn print(&self, line: &str) {
+        if self.is_remote() {
+            println!("{line}");
+        }
+    }
+}
+
+/// The microseconds that each call took. Calls get their numbers, and all start within `span`.
+fn time_calls(
+    span: Duration,
+    pause: Duration,
+    mut call: impl FnMut(u64) -> Result<()>,
+) -> Result<Vec<f64>> {
+    let (mut times, first) = (Vec::new(), Instant::now());
+    loop {
+        let start = Instant::now();
+        call(times.len() as u64)?;
+        times.push(start.elapsed().as_secs_f64() * 1e6);
+        if first.elapsed() + pause >= span {
+            return Ok(times);
+        }
+        sleep(pause);
+    }
+}
+
+fn compute(span: Duration) {
+    let start = Instant::now();
+    while start.elapsed() < span {
+        black_box((0..1000).map(black_box).sum::<u64>());
+    }
+}
+
+fn cpu_micros() -> Result<u64> {
+    let usage = getrusage(UsageWho::RUSAGE_SELF)?;
+    Ok((usage.user_time() + usage.system_time()).num_microseconds().try_into()?)
+}
+
+/// By nearest rank, and NaN if there are no values.
+fn percentile(values: &[f64], percent: usize) -> f64 {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    let place = (sorted.len() * percent).div_ceil(100);
+    sorted[..place].last().copied().unwrap_or(f64::NAN)
+}
