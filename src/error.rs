@@ -1,4 +1,4 @@
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::ops::Range;
 use std::path::Path;
 use std::{error, fmt};
@@ -91,6 +91,17 @@ impl Error {
         let known = self.0.unfilled.take().unwrap_or(range.clone());
         self.0.unfilled = Some(known.start.min(range.start)..known.end.max(range.end));
         self
+    }
+
+    /// Adds what a later failure left unfilled.
+    pub(crate) fn and(self, later: &Self) -> Self {
+        later.unfilled().into_iter().fold(self, Self::leaving)
+    }
+
+    /// A drop has nobody to return an error to, and lost bytes must not go unnoticed.
+    pub(crate) fn report_from_drop(&self) {
+        // In one write, so that ranks' lines don't mix. Not by `tracing`, whose sink this may be.
+        let _ = io::stderr().write_all(format!("sharedfp: in a drop, {self}\n").as_bytes());
     }
 
     /// Blames `rank`, unless a rank is blamed already.

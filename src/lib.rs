@@ -21,6 +21,7 @@
 
 #![forbid(unsafe_code)]
 
+mod buffer;
 mod error;
 mod fabric;
 mod file;
@@ -35,9 +36,10 @@ mod variables;
 /// The version of rsmpi whose communicators this crate takes.
 pub use mpi;
 
+pub use buffer::Buffering;
 pub use error::{Error, Result};
 pub use fabric::{Progress, Route, Transport};
-pub use file::{Description, File, OpenOptions, PointerGuard, Transfer};
+pub use file::{BatchWriter, Description, File, OpenOptions, PointerGuard, Transfer};
 pub use pointer::Strategy;
 pub use service::{Workers, set_aside};
 
@@ -47,6 +49,7 @@ pub use service::{Workers, set_aside};
 pub mod internals {
     pub use sharedfp_rma::{AtomicOp, Backoff};
 
+    pub use crate::buffer::ring::{Cursor, Geometry, Ring, Sink};
     pub use crate::fabric::{Epoch, Fabric, Layout, MemoryFabric, Transaction};
     pub use crate::lock::QueueLock;
     pub use crate::node::{Memory, Word};

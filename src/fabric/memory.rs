@@ -6,9 +6,7 @@ use sharedfp_rma::{AtomicOp, Backoff};
 
 use super::{Epoch, Fabric, Layout, Transaction, is_past};
 use crate::Result;
-use crate::node::{LINE, Memory, Word};
-
-const WORD: usize = size_of::<u64>();
+use crate::node::{self, LINE, Memory, WORD, Word};
 
 /// The fabric of one node: CPU atomics on shared memory, so nobody waits for the home.
 ///
@@ -67,17 +65,8 @@ impl<M: Memory> Fabric for MemoryFabric<M> {
 
     #[inline]
     fn transact<T: Transaction>(&self, transaction: T) -> Result<T::Reply> {
-        let words = self.memory.words();
-        let lock = &words[self.lock_at];
-        let mut backoff = Backoff::new();
-        while lock.swap(1, Acquire) != 0 {
-            while lock.load(Relaxed) != 0 {
-                self.memory.pause(&mut backoff);
-            }
-        }
-        let reply = transaction.run(&mut Bytes(&words[self.lock_at + 1..self.wake_ups_at]));
-        lock.store(0, Release);
-        reply
+        let _locked = node::lock(&self.memory, self.lock_at);
+        transaction.run(&mut Bytes(&self.memory.words()[self.lock_at + 1..self.wake_ups_at]))
     }
 
     fn wake(&self, rank: usize, value: u64) -> Result<()> {

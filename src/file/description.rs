@@ -1,6 +1,7 @@
 use std::fmt;
 
-use crate::{Route, Strategy};
+use crate::storage::Access;
+use crate::{Buffering, Route, Strategy};
 
 /// The path that a file's shared calls take, and why. Its text is one line for a log. No call
 /// is collective.
@@ -9,6 +10,9 @@ pub struct Description {
     pub(super) strategy: Strategy,
     pub(super) route: Route,
     pub(super) file_locks: bool,
+    pub(super) access: Access,
+    pub(super) buffering: Buffering,
+    pub(super) writes_behind: bool,
 }
 
 impl Description {
@@ -22,6 +26,11 @@ impl Description {
         &self.route
     }
 
+    /// Whether small writes wait in memory, which [`Buffering::Node`] does only on one node.
+    pub fn writes_behind(&self) -> bool {
+        self.writes_behind
+    }
+
     /// Whether each transfer takes an `fcntl` lock.
     pub fn file_locks(&self) -> bool {
         self.file_locks
@@ -31,6 +40,14 @@ impl Description {
 impl fmt::Display for Description {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} over {}", self.strategy.mechanism(), self.route)?;
+        if self.writes_behind {
+            write!(f, "; small writes are buffered in shared memory")?;
+        } else if self.buffering == Buffering::Node && self.access.write {
+            write!(f, "; writes are not buffered, because the ranks are on several nodes")?;
+        }
+        if self.buffering == Buffering::Node && self.access.read {
+            write!(f, "; small reads are read ahead")?;
+        }
         if self.file_locks {
             write!(f, "; each transfer locks its range, as NFS needs")?;
         }

@@ -102,12 +102,14 @@ impl Write for PointerGuard<'_> {
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+        Ok(self.file.flush()?)
     }
 }
 
 impl Seek for PointerGuard<'_> {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        // Bytes that are still buffered must not meet newer ones for the same place.
+        self.file.flush()?;
         self.held.offset = self.file.seek_from(self.held.offset, to)?;
         Ok(self.held.offset)
     }

@@ -17,7 +17,7 @@ impl File {
     }
 
     pub(super) fn seek_from(&self, position: u64, to: SeekFrom) -> Result<u64> {
-        self.independent("seek", || seek_target(to, position, || self.storage.len()))
+        self.independent("seek", || seek_target(to, position, || self.contents.len()))
     }
 }
 
@@ -39,7 +39,7 @@ impl Write for File {
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+        Ok(Self::flush(self)?)
     }
 }
 

@@ -9,7 +9,7 @@ use crate::team::{Ballot, Call};
 impl File {
     /// The file's length in bytes. Not collective.
     pub fn len(&self) -> Result<u64> {
-        self.independent("len", || self.storage.len())
+        self.independent("len", || self.contents.len())
     }
 
     /// Whether the file has no bytes. Not collective.
@@ -36,8 +36,13 @@ impl File {
         how: fn(&PlainFile, u64) -> Result<()>,
     ) -> Result<()> {
         self.collective(call, |file, call| {
-            let ballot = file.writable().and(end_of(0, len)).map(|_| Ballot::argument([len, 0]));
-            let resize = |_| how(&file.storage, len).map(|()| 0).map_err(|error| error.on_rank(0));
+            let ballot = file
+                .writable()
+                .and(file.contents.flush())
+                .and(end_of(0, len))
+                .map(|_| Ballot::argument([len, 0]));
+            let resize =
+                |_| how(&file.contents.storage, len).map(|()| 0).map_err(|error| error.on_rank(0));
             file.team.round(call, ballot, resize).map(drop)
         })
     }

@@ -1,5 +1,7 @@
 //! The file: its life from opening to closing here, and each family of calls in a module.
 
+mod batch;
+mod contents;
 mod description;
 mod guard;
 mod individual;
@@ -16,13 +18,15 @@ use std::{fmt, fs, mem, thread};
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::Communicator;
 
+pub use self::batch::BatchWriter;
+use self::contents::Contents;
 pub use self::description::Description;
 pub use self::guard::PointerGuard;
 pub use self::options::OpenOptions;
 pub use self::transfer::Transfer;
 use crate::fabric::Home;
 use crate::pointer::Pointer;
-use crate::storage::{Access, PlainFile};
+use crate::storage::Access;
 use crate::team::{Ballot, Call, Team};
 use crate::{Error, Result};
 
@@ -39,11 +43,12 @@ use crate::{Error, Result};
 /// several threads may make them at once if MPI's thread level lets those threads call MPI.
 ///
 /// Dropping a file [closes](Self::close) it, collectively. During a panic, after `MPI_Finalize`,
-/// or on a thread that may not call MPI, a drop makes no collective call.
+/// or on a thread that may not call MPI, a drop writes buffered bytes out and makes no collective
+/// call. An error in a drop is printed to standard error.
 pub struct File {
     team: Team,
     pointer: Pointer<Home>,
-    storage: PlainFile,
+    contents: Contents,
     access: Access,
     individual: u64,
     path: PathBuf,
@@ -93,7 +98,7 @@ impl File {
     /// Makes a communicator of the file's ranks, for the program's own messages. Collective.
     pub fn communicator(&mut self) -> Result<SimpleCommunicator> {
         self.collective(Call::Communicator, |file, call| {
-            file.team.agree(call, Ok(()))?;
+            file.team.agree(call, file.contents.check())?;
             let copy = file.team.comm().try_clone().and_then(sharedfp_rma::Comm::into_rsmpi);
             file.team.agree(call, copy.map_err(Error::from))
         })
@@ -109,14 +114,20 @@ impl File {
         &self.description
     }
 
+    /// Hands this node's [buffered](crate::Buffering) writes to the operating system, and drops what
+    /// this rank has read ahead. Not collective.
+    pub fn flush(&self) -> Result<()> {
+        self.independent("flush", || self.contents.flush())
+    }
+
     /// Makes all ranks' writes durable and visible to all ranks. Collective.
     ///
     /// Once a sync has failed, later ones and [`close`](Self::close) fail too, because the
     /// operating system has dropped the data.
     pub fn sync(&mut self) -> Result<()> {
         self.collective(Call::Sync, |file, call| {
-            file.team.agree(call, Ok(()))?;
-            let synced = if file.access.write { file.storage.sync() } else { Ok(()) };
+            file.team.agree(call, file.contents.flush())?;
+            let synced = if file.access.write { file.contents.storage.sync() } else { Ok(()) };
             file.team.agree(call, synced)
         })
     }
@@ -134,14 +145,16 @@ impl File {
             return Ok(());
         }
         self.collective(Call::Close, |file, call| {
-            let mut result = file.storage.close();
+            let mut result = file.contents.flush().and(file.contents.storage.close());
             if thread::panicking() {
                 return result;
             }
             file.team.await_closing()?;
             if file.delete_on_close && file.rank() == 0 {
-                result = result.and(file.storage.remove());
+                result = result.and(file.contents.storage.remove());
             }
+            // A rank that closed later may have lost more.
+            let result = file.contents.check().and(result);
             file.team.agree(call, result.and(file.pointer.fabric.close()))
         })
     }
@@ -161,7 +174,8 @@ impl File {
     /// one node also works on two.
     #[inline]
     fn independent<T>(&self, call: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
-        let result = sharedfp_rma::check_thread().map_err(Error::from).and_then(|()| body());
+        let ready = sharedfp_rma::check_thread().map_err(Error::from);
+        let result = ready.and_then(|()| self.contents.check()).and_then(|()| body());
         result.map_err(|error| error.on_rank(self.rank()).during(call, Some(&self.path)))
     }
 }
@@ -169,7 +183,7 @@ impl File {
 impl Drop for File {
     fn drop(&mut self) {
         if let Err(error) = self.close_once() {
-            tracing::warn!(%error, "a dropped file did not close cleanly");
+            error.report_from_drop();
         }
     }
 }

@@ -5,14 +5,15 @@ use std::path::Path;
 
 use mpi::traits::Communicator;
 
-use super::{Description, File, OpenOptions};
+use super::{Contents, Description, File, OpenOptions};
+use crate::buffer::{self, Buffer};
 use crate::fabric::{self, Home};
 use crate::node::fingerprint;
 use crate::pointer::Pointer;
 use crate::storage::{Access, Creation, PlainFile};
 use crate::team::{Ballot, Call, Team};
 use crate::variables::Variables;
-use crate::{Error, Result};
+use crate::{Buffering, Error, Result};
 
 const SAME_FILE: &str = "every rank must reach the same file, so use a shared file system";
 
@@ -32,6 +33,11 @@ pub fn open<C: Communicator + ?Sized>(
     let (home, route) =
         fabric::connect(&mut team, Call::Open, layout, options.routing, &variables)?;
     let pointer = Pointer::new(home, strategy);
+    let buffer_size = options.buffer_size.unwrap_or(buffer::DEFAULT_SIZE);
+    let buffer = match options.buffering {
+        Buffering::None => None,
+        Buffering::Node => Some(Buffer::new(&mut team, Call::Open, access, buffer_size)?),
+    };
     let mut storage = open_everywhere(&mut team, path, access, creation)?;
 
     let on_nfs = storage.identity().map(|identity| Ballot::amount(identity.is_on_nfs().into()));
@@ -49,12 +55,19 @@ pub fn open<C: Communicator + ?Sized>(
         if options.append { pointer.set_alone(|_| storage.len()) } else { Ok(0) }
     })?;
 
-    let description = Description { strategy, route, file_locks };
+    let description = Description {
+        strategy,
+        route,
+        file_locks,
+        access,
+        buffering: options.buffering,
+        writes_behind: buffer.as_ref().is_some_and(Buffer::writes_behind),
+    };
     tracing::debug!(?path, %description, "opened");
     Ok(File {
         team,
         pointer,
-        storage,
+        contents: Contents { storage, buffer },
         access,
         individual: start.value,
         path: path.to_owned(),

@@ -6,7 +6,7 @@ use super::File;
 use crate::fabric::Routing;
 use crate::storage::{Access, Creation};
 use crate::team::Call;
-use crate::{Error, Result, Strategy, Transport};
+use crate::{Buffering, Error, Result, Strategy, Transport};
 
 /// How to open a [`File`]. All ranks must give the same options.
 ///
@@ -22,6 +22,8 @@ pub struct OpenOptions {
     pub(super) append: bool,
     pub(super) delete_on_close: bool,
     pub(super) strategy: Option<Strategy>,
+    pub(super) buffering: Buffering,
+    pub(super) buffer_size: Option<usize>,
     pub(super) routing: Routing,
     pub(super) file_locks: Option<bool>,
 }
@@ -79,6 +81,19 @@ impl OpenOptions {
     /// decides.
     pub fn strategy(&mut self, strategy: Strategy) -> &mut Self {
         self.strategy = Some(strategy);
+        self
+    }
+
+    /// Sets whether small transfers at the shared pointer go through memory.
+    pub fn buffering(&mut self, buffering: Buffering) -> &mut Self {
+        self.buffering = buffering;
+        self
+    }
+
+    /// Sets the most memory, in bytes, that [`Buffering::Node`] takes for this file on each node.
+    /// The default is 8 MiB, and the least is 6 KiB for each rank of a node.
+    pub fn buffer_size(&mut self, bytes: usize) -> &mut Self {
+        self.buffer_size = Some(bytes);
         self
     }
 

@@ -12,9 +12,24 @@ impl File {
     pub fn write_ordered<T: Pod>(&mut self, data: &[T]) -> Result<Transfer> {
         let data: &[u8] = bytemuck::cast_slice(data);
         self.collective(Call::WriteOrdered, |file, call| {
-            let offset = file.reserve_ordered(call, file.writable(), data.len())?;
-            let stored = file.store(offset, data);
-            file.team.agree(call, stored)
+            let writes_behind = file.description.writes_behind;
+            if !writes_behind {
+                file.team.offer(data);
+            }
+            let (offset, total) = file.reserve_ordered(call, file.writable(), data.len())?;
+            let Self { team, contents, .. } = file;
+            let write = |offset, bytes: &[u8]| contents.write_reserved(offset, bytes);
+            let written = if writes_behind {
+                write(offset, data)
+            } else {
+                team.write_offered(offset, data, write)
+            };
+            // Copies into the ring cannot fail, so there is nothing to agree on.
+            if !contents.buffer.as_ref().is_some_and(|buffer| buffer.absorbs(total)) {
+                team.agree(call, written)?;
+                contents.forget_read_ahead();
+            }
+            Ok(Transfer { offset, bytes: data.len() })
         })
     }
 
@@ -25,16 +40,22 @@ impl File {
     pub fn read_ordered<T: Pod>(&mut self, buffer: &mut [T]) -> Result<Transfer> {
         let buffer: &mut [u8] = bytemuck::cast_slice_mut(buffer);
         self.collective(Call::ReadOrdered, |file, call| {
-            let offset = file.reserve_ordered(call, file.readable(), buffer.len())?;
-            let loaded = file.load(offset, buffer);
-            file.team.agree(call, loaded)
+            let (offset, _) = file.reserve_ordered(call, file.readable(), buffer.len())?;
+            let read = file.contents.read_reserved(offset, buffer);
+            Ok(Transfer { offset, bytes: file.team.agree(call, read)? })
         })
     }
 
-    /// Scans the lengths, reserves their total once, and returns this rank's offset. Collective.
-    fn reserve_ordered(&mut self, call: Call, allowed: Result<()>, len: usize) -> Result<u64> {
-        let ballot = allowed.map(|()| Ballot::amount(len as u64));
+    /// Scans the lengths, reserves their total once, and returns this rank's offset and that total.
+    /// Collective.
+    fn reserve_ordered(
+        &mut self,
+        call: Call,
+        allowed: Result<()>,
+        len: usize,
+    ) -> Result<(u64, u64)> {
+        let ballot = allowed.and(self.contents.check()).map(|()| Ballot::amount(len as u64));
         let verdict = self.team.round(call, ballot, |total| self.pointer.reserve_alone(total))?;
-        Ok(verdict.value + verdict.before)
+        Ok((verdict.value + verdict.before, verdict.total))
     }
 }

@@ -13,7 +13,7 @@ use crate::team::{Ballot, Call};
 impl File {
     /// Writes `data` in one piece at the shared pointer, and moves that past it. Not collective.
     ///
-    /// When this returns, the bytes are with the operating system and survive the death of the
+    /// Unless the file is [buffered](crate::Buffering), when this returns the bytes are with the operating system and survive the death of the
     /// job. If it fails after the pointer moved, [`Error::unfilled`](crate::Error::unfilled) has
     /// the gap.
     #[inline]
@@ -21,7 +21,9 @@ impl File {
         let data: &[u8] = bytemuck::cast_slice(data);
         self.independent("write_shared", || {
             self.writable()?;
-            self.store(self.pointer.reserve(data.len() as u64)?, data)
+            let offset = self.pointer.reserve(data.len() as u64)?;
+            self.contents.write_reserved(offset, data)?;
+            Ok(Transfer { offset, bytes: data.len() })
         })
     }
 
@@ -33,7 +35,8 @@ impl File {
         let buffer: &mut [u8] = bytemuck::cast_slice_mut(buffer);
         self.independent("read_shared", || {
             self.readable()?;
-            self.load(self.pointer.reserve(buffer.len() as u64)?, buffer)
+            let offset = self.pointer.reserve(buffer.len() as u64)?;
+            Ok(Transfer { offset, bytes: self.contents.read_reserved(offset, buffer)? })
         })
     }
 
@@ -61,9 +64,9 @@ impl File {
             SeekFrom::Current(step) => [1, step.cast_unsigned()],
             SeekFrom::End(step) => [2, step.cast_unsigned()],
         };
-        self.collective(Call::SeekShared, |Self { team, pointer, storage, .. }, call| {
-            let seek = |_| pointer.set_alone(|current| seek_target(to, current, || storage.len()));
-            Ok(team.round(call, Ok(Ballot::argument(argument)), seek)?.value)
+        self.collective(Call::SeekShared, |Self { team, pointer, contents, .. }, call| {
+            let seek = |_| pointer.set_alone(|current| seek_target(to, current, || contents.len()));
+            Ok(team.round(call, contents.flush().map(|()| Ballot::argument(argument)), seek)?.value)
         })
     }
 }

@@ -1,4 +1,4 @@
-//! Moving bytes at a known offset, which every family of calls comes down to.
+//! Moving bytes at an offset that the caller gives.
 
 use std::io::ErrorKind;
 
@@ -33,25 +33,13 @@ impl File {
     pub(super) fn checked_load(&self, offset: u64, buffer: &mut [u8]) -> Result<Transfer> {
         self.readable()?;
         end_of(offset, buffer.len() as u64)?;
-        self.load(offset, buffer)
+        Ok(Transfer { offset, bytes: self.contents.read_at(offset, buffer)? })
     }
 
     pub(super) fn checked_store(&self, offset: u64, data: &[u8]) -> Result<Transfer> {
         self.writable()?;
         end_of(offset, data.len() as u64)?;
-        self.store(offset, data)
-    }
-
-    /// Reads a range that has been checked.
-    #[inline]
-    pub(super) fn load(&self, offset: u64, buffer: &mut [u8]) -> Result<Transfer> {
-        Ok(Transfer { offset, bytes: self.storage.read_at(offset, buffer)? })
-    }
-
-    /// Writes a range that has been checked.
-    #[inline]
-    pub(super) fn store(&self, offset: u64, data: &[u8]) -> Result<Transfer> {
-        self.storage.write_at(offset, data)?;
+        self.contents.write_at(offset, data)?;
         Ok(Transfer { offset, bytes: data.len() })
     }
 

@@ -132,7 +132,7 @@ impl<F: Fabric> Held<'_, F> {
 impl<F: Fabric> Drop for Held<'_, F> {
     fn drop(&mut self) {
         if let Err(error) = self.release() {
-            tracing::error!(%error, "the shared pointer was not released");
+            error.during("release", None).report_from_drop();
         }
     }
 }

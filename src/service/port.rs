@@ -161,7 +161,7 @@ impl Port {
             && !self.stopped.swap(true, Relaxed)
             && let Err(error) = self.ask::<()>(Operation::Stop, 0, ())
         {
-            tracing::error!(%error, "the set-aside rank was not told to stop");
+            error.during("stopping the set-aside rank", None).report_from_drop();
         }
     }
 }

@@ -9,6 +9,7 @@
 mod call;
 mod links;
 mod mailbox;
+mod pool;
 mod tree;
 
 use std::sync::Arc;
@@ -89,8 +90,8 @@ impl Trouble {
     fn add(&mut self, state: u32, error: Error) {
         if state > self.state {
             *self = Self { state, error: Some(error) };
-        } else if let Some(gap) = error.unfilled() {
-            self.error = self.error.take().map(|first| first.leaving(gap));
+        } else {
+            self.error = self.error.take().map(|first| first.and(&error));
         }
     }
 }
@@ -105,6 +106,9 @@ pub struct Team {
     nodes: usize,
     first_off_home_node: Option<usize>,
     members: u64,
+    most_ranks_on_a_node: usize,
+    /// Where a leader joins its group's pieces.
+    pooled: Vec<u8>,
 }
 
 impl Team {
@@ -116,14 +120,17 @@ impl Team {
         let first_off_home_node = nodes.iter().position(|&node| node != nodes[0]);
         let Tree { group, parent, children } = Tree::new(&nodes, comm.rank());
         nodes.sort_unstable();
+        let most_ranks_on_a_node = nodes.chunk_by(u64::eq).map(<[u64]>::len).max().unwrap_or(1);
         nodes.dedup();
-        let words = group.len() * mailbox::WORDS_PER_MEMBER;
+        let words = group.len() * (mailbox::WORDS_PER_MEMBER + pool::WORDS_PER_MEMBER);
         let mut team = Self {
             links: Links { comm, group, mailboxes: None, round: 0, backoff: Backoff::new() },
             parent,
             children: children.into_iter().map(|child| (child, 0)).collect(),
             nodes: nodes.len(),
             first_off_home_node,
+            most_ranks_on_a_node,
+            pooled: Vec::new(),
             members: fingerprint(places),
         };
         team.links.mailboxes = Some(team.share_memory(call, words)?);
@@ -145,6 +152,10 @@ impl Team {
     /// How many nodes the ranks are on.
     pub fn nodes(&self) -> usize {
         self.nodes
+    }
+
+    pub fn most_ranks_on_a_node(&self) -> usize {
+        self.most_ranks_on_a_node
     }
 
     /// Whether this is the lowest rank that is not on rank 0's node.

@@ -15,7 +15,7 @@ use sharedfp_testkit::{Job, on_ranks};
 use crate::support::*;
 
 /// From now on, these system calls of this thread fail with `errno`.
-fn break_system_calls(calls: BTreeMap<i64, Vec<SeccompRule>>, errno: i32) {
+pub fn break_system_calls(calls: BTreeMap<i64, Vec<SeccompRule>>, errno: i32) {
     let (fail, arch) = (SeccompAction::Errno(errno.cast_unsigned()), std::env::consts::ARCH);
     let filter = SeccompFilter::new(calls, SeccompAction::Allow, fail, arch.try_into().unwrap());
     seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
@@ -74,12 +74,13 @@ fn one_ranks_size_limit_fails_all_without_a_signal() {
         }
         for setup in default_setups(job) {
             let mut file = setup.open(job, b"");
-            file.seek_shared(SeekFrom::Start(LIMIT - 15)).unwrap();
-            let error = same_error(job, file.write_ordered(&[7u8; 10]), ErrorKind::FileTooLarge);
-            assert_eq!((error.rank(), error.unfilled()), (Some(1), Some(LIMIT..LIMIT + 5)));
-            let mut written = [0u8; 15];
-            file.read_at(LIMIT - 15, &mut written).unwrap();
-            assert_eq!(written, [7; 15]);
+            file.seek_shared(SeekFrom::Start(LIMIT - 15_000)).unwrap();
+            let error =
+                same_error(job, file.write_ordered(&[7u8; 10_000]), ErrorKind::FileTooLarge);
+            assert_eq!((error.rank(), error.unfilled()), (Some(1), Some(LIMIT..LIMIT + 5000)));
+            let mut written = [0u8; 15_000];
+            file.read_at(LIMIT - 15_000, &mut written).unwrap();
+            assert_eq!(written, [7; 15_000]);
         }
     });
 }

@@ -1,5 +1,7 @@
 //! The contract, in real MPI jobs on real files.
 
+mod batch;
+mod buffering;
 mod failures;
 mod guard;
 mod lifecycle;

@@ -5,7 +5,7 @@ use std::io::{Read, Seek, SeekFrom, Write};
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
-use sharedfp::File;
+use sharedfp::{Buffering, File};
 use sharedfp_testkit::{Rank, on_ranks, seeded};
 
 use crate::support::{SIZES, Setup, setups};
@@ -31,6 +31,17 @@ enum Call {
     Write,
     Read,
     Seek(SeekFrom),
+}
+
+impl Step {
+    fn reads_shared(&self) -> bool {
+        matches!(self, Self::Alone { call: Call::ReadShared, .. } | Self::ReadOrdered(_))
+    }
+
+    fn may_write_on(&self, writer: usize) -> bool {
+        matches!(*self, Self::Alone { rank, .. } if rank == writer)
+            || matches!(self, Self::WriteOrdered(_))
+    }
 }
 
 fn steps(size: usize) -> impl Strategy<Value = Vec<Step>> {
@@ -207,7 +218,15 @@ impl Model {
 fn run(job: &Rank, setup: &Setup, steps: &[Step]) {
     let mut file = setup.open(job, b"");
     let mut model = Model::default();
+    let mut has_written = vec![false; job.size];
     for step in steps {
+        // A rank's read-ahead need not show what others wrote since it last flushed.
+        let others_wrote = (0..job.size).any(|rank| rank != job.rank && has_written[rank]);
+        if setup.buffering == Buffering::Node && others_wrote && step.reads_shared() {
+            File::flush(&file).unwrap();
+            has_written.fill(false);
+        }
+        (0..job.size).for_each(|rank| has_written[rank] |= step.may_write_on(rank));
         model.step(&mut file, step);
         job.barrier();
     }

@@ -11,7 +11,7 @@ use crate::support::*;
 fn unequal_and_empty_pieces_land_in_rank_order() {
     on_ranks(SIZES, |job| {
         for setup in setups(job) {
-            for lens in [[10, 1, 1, 2], [0, 5, 0, 3]] {
+            for lens in [[10, 1, 1, 2], [0, 5, 0, 3], [4096, 4097, 9, 4096], [5000, 1, 2, 70_000]] {
                 let mut file = setup.open(job, b"");
                 let piece = |rank: usize| vec![b'a' + rank as u8; lens[rank]];
                 let expected: Vec<u8> = (0..job.size).flat_map(piece).collect();

@@ -178,6 +178,7 @@ fn write_while_rank_0_is_busy(job: &Rank, setups: impl Iterator<Item = Setup>) {
             stay_out_of_mpi_until(|| fs::metadata(&setup.path).unwrap().len() == expected);
         } else {
             file.write_shared(b"here").unwrap();
+            file.flush().unwrap();
         }
         assert_ne!(file.description().route().progress(), Progress::DependsOnHome);
         assert_eq!(setup.finish(file), b"here".repeat(job.size - 1));

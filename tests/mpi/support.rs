@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytemuck::Pod;
-use sharedfp::{Error, File, OpenOptions, Strategy, Transport};
+use sharedfp::{Buffering, Error, File, OpenOptions, Strategy, Transport};
 use sharedfp_rma::{AtomicWindow, Comm};
 use sharedfp_testkit::{Rank, across_hosts};
 
@@ -18,6 +18,7 @@ pub const STRATEGIES: [Strategy; 2] = [Strategy::Auto, Strategy::QueueLock];
 pub struct Setup {
     pub options: OpenOptions,
     pub strategy: Strategy,
+    pub buffering: Buffering,
     pub path: PathBuf,
 }
 
@@ -58,26 +59,33 @@ pub fn has_windows(job: &Rank) -> bool {
     AtomicWindow::allocate(&Comm::duplicate(&job.world).unwrap(), 1).is_ok()
 }
 
-/// Both strategies, on every transport that can join the job's ranks.
+/// Both strategies, on every transport that can join the job's ranks, and with the smallest buffer.
 pub fn setups(job: &Rank) -> impl Iterator<Item = Setup> + use<> {
-    let transports = transports(job);
-    each_strategy(job, transports)
+    let unbuffered = transports(job).into_iter().map(|transport| (transport, Buffering::None));
+    each_strategy(job, unbuffered.chain([(Transport::Auto, Buffering::Node)]).collect())
 }
 
 /// Both strategies, on the transport that they choose.
 pub fn default_setups(job: &Rank) -> impl Iterator<Item = Setup> + use<> {
-    each_strategy(job, vec![Transport::Auto])
+    each_strategy(job, vec![(Transport::Auto, Buffering::None)])
 }
 
-fn each_strategy(job: &Rank, transports: Vec<Transport>) -> impl Iterator<Item = Setup> + use<> {
-    let dir = job.dir.clone();
-    let pairs = transports.into_iter().flat_map(|transport| STRATEGIES.map(|s| (s, transport)));
-    pairs.map(move |(strategy, transport)| {
-        let name = format!("{strategy:?}-{transport:?}");
+fn each_strategy(
+    job: &Rank,
+    ways: Vec<(Transport, Buffering)>,
+) -> impl Iterator<Item = Setup> + use<> {
+    let (dir, size) = (job.dir.clone(), job.size);
+    let pairs = ways.into_iter().flat_map(|way| STRATEGIES.map(|strategy| (strategy, way)));
+    pairs.map(move |(strategy, (transport, buffering))| {
+        let name = format!("{strategy:?}-{transport:?}-{buffering:?}");
         // Shown when the job fails.
         eprintln!("{name}");
-        let options = File::options().strategy(strategy).transport(transport).clone();
-        Setup { options, strategy, path: dir.join(name) }
+        let mut options = File::options();
+        options.strategy(strategy).transport(transport).buffering(buffering);
+        if buffering == Buffering::Node {
+            options.buffer_size(6144 * size);
+        }
+        Setup { options, strategy, buffering, path: dir.join(name) }
     })
 }
 

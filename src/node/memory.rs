@@ -1,56 +1,14 @@
-//! What the ranks of one node have in common: an identity, and memory.
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
 
-use std::fs;
-use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher, RandomState};
-use std::sync::atomic::Ordering;
-use std::sync::{Arc, OnceLock};
-
-use bytemuck::{Pod, Zeroable};
 use sharedfp_rma::{Atomic, Backoff, Comm, SharedMemory};
 
 use crate::team::tag;
 
+/// Bytes in a word.
+pub const WORD: usize = size_of::<u64>();
 /// Words in a cache line.
 pub const LINE: usize = 8;
-
-/// Where a process runs.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Pod, Zeroable)]
-#[repr(C)]
-pub struct Place {
-    /// Equal for processes that can share memory.
-    ///
-    /// `MPI_Comm_split_type` would tell the same, but it cannot give its core away while it waits.
-    pub node: u64,
-    /// Equal for processes under one running kernel, such as containers on one machine.
-    pub kernel: u64,
-    /// Different for every process.
-    pub process: u64,
-}
-
-impl Place {
-    pub fn here() -> Self {
-        static HERE: OnceLock<Place> = OnceLock::new();
-        *HERE.get_or_init(|| {
-            let host = nix::sys::utsname::uname().ok().map(|names| names.nodename().to_owned());
-            let boot = fs::read("/proc/sys/kernel/random/boot_id").ok();
-            let ipc = fs::read_link("/proc/self/ns/ipc").ok();
-            let kernel = boot.map_or_else(|| fingerprint(&host), fingerprint);
-            Self { node: fingerprint((kernel, host, ipc)), kernel, process: unique_number() }
-        })
-    }
-}
-
-/// A hash that is the same in every rank of a job.
-pub fn fingerprint(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
-}
-
-/// A number that no other call, in any process, is likely to give. It is not 0.
-pub fn unique_number() -> u64 {
-    RandomState::new().hash_one(()) | 1
-}
 
 /// Memory that the ranks of a node share. Protocols are generic over it so that loom can run them.
 pub trait Memory {
@@ -121,5 +79,54 @@ impl Memory for NodeMemory {
             let _ = self.comm.probe(None, tag::NEVER_SENT);
         }
         backoff.pause();
+    }
+}
+
+/// Holds a lock that is one word of [`Memory`].
+pub struct Locked<'m, W: Word>(&'m W);
+
+/// Takes the lock in word `at`.
+#[inline]
+pub fn lock<M: Memory>(memory: &M, at: usize) -> Locked<'_, M::Word> {
+    let word = &memory.words()[at];
+    let mut backoff = Backoff::new();
+    while word.swap(1, Acquire) != 0 {
+        while word.load(Relaxed) != 0 {
+            memory.pause(&mut backoff);
+        }
+    }
+    Locked(word)
+}
+
+impl<W: Word> Drop for Locked<'_, W> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.store(0, Release);
+    }
+}
+
+/// Copies `bytes` to the start of `words`, with no ordering.
+#[inline]
+pub fn store_bytes(words: &[impl Word], bytes: &[u8]) {
+    let (whole, rest) = bytes.as_chunks::<WORD>();
+    for (word, bytes) in words[..whole.len()].iter().zip(whole) {
+        word.store(u64::from_le_bytes(*bytes), Relaxed);
+    }
+    if !rest.is_empty() {
+        let last = rest.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte));
+        words[whole.len()].store(last, Relaxed);
+    }
+}
+
+/// Fills `bytes` from the start of `words`, with no ordering.
+#[inline]
+pub fn load_bytes(words: &[impl Word], bytes: &mut [u8]) {
+    let (whole, rest) = bytes.as_chunks_mut::<WORD>();
+    for (word, bytes) in words[..whole.len()].iter().zip(whole.iter_mut()) {
+        *bytes = word.load(Relaxed).to_le_bytes();
+    }
+    if !rest.is_empty() {
+        let last = words[whole.len()].load(Relaxed).to_le_bytes();
+        rest.iter_mut().zip(last).for_each(|(byte, loaded)| *byte = loaded);
     }
 }

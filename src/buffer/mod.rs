@@ -1,0 +1,157 @@
+//! [`Buffering::Node`]: write-behind and read-ahead for the shared pointer's small transfers.
+
+mod image;
+mod read_ahead;
+pub mod ring;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use self::read_ahead::ReadAhead;
+use self::ring::{Cursor, Geometry, Ring, Sink};
+use crate::node::NodeMemory;
+use crate::storage::{Access, PlainFile};
+use crate::team::{Call, Team};
+use crate::{Error, Result};
+
+/// Whether small transfers at the shared pointer go through memory.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Buffering {
+    /// A write that returned is with the operating system, and survives the death of the job.
+    #[default]
+    None,
+    /// Small writes collect in the node's memory and go out in large, aligned ones. Small reads
+    /// come from a block that was read ahead. Offsets and the finished file are the same as without.
+    ///
+    /// If the job dies, what was written since the last [`flush`](crate::File::flush) may be
+    /// missing, cut short, or zeros. A failure to write it out is reported by every rank's next
+    /// call. Ranks on several nodes get only the read-ahead; use a
+    /// [`BatchWriter`](crate::BatchWriter) there.
+    Node,
+}
+
+pub const DEFAULT_SIZE: usize = 8 << 20;
+
+/// A rank's lane takes three chunks, its image a little over one, and its read-ahead one at most.
+const CHUNKS_PER_RANK: usize = 6;
+const SMALLEST_CHUNK: usize = 1 << 10;
+/// Larger ones fall out of the processor's cache between the copies.
+const LARGEST_CHUNK: usize = 256 << 10;
+const LARGEST_READ_AHEAD: usize = 128 << 10;
+
+/// One rank's buffers for a file.
+#[derive(Debug)]
+pub struct Buffer {
+    ring: Option<Ring<NodeMemory>>,
+    private: Mutex<Private>,
+    /// Longer transfers gain nothing from another copy.
+    longest_write: usize,
+    longest_read: usize,
+}
+
+#[derive(Debug)]
+struct Private {
+    cursor: Option<Cursor>,
+    read_ahead: ReadAhead,
+}
+
+impl Buffer {
+    /// Takes at most `size` bytes on each node. Collective.
+    pub fn new(team: &mut Team, call: Call, access: Access, size: usize) -> Result<Self> {
+        let ranks = team.most_ranks_on_a_node();
+        let share = size / ranks / CHUNKS_PER_RANK;
+        if share < SMALLEST_CHUNK {
+            let least = ranks * CHUNKS_PER_RANK * SMALLEST_CHUNK;
+            let cause =
+                format!("a buffer of {size} bytes is too small for {ranks} ranks on a node");
+            return Err(
+                Error::invalid(cause).cure(format_args!("set `buffer_size` to {least} or more"))
+            );
+        }
+        let chunk = 1 << share.min(LARGEST_CHUNK).ilog2();
+        let geometry = Geometry { lanes: team.size(), chunk };
+        // Another node could not drain this one's ring before it overwrites the same bytes.
+        let writes_behind = access.write && team.nodes() == 1;
+        let memory =
+            writes_behind.then(|| team.share_memory(call, geometry.words())).transpose()?;
+        let (ring, cursor) = memory.map(|memory| Ring::new(memory, geometry, team.rank())).unzip();
+        let block = if access.read { chunk.min(LARGEST_READ_AHEAD) } else { 0 };
+        Ok(Self {
+            ring,
+            private: Mutex::new(Private { cursor, read_ahead: ReadAhead::new(block) }),
+            longest_write: chunk / 4,
+            longest_read: block / 32,
+        })
+    }
+
+    pub fn writes_behind(&self) -> bool {
+        self.ring.is_some()
+    }
+
+    /// Whether [`write`](Self::write) keeps `len` bytes in memory, and so cannot fail.
+    #[inline]
+    pub fn absorbs(&self, len: u64) -> bool {
+        self.writes_behind() && len <= self.longest_write as u64
+    }
+
+    /// Writes a range that was reserved from the shared pointer, which no buffered byte overlaps.
+    #[inline]
+    pub fn write(&self, storage: &PlainFile, offset: u64, data: &[u8]) -> Result<()> {
+        if self.absorbs(data.len() as u64)
+            && let (Some(ring), Private { cursor: Some(cursor), read_ahead }) =
+                (&self.ring, &mut *self.private())
+        {
+            read_ahead.forget();
+            ring.append(cursor, offset, data, &sink(storage));
+            return Ok(());
+        }
+        let written = storage.write_at(offset, data);
+        self.forget_read_ahead();
+        written
+    }
+
+    /// Reads a range that was reserved from the shared pointer.
+    #[inline]
+    pub fn read(&self, storage: &PlainFile, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+        if buffer.len() > self.longest_read {
+            self.drain(storage)?;
+            return storage.read_at(offset, buffer);
+        }
+        let Private { cursor, read_ahead } = &mut *self.private();
+        read_ahead.read(offset, buffer, |offset, block| {
+            self.drain_with(cursor, storage)?;
+            storage.read_at(offset, block)
+        })
+    }
+
+    /// Puts every write that has returned on this node into the file.
+    pub fn drain(&self, storage: &PlainFile) -> Result<()> {
+        self.drain_with(&mut self.private().cursor, storage)
+    }
+
+    pub fn forget_read_ahead(&self) {
+        self.private().read_ahead.forget();
+    }
+
+    /// Fails once any rank's drain has.
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        self.ring.as_ref().map_or(Ok(()), Ring::check)
+    }
+
+    fn drain_with(&self, cursor: &mut Option<Cursor>, storage: &PlainFile) -> Result<()> {
+        if let (Some(ring), Some(cursor)) = (&self.ring, cursor) {
+            ring.flush(cursor, &sink(storage));
+        }
+        self.check()
+    }
+
+    #[inline]
+    fn private(&self) -> MutexGuard<'_, Private> {
+        self.private.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn sink(storage: &PlainFile) -> impl Sink {
+    |offset, bytes: &[u8]| storage.write_at(offset, bytes)
+}

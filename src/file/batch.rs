@@ -1,0 +1,145 @@
+//! Many records for one reservation.
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::io::{self, Write};
+
+use bytemuck::Pod;
+
+use super::File;
+use crate::Result;
+
+/// Collects a rank's records, and writes each batch at the shared pointer with one reservation.
+///
+/// Records stay whole and in the rank's own order, and the file has no gaps. Only the order between
+/// ranks is given up. Unlike [`Buffering::Node`](crate::Buffering::Node), it is as fast across
+/// nodes as on one.
+///
+/// A record is one [`append`](Self::append), one `write` or `write_all`, or one `write!` or
+/// `writeln!`. A batch goes out when it is full, on [`flush`](Self::flush), and on drop; if the job
+/// dies before that, it is lost. `F` is `&File`, `Arc<File>` or the like. No call is collective.
+///
+/// ```
+/// use std::io::Write;
+/// # let dir = tempfile::tempdir()?;
+/// # let path = dir.path().join("run.log");
+/// # let universe = sharedfp::mpi::initialize().unwrap();
+/// # let world = universe.world();
+///
+/// let file = sharedfp::File::create(&world, path)?;
+/// let mut log = sharedfp::BatchWriter::new(&file);
+/// for step in 0..1000 {
+///     writeln!(log, "rank {} did step {step}", file.rank())?;
+/// }
+/// log.finish()?;
+/// file.close()?;
+/// # Ok::<(), std::io::Error>(())
+/// ```
+pub struct BatchWriter<F: Borrow<File>> {
+    file: F,
+    capacity: usize,
+    batch: Vec<u8>,
+    /// Where `batch` belongs, if it has a reservation that a failed write left unfilled.
+    gap: Option<u64>,
+}
+
+impl<F: Borrow<File>> BatchWriter<F> {
+    /// Writes to `file` in batches of 64 KiB.
+    pub fn new(file: F) -> Self {
+        Self::with_capacity(64 << 10, file)
+    }
+
+    /// Writes to `file` in batches of `capacity` bytes. A longer record is a batch of its own.
+    pub fn with_capacity(capacity: usize, file: F) -> Self {
+        Self { file, capacity, batch: Vec::new(), gap: None }
+    }
+
+    /// The file that it writes to.
+    pub fn file(&self) -> &File {
+        self.file.borrow()
+    }
+
+    /// Adds one record. After an error the record has not been taken, and earlier ones are kept.
+    #[inline]
+    pub fn append<T: Pod>(&mut self, record: &[T]) -> Result<()> {
+        let record: &[u8] = bytemuck::cast_slice(record);
+        self.make_room(record.len())?;
+        self.batch.extend_from_slice(record);
+        Ok(())
+    }
+
+    /// Hands all records to the operating system. A batch that fails is kept, and the
+    /// next try puts it in the same place.
+    pub fn flush(&mut self) -> Result<()> {
+        self.write_batch()?;
+        self.file().flush()
+    }
+
+    /// Flushes, and reports what dropping the writer would hide.
+    pub fn finish(mut self) -> Result<()> {
+        self.flush().inspect_err(|_| self.batch.clear())
+    }
+
+    #[inline]
+    fn make_room(&mut self, len: usize) -> Result<()> {
+        if self.gap.is_some() || self.batch.len() + len > self.capacity {
+            self.write_batch()?;
+        }
+        if self.batch.is_empty() {
+            let file = self.file();
+            file.independent("append", || file.writable())?;
+        }
+        Ok(())
+    }
+
+    fn write_batch(&mut self) -> Result<()> {
+        if self.batch.is_empty() {
+            return Ok(());
+        }
+        let file = self.file.borrow();
+        let offset = match self.gap {
+            Some(offset) => offset,
+            None => *self.gap.insert(file.reserve_shared(self.batch.len() as u64)?.start),
+        };
+        file.independent("append", || file.contents.write_reserved(offset, &self.batch))?;
+        self.gap = None;
+        self.batch.clear();
+        Ok(())
+    }
+}
+
+impl<F: Borrow<File>> Write for BatchWriter<F> {
+    fn write(&mut self, record: &[u8]) -> io::Result<usize> {
+        self.append(record)?;
+        Ok(record.len())
+    }
+
+    /// The default would make each piece of the text a record.
+    fn write_fmt(&mut self, text: fmt::Arguments<'_>) -> io::Result<()> {
+        // The length is not known yet, so a batch can run over by one record.
+        self.make_room(1)?;
+        let whole = self.batch.len();
+        self.batch.write_fmt(text).inspect_err(|_| self.batch.truncate(whole))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(Self::flush(self)?)
+    }
+}
+
+impl<F: Borrow<File>> Drop for BatchWriter<F> {
+    fn drop(&mut self) {
+        if let Err(error) = self.write_batch() {
+            error.report_from_drop();
+        }
+    }
+}
+
+impl<F: Borrow<File>> fmt::Debug for BatchWriter<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BatchWriter")
+            .field("file", self.file())
+            .field("batch", &format_args!("{}/{}", self.batch.len(), self.capacity))
+            .finish_non_exhaustive()
+    }
+}
