@@ -8,10 +8,11 @@
 mod common;
 
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
 
 use clap::Parser;
 use common::OrAbort;
-use sharedfp::File;
+use sharedfp::{BatchWriter, File};
 
 /// Adds a run to a job log: a line per rank at the start and the end, and one per step between.
 #[derive(Parser)]
@@ -30,9 +31,23 @@ fn main() {
         let (rank, size) = (file.rank(), file.size());
 
         file.write_ordered(format!("rank {rank} of {size} started\n").as_bytes()).or_abort();
-        for step in 0..steps {
-            file.write_shared(format!("rank {rank} did step {step}\n").as_bytes()).or_abort();
-        }
+
+        // Each event is one record of the batch writer, so lines stay whole.
+        let shared = Arc::new(file);
+        let subscriber = tracing_subscriber::fmt()
+            .with_writer(Mutex::new(BatchWriter::new(Arc::clone(&shared))))
+            .with_target(false)
+            .with_level(false)
+            .without_time()
+            .finish();
+        tracing::subscriber::with_default(subscriber, || {
+            for step in 0..steps {
+                tracing::info!("rank {rank} did step {step}");
+            }
+        });
+        // The subscriber is gone, and its writer has written the last batch.
+        let mut file = Arc::into_inner(shared).expect("nothing else has the file");
+
         file.write_ordered(format!("rank {rank} finished\n").as_bytes()).or_abort();
 
         if rank == 0 {

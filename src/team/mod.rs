@@ -123,6 +123,8 @@ impl Team {
         let most_ranks_on_a_node = nodes.chunk_by(u64::eq).map(<[u64]>::len).max().unwrap_or(1);
         nodes.dedup();
         let words = group.len() * (mailbox::WORDS_PER_MEMBER + pool::WORDS_PER_MEMBER);
+        let leads = group.len() > 1 && group.start == comm.rank();
+        let pooled = Vec::with_capacity(if leads { group.len() * pool::LONGEST_PIECE } else { 0 });
         let mut team = Self {
             links: Links { comm, group, mailboxes: None, round: 0, backoff: Backoff::new() },
             parent,
@@ -130,7 +132,7 @@ impl Team {
             nodes: nodes.len(),
             first_off_home_node,
             most_ranks_on_a_node,
-            pooled: Vec::new(),
+            pooled,
             members: fingerprint(places),
         };
         team.links.mailboxes = Some(team.share_memory(call, words)?);

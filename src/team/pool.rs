@@ -8,7 +8,7 @@ use crate::Result;
 use crate::node::{self, LINE, Memory, WORD, Word};
 
 /// Longer pieces are written by their own ranks.
-const LONGEST_PIECE: usize = 4096;
+pub const LONGEST_PIECE: usize = 4096;
 /// A slot is a length, and the bytes if they fit.
 pub const WORDS_PER_MEMBER: usize = LINE + LONGEST_PIECE / WORD;
 

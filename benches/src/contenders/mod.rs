@@ -7,7 +7,7 @@ mod stock;
 use std::path::Path;
 
 use anyhow::Result;
-use sharedfp::{File, Strategy};
+use sharedfp::{Buffering, File, Strategy};
 
 use crate::job::Job;
 use crate::rows::Call;
@@ -24,6 +24,10 @@ pub static CONTENDERS: &[Contender] = &[
     Contender::new("queue-lock", EVERY_CALL, |site| {
         ours::open(site, File::options().strategy(Strategy::QueueLock))
     }),
+    Contender::new("buffered", EVERY_CALL, |site| {
+        ours::open(site, File::options().buffering(Buffering::Node))
+    }),
+    Contender::new("batched", &[Call::WriteShared], ours::batched),
     Contender::new("bare", EVERY_CALL, posix::bare),
     Contender::new("exscan", &[Call::WriteOrdered], stock::exscan),
     Contender {

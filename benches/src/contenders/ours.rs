@@ -1,7 +1,9 @@
 //! sharedfp, with any options.
 
-use anyhow::Result;
-use sharedfp::{File, OpenOptions};
+use std::rc::Rc;
+
+use anyhow::{Context, Result};
+use sharedfp::{BatchWriter, File, OpenOptions};
 
 use super::{Handle, Opened, Site};
 use crate::rows::Call;
@@ -30,5 +32,38 @@ impl Handle for Ours {
 
     fn close(self: Box<Self>) -> Result<()> {
         Ok(self.0.close()?)
+    }
+}
+
+struct Batched {
+    writer: BatchWriter<Rc<File>>,
+    file: Rc<File>,
+    syncs: bool,
+}
+
+pub fn batched(site: Site<'_>) -> Opened<'_> {
+    let file = Rc::new(File::options().write(true).create(true).open(&site.job.world, site.path)?);
+    Ok(Box::new(Batched { writer: BatchWriter::new(Rc::clone(&file)), file, syncs: false }))
+}
+
+impl Handle for Batched {
+    fn transfer(&mut self, _: u64, record: &mut [u8]) -> Result<usize> {
+        self.writer.append(record)?;
+        Ok(record.len())
+    }
+
+    /// The writer has to let go of the file first, so this happens in `close`.
+    fn sync(&mut self) -> Result<()> {
+        self.syncs = true;
+        Ok(())
+    }
+
+    fn close(self: Box<Self>) -> Result<()> {
+        self.writer.finish()?;
+        let mut file = Rc::into_inner(self.file).context("the writer still has the file")?;
+        if self.syncs {
+            file.sync()?;
+        }
+        Ok(file.close()?)
     }
 }
