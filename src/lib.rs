@@ -55,6 +55,7 @@ pub mod internals {
     pub use crate::node::{Memory, Word};
     pub use crate::pointer::{MAX_OFFSET, Pointer};
     pub use crate::service::Procedure;
+    pub use crate::team::mailbox::Mailbox;
 }
 
 static_assertions::assert_impl_all!(File: Send, Sync);

@@ -7,17 +7,19 @@ use std::{hint, thread};
 /// more ranks than cores. None of these calls is collective.
 #[derive(Debug, Clone, Default)]
 pub struct Backoff {
-    spins: u32,
-    yielding_since: Option<Instant>,
+    since: Option<Instant>,
+    has_spun: bool,
     never_sleeps: bool,
 }
 
 impl Backoff {
-    const SPINS: u32 = 32;
+    /// Longer than a small `pwrite`, which is what a running rank is most often busy with.
+    const SPIN_FOR: Duration = Duration::from_micros(4);
     const YIELD_FOR: Duration = Duration::from_millis(2);
     const LONGEST_SLEEP: Duration = Duration::from_millis(1);
 
     /// Starts a wait.
+    #[inline]
     pub fn new() -> Self {
         Self::default()
     }
@@ -30,24 +32,17 @@ impl Backoff {
     /// Whether the wait is still so young that [`pause`](Self::pause) only spins.
     #[inline]
     pub fn is_spinning(&self) -> bool {
-        self.spins < Self::SPINS
+        !self.has_spun
     }
 
     /// Lets some time pass before the next poll.
-    #[inline]
     pub fn pause(&mut self) {
+        let now = Instant::now();
+        let waited = now.duration_since(*self.since.get_or_insert(now));
+        self.has_spun = waited >= Self::SPIN_FOR;
         if self.is_spinning() {
-            self.spins += 1;
             hint::spin_loop();
-        } else {
-            self.give_way();
-        }
-    }
-
-    #[cold]
-    fn give_way(&mut self) {
-        let waited = self.yielding_since.get_or_insert_with(Instant::now).elapsed();
-        if self.never_sleeps || waited < Self::YIELD_FOR {
+        } else if self.never_sleeps || waited < Self::YIELD_FOR {
             thread::yield_now();
         } else {
             // Oversleeping then adds only a small share to the wait.

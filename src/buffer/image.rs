@@ -1,9 +1,11 @@
+use std::ops::Range;
+
 const BITS: usize = u64::BITS as usize;
 
 /// One chunk of the file being put together, and which of its bytes are known.
 #[derive(Debug)]
 pub struct Image {
-    bytes: Vec<u8>,
+    pub bytes: Vec<u8>,
     /// A bit for each byte.
     known: Vec<u64>,
     /// No byte outside this is known.
@@ -16,10 +18,11 @@ impl Image {
         Self { bytes: vec![0; len], known: vec![0; len.div_ceil(BITS)], start: len, end: 0 }
     }
 
-    /// The place for `len` bytes, at least one, at `start`. The caller fills it.
     #[inline]
-    pub fn claim(&mut self, start: usize, len: usize) -> &mut [u8] {
-        let end = start + len;
+    pub fn mark_known(&mut self, Range { start, end }: Range<usize>) {
+        if start == end {
+            return;
+        }
         (self.start, self.end) = (self.start.min(start), self.end.max(end));
         let (first, last) = (start / BITS, (end - 1) / BITS);
         let from_start = u64::MAX << (start % BITS);
@@ -31,7 +34,6 @@ impl Image {
             self.known[first + 1..last].iter_mut().for_each(|bits| *bits = u64::MAX);
             self.known[last] |= up_to_end;
         }
-        &mut self.bytes[start..end]
     }
 
     /// Gives `each` the start and the bytes of every run of known bytes, and forgets them.
@@ -69,28 +71,29 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(seeded(300))]
+            #![proptest_config(seeded(300))]
 
-        #[test]
-        fn runs_are_the_claimed_bytes_and_as_long_as_can_be(
-            rounds in prop::collection::vec(prop::collection::vec((0..512usize, 1..200usize), 0..6), 2)
-        ) {
-            let mut image = Image::new(512);
-            for claims in rounds {
-                let mut expected = [None; 512];
-                for (mark, (start, len)) in (1..).zip(claims) {
-                    let len = len.min(512 - start);
-                    image.claim(start, len).fill(mark);
-                    expected[start..start + len].fill(Some(mark));
+            #[test]
+            fn runs_are_the_claimed_bytes_and_as_long_as_can_be(
+                rounds in prop::collection::vec(prop::collection::vec((0..512usize, 0..200usize), 0..6), 2)
+            ) {
+                let mut image = Image::new(512);
+                for claims in rounds {
+                    let mut expected = [None; 512];
+                    for (mark, (start, len)) in (1..).zip(claims) {
+                        let len = len.min(512 - start);
+                        image.bytes[start..start + len].fill(mark);
+    image.mark_known(start..start + len);
+                        expected[start..start + len].fill(Some(mark));
+                    }
+                    let (mut got, mut runs) = ([None; 512], 0);
+                    image.take_runs(|start, bytes| {
+                        runs += 1;
+                        (start..).zip(bytes).for_each(|(at, &byte)| got[at] = Some(byte));
+                    });
+                    prop_assert_eq!(got, expected);
+                    prop_assert_eq!(runs, expected.split(Option::is_none).filter(|run| !run.is_empty()).count());
                 }
-                let (mut got, mut runs) = ([None; 512], 0);
-                image.take_runs(|start, bytes| {
-                    runs += 1;
-                    (start..).zip(bytes).for_each(|(at, &byte)| got[at] = Some(byte));
-                });
-                prop_assert_eq!(got, expected);
-                prop_assert_eq!(runs, expected.split(Option::is_none).filter(|run| !run.is_empty()).count());
             }
         }
-    }
 }

@@ -1,11 +1,14 @@
 //! [`Buffering::Node`]: write-behind and read-ahead for the shared pointer's small transfers.
 
 mod image;
+mod pacer;
 mod read_ahead;
 pub mod ring;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use sharedfp_rma::Backoff;
+use spin::mutex::{SpinMutex, SpinMutexGuard};
 
+use self::pacer::Pacer;
 use self::read_ahead::ReadAhead;
 use self::ring::{Cursor, Geometry, Ring, Sink};
 use crate::node::NodeMemory;
@@ -30,6 +33,15 @@ pub enum Buffering {
     Node,
 }
 
+/// How a range was reserved.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Turn {
+    /// In a race with the other ranks.
+    Contended,
+    /// In step with them.
+    Ordered,
+}
+
 pub const DEFAULT_SIZE: usize = 8 << 20;
 
 /// A rank's lane takes three chunks, its image a little over one, and its read-ahead one at most.
@@ -43,7 +55,8 @@ const LARGEST_READ_AHEAD: usize = 128 << 10;
 #[derive(Debug)]
 pub struct Buffer {
     ring: Option<Ring<NodeMemory>>,
-    private: Mutex<Private>,
+    /// Unlocking a `std` mutex waits for the copy to reach memory, and this one does not.
+    private: SpinMutex<Private>,
     /// Longer transfers gain nothing from another copy.
     longest_write: usize,
     longest_read: usize,
@@ -53,6 +66,7 @@ pub struct Buffer {
 struct Private {
     cursor: Option<Cursor>,
     read_ahead: ReadAhead,
+    pacer: Pacer,
 }
 
 impl Buffer {
@@ -78,7 +92,11 @@ impl Buffer {
         let block = if access.read { chunk.min(LARGEST_READ_AHEAD) } else { 0 };
         Ok(Self {
             ring,
-            private: Mutex::new(Private { cursor, read_ahead: ReadAhead::new(block) }),
+            private: SpinMutex::new(Private {
+                cursor,
+                read_ahead: ReadAhead::new(block),
+                pacer: Pacer::new(team.rank()),
+            }),
             longest_write: chunk / 4,
             longest_read: block / 32,
         })
@@ -96,13 +114,16 @@ impl Buffer {
 
     /// Writes a range that was reserved from the shared pointer, which no buffered byte overlaps.
     #[inline]
-    pub fn write(&self, storage: &PlainFile, offset: u64, data: &[u8]) -> Result<()> {
+    pub fn write(&self, storage: &PlainFile, turn: Turn, offset: u64, data: &[u8]) -> Result<()> {
         if self.absorbs(data.len() as u64)
-            && let (Some(ring), Private { cursor: Some(cursor), read_ahead }) =
+            && let (Some(ring), Private { cursor: Some(cursor), read_ahead, pacer }) =
                 (&self.ring, &mut *self.private())
         {
             read_ahead.forget();
             ring.append(cursor, offset, data, &sink(storage));
+            if turn == Turn::Contended {
+                pacer.after(offset, data.len());
+            }
             return Ok(());
         }
         let written = storage.write_at(offset, data);
@@ -112,12 +133,21 @@ impl Buffer {
 
     /// Reads a range that was reserved from the shared pointer.
     #[inline]
-    pub fn read(&self, storage: &PlainFile, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+    pub fn read(
+        &self,
+        storage: &PlainFile,
+        turn: Turn,
+        offset: u64,
+        buffer: &mut [u8],
+    ) -> Result<usize> {
         if buffer.len() > self.longest_read {
             self.drain(storage)?;
             return storage.read_at(offset, buffer);
         }
-        let Private { cursor, read_ahead } = &mut *self.private();
+        let Private { cursor, read_ahead, pacer } = &mut *self.private();
+        if turn == Turn::Contended {
+            pacer.after(offset, buffer.len());
+        }
         read_ahead.read(offset, buffer, |offset, block| {
             self.drain_with(cursor, storage)?;
             storage.read_at(offset, block)
@@ -147,11 +177,25 @@ impl Buffer {
     }
 
     #[inline]
-    fn private(&self) -> MutexGuard<'_, Private> {
-        self.private.lock().unwrap_or_else(PoisonError::into_inner)
+    fn private(&self) -> SpinMutexGuard<'_, Private> {
+        self.private.try_lock().unwrap_or_else(|| self.await_private())
+    }
+
+    #[cold]
+    fn await_private(&self) -> SpinMutexGuard<'_, Private> {
+        let mut backoff = Backoff::new();
+        loop {
+            backoff.pause();
+            if let Some(private) = self.private.try_lock() {
+                return private;
+            }
+        }
     }
 }
 
 fn sink(storage: &PlainFile) -> impl Sink {
-    |offset, bytes: &[u8]| storage.write_at(offset, bytes)
+    |offset, bytes: &[u8]| {
+        storage.set_space_aside(offset, bytes.len());
+        storage.write_at(offset, bytes)
+    }
 }

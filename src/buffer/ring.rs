@@ -16,8 +16,8 @@
 //! The rank whose record passes the middle of a chunk drains the chunks before it, which by then
 //! are almost always whole. A rank whose lane is full drains whatever is oldest in it.
 
-use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::{io, mem};
 
 use nix::errno::Errno;
 
@@ -77,6 +77,7 @@ impl Geometry {
 pub struct Ring<M> {
     memory: M,
     geometry: Geometry,
+    stride: usize,
     rank: usize,
 }
 
@@ -84,8 +85,8 @@ pub struct Ring<M> {
 #[derive(Debug)]
 pub struct Cursor {
     head: u64,
-    /// The lane's tail is at least this, which spares most appends a look at it.
-    known_tail: u64,
+    /// `head` may grow to this, which spares most appends a look at the lane's tail.
+    room_until: u64,
     image: Image,
     /// Each lane's head when a flush began.
     flush_heads: Vec<u64>,
@@ -95,17 +96,38 @@ impl<M: Memory> Ring<M> {
     /// `memory` has [`Geometry::words`] words.
     pub fn new(memory: M, geometry: Geometry, rank: usize) -> (Self, Cursor) {
         let (image, flush_heads) = (Image::new(geometry.chunk), vec![0; geometry.lanes]);
-        (Self { memory, geometry, rank }, Cursor { head: 0, known_tail: 0, image, flush_heads })
+        (
+            Self { memory, geometry, stride: geometry.stride(), rank },
+            Cursor { head: 0, room_until: 0, image, flush_heads },
+        )
     }
 
     /// Takes `data`, of any length, for `offset`. A drain that fails shows in [`Self::check`].
     #[inline]
-    pub fn append(&self, cursor: &mut Cursor, mut offset: u64, mut data: &[u8], sink: &impl Sink) {
+    pub fn append(&self, cursor: &mut Cursor, offset: u64, data: &[u8], sink: &impl Sink) {
+        let half = self.geometry.chunk / 2;
+        let is_uneventful = (1..half - (offset as usize & (half - 1))).contains(&data.len());
+        if is_uneventful && cursor.head + entry_words(data.len()) <= cursor.room_until {
+            self.push(cursor, offset, data);
+        } else {
+            self.append_in_pieces(cursor, offset, data, sink);
+        }
+    }
+
+    #[cold]
+    fn append_in_pieces(
+        &self,
+        cursor: &mut Cursor,
+        mut offset: u64,
+        mut data: &[u8],
+        sink: &impl Sink,
+    ) {
         let chunk = self.geometry.chunk;
         while !data.is_empty() {
             let start = offset as usize & (chunk - 1);
             let (piece, rest) = data.split_at(data.len().min(chunk - start));
-            self.push(cursor, offset, piece, sink);
+            self.make_room(cursor, cursor.head + entry_words(piece.len()), sink);
+            self.push(cursor, offset, piece);
             if start < chunk / 2 && start + piece.len() >= chunk / 2 {
                 let current = offset - start as u64;
                 self.drain_while(&mut cursor.image, sink, |_, _, oldest| oldest < current);
@@ -143,30 +165,26 @@ impl<M: Memory> Ring<M> {
             .on_rank(word(FAILED_RANK) as usize)
     }
 
+    /// The lane has room.
     #[inline]
-    fn push(&self, cursor: &mut Cursor, offset: u64, piece: &[u8], sink: &impl Sink) {
+    fn push(&self, cursor: &mut Cursor, offset: u64, piece: &[u8]) {
         let lane = self.lane(self.rank);
-        let head = cursor.head + entry_words(piece.len());
-        let needed_tail = head.saturating_sub(self.geometry.capacity() as u64);
-        if cursor.known_tail < needed_tail {
-            self.make_room(cursor, needed_tail, sink);
-        }
-        let entry = self.entry(lane, cursor.head);
-        entry[0].store(offset, Relaxed);
-        entry[1].store(piece.len() as u64, Relaxed);
-        node::store_bytes(&entry[ENTRY_HEADER..], piece);
-        cursor.head = head;
-        lane[HEAD].store(head, Release);
+        let (header, body) = self.entry(lane, cursor.head).split_at(ENTRY_HEADER);
+        header[0].store(offset, Relaxed);
+        header[1].store(piece.len() as u64, Relaxed);
+        node::store_bytes(body, piece);
+        cursor.head += entry_words(piece.len());
+        lane[HEAD].store(cursor.head, Release);
     }
 
-    #[cold]
-    fn make_room(&self, cursor: &mut Cursor, needed_tail: u64, sink: &impl Sink) {
+    fn make_room(&self, cursor: &mut Cursor, head: u64, sink: &impl Sink) {
+        let capacity = self.geometry.capacity() as u64;
         let tail = &self.lane(self.rank)[TAIL];
-        if tail.load(Acquire) < needed_tail {
-            let is_full = |lane, tail, _| lane == self.rank && tail < needed_tail;
+        if tail.load(Acquire) + capacity < head {
+            let is_full = |lane, tail, _| lane == self.rank && tail + capacity < head;
             self.drain_while(&mut cursor.image, sink, is_full);
         }
-        cursor.known_tail = tail.load(Acquire);
+        cursor.room_until = tail.load(Acquire) + capacity;
     }
 
     /// Drains chunks while a lane's oldest entry is `due(lane, tail, its offset)`.
@@ -213,16 +231,22 @@ impl<M: Memory> Ring<M> {
     fn gather(&self, lane: &[M::Word], base: u64, image: &mut Image) {
         let head = lane[HEAD].load(Acquire);
         let mut tail = lane[TAIL].load(Relaxed);
+        let mut run = 0..0;
         while tail < head {
-            let entry = self.entry(lane, tail);
-            let start = entry[0].load(Relaxed).wrapping_sub(base);
+            let (header, body) = self.entry(lane, tail).split_at(ENTRY_HEADER);
+            let start = header[0].load(Relaxed).wrapping_sub(base);
             if start >= self.geometry.chunk as u64 {
                 break;
             }
-            let len = entry[1].load(Relaxed) as usize;
-            node::load_bytes(&entry[ENTRY_HEADER..], image.claim(start as usize, len));
+            let (start, len) = (start as usize, header[1].load(Relaxed) as usize);
+            if start != run.end {
+                image.mark_known(mem::replace(&mut run, start..start));
+            }
+            run.end += len;
+            node::load_bytes(body, &mut image.bytes[start..run.end]);
             tail += entry_words(len);
         }
+        image.mark_known(run);
         lane[TAIL].store(tail, Release);
     }
 
@@ -247,7 +271,7 @@ impl<M: Memory> Ring<M> {
 
     #[inline]
     fn lane(&self, index: usize) -> &[M::Word] {
-        &self.memory.words()[LANES + index * self.geometry.stride()..]
+        &self.memory.words()[LANES + index * self.stride..]
     }
 
     #[inline]

@@ -8,6 +8,7 @@ use bytemuck::Pod;
 
 use super::File;
 use crate::Result;
+use crate::buffer::Turn;
 
 /// Collects a rank's records, and writes each batch at the shared pointer with one reservation.
 ///
@@ -101,7 +102,9 @@ impl<F: Borrow<File>> BatchWriter<F> {
             Some(offset) => offset,
             None => *self.gap.insert(file.reserve_shared(self.batch.len() as u64)?.start),
         };
-        file.independent("append", || file.contents.write_reserved(offset, &self.batch))?;
+        file.independent("append", || {
+            file.contents.write_reserved(Turn::Contended, offset, &self.batch)
+        })?;
         self.gap = None;
         self.batch.clear();
         Ok(())

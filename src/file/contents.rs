@@ -1,5 +1,5 @@
 use crate::Result;
-use crate::buffer::Buffer;
+use crate::buffer::{Buffer, Turn};
 use crate::storage::PlainFile;
 
 /// A file's bytes: its storage, and the buffer in front of that, kept in step. All offsets have
@@ -13,18 +13,18 @@ pub struct Contents {
 impl Contents {
     /// Reads a range that the shared pointer gave.
     #[inline]
-    pub fn read_reserved(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+    pub fn read_reserved(&self, turn: Turn, offset: u64, buffer: &mut [u8]) -> Result<usize> {
         match &self.buffer {
-            Some(buffered) => buffered.read(&self.storage, offset, buffer),
+            Some(buffered) => buffered.read(&self.storage, turn, offset, buffer),
             None => self.storage.read_at(offset, buffer),
         }
     }
 
     /// Writes a range that the shared pointer gave.
     #[inline]
-    pub fn write_reserved(&self, offset: u64, data: &[u8]) -> Result<()> {
+    pub fn write_reserved(&self, turn: Turn, offset: u64, data: &[u8]) -> Result<()> {
         match &self.buffer {
-            Some(buffer) => buffer.write(&self.storage, offset, data),
+            Some(buffer) => buffer.write(&self.storage, turn, offset, data),
             None => self.storage.write_at(offset, data),
         }
     }

@@ -4,6 +4,7 @@ use bytemuck::Pod;
 
 use super::{File, Transfer};
 use crate::Result;
+use crate::buffer::Turn;
 use crate::team::{Ballot, Call};
 
 impl File {
@@ -18,7 +19,8 @@ impl File {
             }
             let (offset, total) = file.reserve_ordered(call, file.writable(), data.len())?;
             let Self { team, contents, .. } = file;
-            let write = |offset, bytes: &[u8]| contents.write_reserved(offset, bytes);
+            let write =
+                |offset, bytes: &[u8]| contents.write_reserved(Turn::Ordered, offset, bytes);
             let written = if writes_behind {
                 write(offset, data)
             } else {
@@ -41,7 +43,7 @@ impl File {
         let buffer: &mut [u8] = bytemuck::cast_slice_mut(buffer);
         self.collective(Call::ReadOrdered, |file, call| {
             let (offset, _) = file.reserve_ordered(call, file.readable(), buffer.len())?;
-            let read = file.contents.read_reserved(offset, buffer);
+            let read = file.contents.read_reserved(Turn::Ordered, offset, buffer);
             Ok(Transfer { offset, bytes: file.team.agree(call, read)? })
         })
     }

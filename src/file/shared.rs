@@ -7,6 +7,7 @@ use bytemuck::Pod;
 
 use super::{File, Transfer};
 use crate::Result;
+use crate::buffer::Turn;
 use crate::pointer::seek_target;
 use crate::team::{Ballot, Call};
 
@@ -22,7 +23,7 @@ impl File {
         self.independent("write_shared", || {
             self.writable()?;
             let offset = self.pointer.reserve(data.len() as u64)?;
-            self.contents.write_reserved(offset, data)?;
+            self.contents.write_reserved(Turn::Contended, offset, data)?;
             Ok(Transfer { offset, bytes: data.len() })
         })
     }
@@ -36,7 +37,10 @@ impl File {
         self.independent("read_shared", || {
             self.readable()?;
             let offset = self.pointer.reserve(buffer.len() as u64)?;
-            Ok(Transfer { offset, bytes: self.contents.read_reserved(offset, buffer)? })
+            Ok(Transfer {
+                offset,
+                bytes: self.contents.read_reserved(Turn::Contended, offset, buffer)?,
+            })
         })
     }
 

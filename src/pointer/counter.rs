@@ -17,14 +17,17 @@ pub const LAYOUT: Layout = Layout { words: 1, bytes: 0 };
 
 #[inline]
 pub fn reserve(fabric: &impl Fabric, len: u64) -> Result<u64> {
-    loop {
-        let start = fabric.atomic(OFFSET, AtomicOp::Add(len))?;
-        match end_of(start, len) {
-            Ok(_) => return Ok(start),
-            Err(error) if start <= MAX_OFFSET => return set(fabric, start).and(Err(error)),
-            Err(_) => position(fabric)?,
-        };
+    let start = fabric.atomic(OFFSET, AtomicOp::Add(len))?;
+    if start.saturating_add(len) <= MAX_OFFSET { Ok(start) } else { recover(fabric, start, len) }
+}
+
+#[cold]
+fn recover(fabric: &impl Fabric, mut start: u64, len: u64) -> Result<u64> {
+    while start > MAX_OFFSET {
+        position(fabric)?;
+        start = fabric.atomic(OFFSET, AtomicOp::Add(len))?;
     }
+    end_of(start, len).map(|_| start).or_else(|error| set(fabric, start).and(Err(error)))
 }
 
 pub fn position(fabric: &impl Fabric) -> Result<u64> {

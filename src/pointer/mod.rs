@@ -61,8 +61,7 @@ impl<F: Fabric> Pointer<F> {
     #[inline]
     pub fn reserve(&self, len: u64) -> Result<u64> {
         if len > MAX_RESERVATION {
-            let cause = format!("{len} bytes are more than one call may reserve (1 TiB)");
-            return Err(Error::invalid(cause).cure("split it"));
+            return Err(too_long(len));
         }
         self.reserve_alone(len)
     }
@@ -106,11 +105,18 @@ impl<F: Fabric> Pointer<F> {
         Ok(Held { fabric: &self.fabric, pass: Some(pass), offset })
     }
 
+    #[inline(never)]
     fn update(&self, target: impl FnOnce(u64) -> Result<u64>) -> Result<u64> {
         let mut held = self.hold()?;
         held.offset = target(held.offset)?;
         held.release().map(|()| held.offset)
     }
+}
+
+#[cold]
+fn too_long(len: u64) -> Error {
+    Error::invalid(format!("{len} bytes are more than one call may reserve (1 TiB)"))
+        .cure("split it")
 }
 
 /// The pointer, taken out of the window until this is released or dropped.

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{mem, thread};
 
 use sharedfp_rma::Comm;
 
@@ -61,7 +61,7 @@ impl Desk {
         };
         let [index, operand]: [u64; 2] = parse(argument)?;
         let word = found?.words.get_mut(index as usize).ok_or_else(garbled)?;
-        answer(result, std::mem::replace(word, update(*word, operand)))
+        answer(result, mem::replace(word, update(*word, operand)))
     }
 
     pub fn stopped_clients(&self) -> usize {
@@ -78,16 +78,25 @@ pub struct Server {
     request: Vec<u8>,
     reply: Vec<u8>,
     last_request: Instant,
+    has_just_woken: bool,
 }
 
 impl Server {
     /// How long it polls without napping after a request.
     pub const ALERT: Duration = Duration::from_millis(2);
-    /// The longest that a request waits to be seen, against the cost of idling.
-    const NAP: Duration = Duration::from_micros(600);
+    /// How long its naps stay short after a request.
+    const EXPECTANT: Duration = Duration::from_millis(100);
+    const SHORT_NAP: Duration = Duration::from_micros(400);
+    /// As long as it can be with a reply still due within a millisecond.
+    const LONG_NAP: Duration = Duration::from_micros(780);
 
     pub fn new() -> Self {
-        Self { request: Vec::new(), reply: Vec::new(), last_request: Instant::now() }
+        Self {
+            request: Vec::new(),
+            reply: Vec::new(),
+            last_request: Instant::now(),
+            has_just_woken: false,
+        }
     }
 
     /// Answers one request, if there is one. Looking also moves the library's RMA along.
@@ -109,11 +118,17 @@ impl Server {
     }
 
     /// Lets time pass after a poll that found nothing.
-    pub fn idle(&self) {
-        if self.last_request.elapsed() < Self::ALERT {
+    pub fn idle(&mut self) {
+        // A probe reads the network only after it has looked, so it takes two to see a request.
+        if mem::take(&mut self.has_just_woken) {
+            return;
+        }
+        let idle = self.last_request.elapsed();
+        if idle < Self::ALERT {
             thread::yield_now();
         } else {
-            thread::sleep(Self::NAP);
+            thread::sleep(if idle < Self::EXPECTANT { Self::SHORT_NAP } else { Self::LONG_NAP });
+            self.has_just_woken = true;
         }
     }
 }

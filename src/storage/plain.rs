@@ -148,6 +148,16 @@ impl PlainFile {
         }
     }
 
+    /// A hint before a large write: ext4 then skips its accounting for each page. The write itself
+    /// reports whatever is wrong.
+    pub fn set_space_aside(&self, offset: u64, len: usize) {
+        if let (Ok(file), Ok(offset), Ok(len @ 65_536..)) =
+            (self.file(), offset.try_into(), len.try_into())
+        {
+            let _ = fcntl::fallocate(file, fcntl::FallocateFlags::FALLOC_FL_KEEP_SIZE, offset, len);
+        }
+    }
+
     /// Makes this host's writes durable, and a new file's name too.
     pub fn sync(&mut self) -> Result<()> {
         if self.failed_sync.is_none() && self.is_regular {

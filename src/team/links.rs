@@ -23,7 +23,7 @@ impl Links {
     /// Sends `note`, followed by the error that it announces, if any.
     pub fn send(&self, to: usize, note: Note, error: Option<&Error>) -> Result<()> {
         match self.mailbox(self.comm.rank(), to) {
-            Some(mailbox) => mailbox.post(self.round, note),
+            Some(mailbox) => mailbox.post(note),
             None => self.comm.send(to, tag::NOTE, &note)?,
         }
         if let Some(error) = error {
@@ -34,7 +34,7 @@ impl Links {
 
     pub fn receive(&self, from: usize) -> Result<Note> {
         if let Some(mailbox) = self.mailbox(from, self.comm.rank()) {
-            return Ok(mailbox.take(self.round, self.backoff.clone()));
+            return Ok(mailbox.take(self.backoff.clone()));
         }
         let mut note = Note::default();
         self.arrival(from, tag::NOTE)?;
@@ -64,9 +64,9 @@ impl Links {
         if from.min(to) < leader || from.max(to) >= end {
             None
         } else if to == leader {
-            Some(Mailbox::to_leader(memory, from - leader))
+            Some(Mailbox::to_leader(memory, from - leader, self.round))
         } else {
-            Some(Mailbox::to_member(memory, to - leader))
+            Some(Mailbox::to_member(memory, to - leader, self.round))
         }
     }
 }

@@ -7,38 +7,44 @@ use crate::node::{LINE, Memory, Word};
 /// What one step of a round carries.
 pub type Note = [u64; 4];
 
-/// Words for the two mailboxes between a group's leader and one member.
+/// Two lines, of which one is used, since processors fetch them in pairs.
 pub const WORDS_PER_MEMBER: usize = 2 * LINE;
 
-/// A cache line that carries one note per round, one way: the round's number, then the note.
+/// A cache line that a member and its leader pass back and forth: a serial number, then a note.
 ///
-/// A rank posts again only after it had an answer, which the reader sent after reading. So a note
-/// is never overwritten unread.
+/// In each round the member posts once and the leader answers, so a note is never overwritten
+/// unread. One line for both ways moves between the cores half as often as two would.
+#[derive(Debug)]
 pub struct Mailbox<'m, M> {
     memory: &'m M,
     at: usize,
+    serial: u64,
 }
 
 impl<'m, M: Memory> Mailbox<'m, M> {
-    pub fn to_leader(memory: &'m M, member: usize) -> Self {
-        Self { memory, at: member * WORDS_PER_MEMBER }
+    /// For the first note of `round`, which counts from 1.
+    pub fn to_leader(memory: &'m M, member: usize, round: u64) -> Self {
+        Self { memory, at: member * WORDS_PER_MEMBER, serial: 2 * round }
     }
 
-    pub fn to_member(memory: &'m M, member: usize) -> Self {
-        Self { memory, at: member * WORDS_PER_MEMBER + LINE }
+    /// For the answer.
+    pub fn to_member(memory: &'m M, member: usize, round: u64) -> Self {
+        Self { memory, at: member * WORDS_PER_MEMBER, serial: 2 * round + 1 }
     }
 
-    pub fn post(&self, round: u64, note: Note) {
+    /// Leaves `note`.
+    pub fn post(&self, note: Note) {
         let line = &self.memory.words()[self.at..][..LINE];
         for (word, value) in line[1..].iter().zip(note) {
             word.store(value, Relaxed);
         }
-        line[0].store(round, Release);
+        line[0].store(self.serial, Release);
     }
 
-    pub fn take(&self, round: u64, mut backoff: Backoff) -> Note {
+    /// Waits for the note.
+    pub fn take(&self, mut backoff: Backoff) -> Note {
         let line = &self.memory.words()[self.at..][..LINE];
-        while line[0].load(Acquire) != round {
+        while line[0].load(Acquire) != self.serial {
             self.memory.pause(&mut backoff);
         }
         std::array::from_fn(|index| line[1 + index].load(Relaxed))

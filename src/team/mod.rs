@@ -8,7 +8,7 @@
 
 mod call;
 mod links;
-mod mailbox;
+pub mod mailbox;
 mod pool;
 mod tree;
 

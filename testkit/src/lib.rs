@@ -18,6 +18,8 @@ use proptest::test_runner::{Config as ProptestConfig, RngSeed};
 pub use launch::{Finished, Launch, across_hosts};
 
 const SCRATCH: &str = "TESTKIT_SCRATCH";
+/// Left by a rank that passed, and then found `MPI_Finalize` stuck.
+const GAVE_UP: &str = "gave-up";
 const RANKS: &str = "TESTKIT_RANKS";
 
 /// Runs `body` in one job of each size, at `MPI_THREAD_MULTIPLE`.
@@ -65,8 +67,8 @@ impl Rank {
     pub fn finalize(&mut self) {
         if let Some(universe) = self.universe.take() {
             self.barrier();
-            if across_hosts() {
-                // MPICH 4.0 over TCP hangs in `MPI_Finalize` if a peer is still polling.
+            if finalize_may_hang() {
+                // That makes it rare: it takes a peer that is still polling.
                 thread::sleep(Duration::from_millis(200));
             }
             drop(universe);
@@ -122,7 +124,8 @@ impl Job {
     pub fn run(self, body: impl FnOnce(&mut Rank)) {
         self.launch(body, |size, finished, scratch| {
             let passed = (0..size).filter(|&rank| marker(scratch, rank).exists()).count();
-            assert!(finished.success && passed == size, "{passed} of {size} passed\n{finished}");
+            let ended = finished.success || scratch.join(GAVE_UP).exists();
+            assert!(ended && passed == size, "{passed} of {size} passed\n{finished}");
         });
     }
 
@@ -171,9 +174,27 @@ impl Job {
         let (dir, private_dir) = (scratch.join("data"), scratch.join("private"));
         let mut this = Rank { world, rank, size, dir, private_dir, universe: Some(universe) };
         body(&mut this);
-        this.finalize();
         fs::write(marker(scratch, rank), "").unwrap();
+        if this.universe.is_some() && finalize_may_hang() {
+            this.barrier();
+            let gave_up = scratch.join(GAVE_UP);
+            thread::spawn(move || {
+                thread::sleep(Duration::from_secs(3));
+                fs::write(gave_up, "").unwrap();
+                process::exit(1);
+            });
+        }
+        this.finalize();
     }
+}
+
+/// MPICH 4.0 over TCP can hang in `MPI_Finalize`, in any program.
+fn finalize_may_hang() -> bool {
+    let version = mpi::environment::library_version().unwrap();
+    let mut words = version.split_whitespace();
+    across_hosts()
+        && words.next() == Some("MPICH")
+        && words.nth(1).is_some_and(|v| v.starts_with("4.0"))
 }
 
 fn marker(scratch: &Path, rank: usize) -> PathBuf {
