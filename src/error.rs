@@ -33,7 +33,9 @@ impl Error {
     /// | `InvalidInput` | An argument or setting was refused, or the ranks disagree |
     /// | `PermissionDenied` | The file is not open for this access, or the system denies it |
     /// | `Unsupported` | The call needs another option, thread level or network |
-    /// | `Deadlock` | The call would wait for its own thread |
+    /// | `Deadlock` | The call could wait for ever |
+    /// | `TimedOut` | A lock was not had in time |
+    /// | `OutOfMemory` | There is no room for more locks, or no shared memory |
     /// | `Other` | MPI failed, or is not running |
     /// | any other | The operating system's own |
     pub fn kind(&self) -> ErrorKind {
@@ -45,7 +47,8 @@ impl Error {
         self.0.os_code
     }
 
-    /// The rank at fault, or the lowest of several. `None` where no one rank is.
+    /// The rank at fault, or the lowest of several; after a time-out, a holder of the lock.
+    /// `None` where no one rank is.
     pub fn rank(&self) -> Option<usize> {
         self.0.rank
     }
@@ -91,6 +94,11 @@ impl Error {
         let known = self.0.unfilled.take().unwrap_or(range.clone());
         self.0.unfilled = Some(known.start.min(range.start)..known.end.max(range.end));
         self
+    }
+
+    /// Says that a whole write was left unfilled, unless the error knows which part was.
+    pub(crate) fn leaving_unless_known(self, offset: u64, len: usize) -> Self {
+        if self.0.unfilled.is_some() { self } else { self.leaving(offset..offset + len as u64) }
     }
 
     /// Adds what a later failure left unfilled.

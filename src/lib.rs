@@ -22,10 +22,12 @@
 #![forbid(unsafe_code)]
 
 mod buffer;
+mod cache;
 mod error;
 mod fabric;
 mod file;
-mod lock;
+mod hash;
+pub mod lock;
 mod node;
 mod pointer;
 mod service;
@@ -39,7 +41,9 @@ pub use mpi;
 pub use buffer::Buffering;
 pub use error::{Error, Result};
 pub use fabric::{Progress, Route, Transport};
-pub use file::{BatchWriter, Description, File, OpenOptions, PointerGuard, Transfer};
+pub use file::{
+    BatchWriter, Description, File, MetadataCache, OpenOptions, PointerGuard, Transfer,
+};
 pub use pointer::Strategy;
 pub use service::{Workers, set_aside};
 
@@ -50,8 +54,13 @@ pub mod internals {
     pub use sharedfp_rma::{AtomicOp, Backoff};
 
     pub use crate::buffer::ring::{Cursor, Geometry, Ring, Sink};
-    pub use crate::fabric::{Epoch, Fabric, Layout, MemoryFabric, Transaction};
-    pub use crate::lock::QueueLock;
+    pub use crate::cache::{Backing, Cache};
+    pub use crate::fabric::{Epoch, Fabric, Layout, MemoryFabric, Payload, Transaction};
+    pub use crate::lock::protocol::claims::{Claim, Claims, Granted, Shape};
+    pub use crate::lock::protocol::fifo::FifoLock;
+    pub use crate::lock::protocol::queue::QueueLock;
+    pub use crate::lock::protocol::relay::Relay;
+    pub use crate::lock::protocol::{Attempt, Blocked, Patience};
     pub use crate::node::{Memory, Word};
     pub use crate::pointer::{MAX_OFFSET, Pointer};
     pub use crate::service::Procedure;

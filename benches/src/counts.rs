@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use sharedfp::Strategy;
-use sharedfp::internals::{AtomicOp, Epoch, Fabric, Pointer, Transaction};
+use sharedfp::internals::{AtomicOp, Epoch, Fabric, Payload, Pointer, Transaction};
 
 const SIZES: [usize; 6] = [2, 4, 16, 64, 256, 1024];
 const LEN: u64 = 64;
@@ -150,10 +150,14 @@ impl Fabric for CountingFabric<'_> {
         Ok(old)
     }
 
-    fn transact<T: Transaction>(&self, transaction: T) -> sharedfp::Result<T::Reply> {
+    fn transact_with<T: Transaction>(
+        &self,
+        transaction: T,
+        payload: Payload<'_>,
+    ) -> sharedfp::Result<T::Reply> {
         let mut home = self.visit_home(0, size_of::<T>() + size_of::<T::Reply>());
         home.counts.calls += 1;
-        transaction.run(&mut *home)
+        transaction.run(&mut *home, payload)
     }
 
     fn wake(&self, rank: usize, value: u64) -> sharedfp::Result<()> {

@@ -7,12 +7,13 @@ use sharedfp::internals::Epoch;
 pub struct CheckedEpoch<'w> {
     window: &'w mut [u8],
     written: Vec<Range<usize>>,
+    may_revisit: bool,
     changed: bool,
 }
 
 impl<'w> CheckedEpoch<'w> {
-    pub fn new(window: &'w mut [u8]) -> Self {
-        Self { window, written: Vec::new(), changed: false }
+    pub fn new(window: &'w mut [u8], may_revisit: bool) -> Self {
+        Self { window, written: Vec::new(), may_revisit, changed: false }
     }
 
     pub fn changed_the_window(&self) -> bool {
@@ -40,7 +41,7 @@ impl Epoch for CheckedEpoch<'_> {
         let range = self.admit(at, data.len());
         self.changed |= self.window[range.clone()] != *data;
         self.window[range.clone()].copy_from_slice(data);
-        self.written.push(range);
+        self.written.extend((!self.may_revisit).then_some(range));
         Ok(())
     }
 }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use sharedfp::Result;
-use sharedfp::internals::{AtomicOp, Backoff, Fabric, Layout, Transaction};
+use sharedfp::internals::{AtomicOp, Backoff, Fabric, Layout, Payload, Transaction};
 
 use crate::Medium;
 use crate::epoch::CheckedEpoch;
@@ -133,12 +133,16 @@ impl Fabric for LoomFabric {
         Ok(reply)
     }
 
-    fn transact<T: Transaction>(&self, transaction: T) -> Result<T::Reply> {
+    fn transact_with<T: Transaction>(
+        &self,
+        transaction: T,
+        payload: Payload<'_>,
+    ) -> Result<T::Reply> {
         let shared = &*self.shared;
         shared.schedule.step(&shared.epoch);
         let mut window = shared.bytes.borrow_mut();
-        let mut epoch = CheckedEpoch::new(&mut window);
-        let reply = transaction.run(&mut epoch);
+        let mut epoch = CheckedEpoch::new(&mut window, T::REVISITS);
+        let reply = transaction.run(&mut epoch, payload);
         if epoch.changed_the_window() {
             shared.note_change();
         }

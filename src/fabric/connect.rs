@@ -23,6 +23,8 @@ use crate::variables::Variables;
 pub struct Routing {
     pub transport: Option<Transport>,
     pub progress_thread: Option<bool>,
+    /// Whether MPI's own epochs are to be used on one node too.
+    pub wants_epochs: bool,
 }
 
 /// Opens a window of `layout` for `team`, as a step of `call`.
@@ -41,6 +43,7 @@ pub fn connect(
     let mut route = Route::choose(Facts {
         asked,
         layout,
+        wants_epochs: routing.wants_epochs,
         ranks: team.size(),
         nodes: team.nodes(),
         has_set_aside_rank: set_aside.is_some(),

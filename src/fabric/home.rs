@@ -4,7 +4,7 @@ use sharedfp_rma::{AtomicOp, Backoff};
 
 use super::rma::RmaFabric;
 use super::served::ServedFabric;
-use super::{Fabric, MemoryFabric, Transaction};
+use super::{Fabric, MemoryFabric, Payload, Transaction};
 use crate::Result;
 use crate::node::NodeMemory;
 
@@ -52,8 +52,12 @@ impl Fabric for Home {
     }
 
     #[inline]
-    fn transact<T: Transaction>(&self, transaction: T) -> Result<T::Reply> {
-        dispatch!(self, fabric => fabric.transact(transaction))
+    fn transact_with<T: Transaction>(
+        &self,
+        transaction: T,
+        payload: Payload<'_>,
+    ) -> Result<T::Reply> {
+        dispatch!(self, fabric => fabric.transact_with(transaction, payload))
     }
 
     fn wake(&self, rank: usize, value: u64) -> Result<()> {

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use sharedfp_rma::{AtomicOp, Backoff};
 
-use super::{Epoch, Fabric, Layout, Transaction, is_past};
+use super::{Epoch, Fabric, Layout, Payload, Transaction, is_past};
 use crate::Result;
 use crate::node::{self, LINE, Memory, WORD, Word};
 
@@ -64,9 +64,14 @@ impl<M: Memory> Fabric for MemoryFabric<M> {
     }
 
     #[inline]
-    fn transact<T: Transaction>(&self, transaction: T) -> Result<T::Reply> {
+    fn transact_with<T: Transaction>(
+        &self,
+        transaction: T,
+        payload: Payload<'_>,
+    ) -> Result<T::Reply> {
         let _locked = node::lock(&self.memory, self.lock_at);
-        transaction.run(&mut Bytes(&self.memory.words()[self.lock_at + 1..self.wake_ups_at]))
+        transaction
+            .run(&mut Bytes(&self.memory.words()[self.lock_at + 1..self.wake_ups_at]), payload)
     }
 
     fn wake(&self, rank: usize, value: u64) -> Result<()> {
@@ -118,18 +123,26 @@ impl<W: Word> Bytes<'_, W> {
 impl<W: Word> Epoch for Bytes<'_, W> {
     #[inline]
     fn read(&mut self, at: usize, buffer: &mut [u8]) -> Result<()> {
+        if (at | buffer.len()).is_multiple_of(WORD) {
+            node::load_bytes(&self.0[at / WORD..], buffer);
+            return Ok(());
+        }
         for (word, in_word, in_buffer) in self.spans(at, buffer.len()) {
-            buffer[in_buffer].copy_from_slice(&word.load(Relaxed).to_ne_bytes()[in_word]);
+            buffer[in_buffer].copy_from_slice(&word.load(Relaxed).to_le_bytes()[in_word]);
         }
         Ok(())
     }
 
     #[inline]
     fn write(&mut self, at: usize, data: &[u8]) -> Result<()> {
+        if (at | data.len()).is_multiple_of(WORD) {
+            node::store_bytes(&self.0[at / WORD..], data);
+            return Ok(());
+        }
         for (word, in_word, in_data) in self.spans(at, data.len()) {
-            let mut bytes = word.load(Relaxed).to_ne_bytes();
+            let mut bytes = word.load(Relaxed).to_le_bytes();
             bytes[in_word].copy_from_slice(&data[in_data]);
-            word.store(u64::from_ne_bytes(bytes), Relaxed);
+            word.store(u64::from_le_bytes(bytes), Relaxed);
         }
         Ok(())
     }

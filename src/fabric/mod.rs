@@ -29,8 +29,13 @@ use crate::{Error, Result};
 pub struct Layout {
     /// Words for [`Fabric::atomic`].
     pub words: usize,
-    /// Bytes for [`Fabric::transact`].
+    /// Bytes for [`Fabric::transact_with`].
     pub bytes: usize,
+}
+
+impl Layout {
+    /// For a counter.
+    pub const ONE_WORD: Self = Self { words: 1, bytes: 0 };
 }
 
 /// The home's window, as one rank reaches it. No call is collective.
@@ -45,7 +50,17 @@ pub trait Fabric {
     fn atomic(&self, word: usize, op: AtomicOp) -> Result<u64>;
 
     /// Runs `transaction` on the window's bytes, in one exclusive epoch.
-    fn transact<T: Transaction>(&self, transaction: T) -> Result<T::Reply>;
+    fn transact_with<T: Transaction>(
+        &self,
+        transaction: T,
+        payload: Payload<'_>,
+    ) -> Result<T::Reply>;
+
+    /// The same, for a transaction that has no payload.
+    #[inline]
+    fn transact<T: Transaction>(&self, transaction: T) -> Result<T::Reply> {
+        self.transact_with(transaction, Payload::default())
+    }
 
     /// Sends `value` to a rank that waits, or is about to, and has no other wake-up on its way.
     fn wake(&self, rank: usize, value: u64) -> Result<()>;
@@ -64,23 +79,49 @@ pub trait Transaction: Pod {
     /// Its name in a request, if a server knows it.
     const PROCEDURE: Option<Procedure> = None;
 
+    /// Whether it goes back to bytes that it has written. Over RMA each return costs a round trip.
+    const REVISITS: bool = false;
+
     /// What the step found out.
     type Reply: Pod;
 
     /// Takes the step.
-    fn run(self, epoch: &mut impl Epoch) -> Result<Self::Reply>;
+    fn run(self, epoch: &mut impl Epoch, payload: Payload<'_>) -> Result<Self::Reply>;
+}
+
+/// The parts of a transaction and of its reply whose length varies.
+#[derive(Debug, Default)]
+pub struct Payload<'p> {
+    /// Goes to the home.
+    pub input: &'p [u8],
+    /// Comes back. The transaction sets every byte.
+    pub output: &'p mut [u8],
 }
 
 /// Exclusive access to the window's bytes.
 ///
 /// A read is complete when it returns. A write may stay in flight until the epoch ends, so nothing
-/// later in the epoch may overlap it.
+/// later in the epoch may overlap it, unless the transaction says that it
+/// [revisits](Transaction::REVISITS).
 pub trait Epoch {
     /// Fills `buffer` from byte `at`.
     fn read(&mut self, at: usize, buffer: &mut [u8]) -> Result<()>;
 
     /// Stores `data` at byte `at`.
     fn write(&mut self, at: usize, data: &[u8]) -> Result<()>;
+
+    /// Reads a value at byte `at`.
+    #[inline]
+    fn load<T: Pod>(&mut self, at: usize) -> Result<T> {
+        let mut value = T::zeroed();
+        self.read(at, bytemuck::bytes_of_mut(&mut value)).map(|()| value)
+    }
+
+    /// Writes a value at byte `at`.
+    #[inline]
+    fn store<T: Pod>(&mut self, at: usize, value: T) -> Result<()> {
+        self.write(at, bytemuck::bytes_of(&value))
+    }
 }
 
 /// A window in this process's own memory.

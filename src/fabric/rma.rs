@@ -1,9 +1,10 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
-use sharedfp_rma::{AtomicOp, AtomicWindow, Backoff, Comm, Window};
+use sharedfp_rma::{AtomicOp, AtomicWindow, Backoff, Window};
 
-use super::{Epoch, Fabric, Layout, Transaction, outside_layout, wake};
+use super::wake::WakeUps;
+use super::{Epoch, Fabric, Layout, Payload, Transaction, outside_layout};
 use crate::Result;
 use crate::service::Port;
 use crate::team::Team;
@@ -16,16 +17,15 @@ pub struct RmaFabric {
     words: Option<AtomicWindow>,
     /// A process has one epoch on a target at a time, so its threads take turns.
     bytes: Option<Mutex<Window>>,
-    comm: Arc<Comm>,
+    wake_ups: WakeUps,
     /// To the thread that keeps the home in MPI, if there is one.
     port: Option<Arc<Port>>,
-    backoff: Backoff,
 }
 
 impl RmaFabric {
     /// Collective.
     pub fn new(
-        team: &Team,
+        team: &mut Team,
         layout: Layout,
         port: Option<Arc<Port>>,
         backoff: Backoff,
@@ -37,7 +37,12 @@ impl RmaFabric {
             (layout.words > 0).then(|| AtomicWindow::allocate(&comm, at_home(layout.words)));
         let words = words.transpose()?;
         let bytes = (layout.bytes > 0).then(|| allocate(&comm, at_home(layout.bytes)));
-        Ok(Self { words, bytes: bytes.transpose()?.map(Mutex::new), comm, port, backoff })
+        Ok(Self {
+            words,
+            bytes: bytes.transpose()?.map(Mutex::new),
+            wake_ups: WakeUps::new(team, backoff),
+            port,
+        })
     }
 
     /// Collective.
@@ -56,11 +61,11 @@ impl RmaFabric {
 
 impl Fabric for RmaFabric {
     fn rank(&self) -> usize {
-        self.comm.rank()
+        self.wake_ups.comm.rank()
     }
 
     fn size(&self) -> usize {
-        self.comm.size()
+        self.wake_ups.comm.size()
     }
 
     fn atomic(&self, word: usize, op: AtomicOp) -> Result<u64> {
@@ -68,22 +73,26 @@ impl Fabric for RmaFabric {
         Ok(self.words.as_ref().ok_or_else(outside_layout)?.fetch(HOME, word, op)?)
     }
 
-    fn transact<T: Transaction>(&self, transaction: T) -> Result<T::Reply> {
+    fn transact_with<T: Transaction>(
+        &self,
+        transaction: T,
+        payload: Payload<'_>,
+    ) -> Result<T::Reply> {
         self.rouse_home()?;
         let window = self.bytes.as_ref().ok_or_else(outside_layout)?;
         let mut window = window.lock().unwrap_or_else(PoisonError::into_inner);
         let mut epoch = window.exclusive(HOME)?;
-        let reply = transaction.run(&mut epoch)?;
+        let reply = transaction.run(&mut epoch, payload)?;
         epoch.close()?;
         Ok(reply)
     }
 
     fn wake(&self, rank: usize, value: u64) -> Result<()> {
-        wake::send(&self.comm, rank, value)
+        self.wake_ups.send(rank, value)
     }
 
     fn wait(&self, deadline: Option<Instant>) -> Result<Option<u64>> {
-        wake::receive(&self.comm, self.backoff.clone(), deadline)
+        self.wake_ups.receive(deadline)
     }
 }
 

@@ -48,6 +48,7 @@ pub struct Route {
 pub(super) struct Facts {
     pub asked: Transport,
     pub layout: Layout,
+    pub wants_epochs: bool,
     pub ranks: usize,
     pub nodes: usize,
     pub has_set_aside_rank: bool,
@@ -71,12 +72,13 @@ impl Route {
     pub(super) fn choose(facts: Facts) -> Result<Self> {
         use Progress::{DependsOnHome, SetAsideRank, Thread, Unneeded};
         use Transport::{Auto, Rma, Served, SharedMemory};
-        let Facts { asked, layout, ranks, nodes, has_set_aside_rank, may_use_thread } = facts;
+        let Facts { asked, layout, wants_epochs, ranks, nodes, has_set_aside_rank, may_use_thread } =
+            facts;
 
         let (transport, reason) = match asked {
             SharedMemory | Rma | Served => (asked, "it was asked for"),
             Auto if ranks == 1 => (SharedMemory, "there is one rank"),
-            Auto if nodes == 1 && layout.words == 0 => (Rma, "all ranks can share one window"),
+            Auto if nodes == 1 && wants_epochs => (Rma, "all ranks can share one window"),
             Auto if nodes == 1 => (SharedMemory, "all ranks are on one node"),
             Auto if has_set_aside_rank => (Served, "the ranks are on several nodes"),
             Auto if may_use_thread => (Served, "an epoch then takes one round trip between nodes"),
@@ -136,8 +138,15 @@ mod tests {
             (Served, counter, 1, false, false, None),
             (SharedMemory, counter, 2, true, true, None),
         ] {
-            let facts =
-                Facts { asked, layout, ranks: 4, nodes, has_set_aside_rank, may_use_thread };
+            let facts = Facts {
+                asked,
+                layout,
+                wants_epochs: layout == lock,
+                ranks: 4,
+                nodes,
+                has_set_aside_rank,
+                may_use_thread,
+            };
             let route = Route::choose(facts).ok().map(|route| (route.transport, route.progress));
             assert_eq!(route, expected, "{facts:?}");
         }

@@ -2,9 +2,10 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Instant;
 
-use sharedfp_rma::{AtomicOp, Backoff, Comm};
+use sharedfp_rma::{AtomicOp, Backoff};
 
-use super::{Fabric, Layout, Transaction, wake};
+use super::wake::WakeUps;
+use super::{Fabric, Layout, Payload, Transaction};
 use crate::Result;
 use crate::service::{Operation, Port};
 use crate::team::{Ballot, Call, Team};
@@ -14,7 +15,7 @@ use crate::team::{Ballot, Call, Team};
 pub struct ServedFabric {
     port: Arc<Port>,
     window: u64,
-    comm: Arc<Comm>,
+    wake_ups: WakeUps,
     closed: bool,
 }
 
@@ -23,11 +24,11 @@ impl ServedFabric {
     pub fn new(team: &mut Team, call: Call, layout: Layout, port: Arc<Port>) -> Result<Self> {
         let create = |_| port.ask(Operation::Create, 0, [layout.words, layout.bytes]);
         let window = team.round(call, Ok(Ballot::default()), create)?.value;
-        Ok(Self { port, window, comm: Arc::clone(team.comm()), closed: false })
+        Ok(Self { port, window, wake_ups: WakeUps::new(team, Backoff::new()), closed: false })
     }
 
     pub fn close(&mut self) -> Result<()> {
-        if mem::replace(&mut self.closed, true) || self.comm.rank() != 0 {
+        if mem::replace(&mut self.closed, true) || self.wake_ups.comm.rank() != 0 {
             return Ok(());
         }
         self.port.ask(Operation::Free, self.window, ())
@@ -47,11 +48,11 @@ impl Drop for ServedFabric {
 
 impl Fabric for ServedFabric {
     fn rank(&self) -> usize {
-        self.comm.rank()
+        self.wake_ups.comm.rank()
     }
 
     fn size(&self) -> usize {
-        self.comm.size()
+        self.wake_ups.comm.size()
     }
 
     fn atomic(&self, word: usize, op: AtomicOp) -> Result<u64> {
@@ -63,17 +64,21 @@ impl Fabric for ServedFabric {
         self.port.ask(operation, self.window, [word as u64, operand])
     }
 
-    fn transact<T: Transaction>(&self, transaction: T) -> Result<T::Reply> {
+    fn transact_with<T: Transaction>(
+        &self,
+        transaction: T,
+        payload: Payload<'_>,
+    ) -> Result<T::Reply> {
         let procedure =
             const { T::PROCEDURE.expect("the service lists every shipped transaction") };
-        self.port.ask(Operation::Transact(procedure), self.window, transaction)
+        self.port.ask_with(Operation::Transact(procedure), self.window, transaction, payload)
     }
 
     fn wake(&self, rank: usize, value: u64) -> Result<()> {
-        wake::send(&self.comm, rank, value)
+        self.wake_ups.send(rank, value)
     }
 
     fn wait(&self, deadline: Option<Instant>) -> Result<Option<u64>> {
-        wake::receive(&self.comm, Backoff::new(), deadline)
+        self.wake_ups.receive(deadline)
     }
 }

@@ -6,9 +6,11 @@ mod description;
 mod guard;
 mod individual;
 mod length;
+mod metadata;
 mod open;
 mod options;
 mod ordered;
+mod ranges;
 mod shared;
 mod transfer;
 
@@ -22,6 +24,7 @@ pub use self::batch::BatchWriter;
 use self::contents::Contents;
 pub use self::description::Description;
 pub use self::guard::PointerGuard;
+pub use self::metadata::MetadataCache;
 pub use self::options::OpenOptions;
 pub use self::transfer::Transfer;
 use crate::fabric::Home;
@@ -114,8 +117,9 @@ impl File {
         &self.description
     }
 
-    /// Hands this node's [buffered](crate::Buffering) writes to the operating system, and drops what
-    /// this rank has read ahead. Not collective.
+    /// Hands this node's [buffered](crate::Buffering) writes and the
+    /// [metadata cache](MetadataCache) to the operating system, and drops what this rank has read
+    /// ahead. Not collective.
     pub fn flush(&self) -> Result<()> {
         self.independent("flush", || self.contents.flush())
     }
@@ -155,7 +159,10 @@ impl File {
             }
             // A rank that closed later may have lost more.
             let result = file.contents.check().and(result);
-            file.team.agree(call, result.and(file.pointer.fabric.close()))
+            file.team.agree(
+                call,
+                result.and(file.pointer.fabric.close()).and(file.contents.close_windows()),
+            )
         })
     }
 
@@ -169,14 +176,10 @@ impl File {
     }
 
     /// Runs an independent call, and names it in its error.
-    ///
-    /// The thread is checked even on paths that make no MPI call, so that a program that works on
-    /// one node also works on two.
     #[inline]
     fn independent<T>(&self, call: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
-        let ready = sharedfp_rma::check_thread().map_err(Error::from);
-        let result = ready.and_then(|()| self.contents.check()).and_then(|()| body());
-        result.map_err(|error| error.on_rank(self.rank()).during(call, Some(&self.path)))
+        self.team
+            .independent(call, Some(&self.path), || self.contents.check().and_then(|()| body()))
     }
 }
 

@@ -7,13 +7,18 @@ use mpi::traits::Communicator;
 
 use super::{Contents, Description, File, OpenOptions};
 use crate::buffer::{self, Buffer};
-use crate::fabric::{self, Home};
-use crate::node::fingerprint;
+use crate::cache::Cache;
+use crate::fabric::{self, Home, Routing};
+use crate::hash::fingerprint;
+use crate::lock::protocol::claims::{Claims, Shape};
 use crate::pointer::Pointer;
 use crate::storage::{Access, Creation, PlainFile};
 use crate::team::{Ballot, Call, Team};
 use crate::variables::Variables;
-use crate::{Buffering, Error, Result};
+use crate::{Buffering, Error, Result, Strategy};
+
+const RANGE_LOCKS: usize = 1024;
+const RANGE_LOCKS_PER_RANK: usize = 16;
 
 const SAME_FILE: &str = "every rank must reach the same file, so use a shared file system";
 
@@ -29,9 +34,21 @@ pub fn open<C: Communicator + ?Sized>(
     let variables = Variables::agree(&mut team, Call::Open)?;
 
     let strategy = options.strategy.or(variables.strategy).unwrap_or_default();
-    let layout = Pointer::<Home>::layout(strategy, team.size());
-    let (home, route) =
-        fabric::connect(&mut team, Call::Open, layout, options.routing, &variables)?;
+    let ranks = team.size();
+    let mut connect =
+        |layout, routing| fabric::connect(&mut team, Call::Open, layout, routing, &variables);
+    let layout = Pointer::<Home>::layout(strategy, ranks);
+    let (home, route) = connect(
+        layout,
+        Routing { wants_epochs: strategy == Strategy::QueueLock, ..options.routing },
+    )?;
+    let shape = Shape::for_ranges(ranks, RANGE_LOCKS + RANGE_LOCKS_PER_RANK * ranks);
+    let ranges = Claims::new(connect(Claims::<Home>::layout(shape), options.routing)?.0, shape);
+    let cache = options.metadata_cache.map(|size| {
+        connect(Cache::<Home>::layout(size)?, options.routing)
+            .map(|(home, _)| Cache::new(home, size))
+    });
+    let cache = cache.transpose()?;
     let pointer = Pointer::new(home, strategy);
     let buffer_size = options.buffer_size.unwrap_or(buffer::DEFAULT_SIZE);
     let buffer = match options.buffering {
@@ -67,7 +84,7 @@ pub fn open<C: Communicator + ?Sized>(
     Ok(File {
         team,
         pointer,
-        contents: Contents { storage, buffer },
+        contents: Contents { storage, buffer, cache, ranges, is_atomic: options.atomic },
         access,
         individual: start.value,
         path: path.to_owned(),

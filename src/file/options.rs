@@ -24,6 +24,8 @@ pub struct OpenOptions {
     pub(super) strategy: Option<Strategy>,
     pub(super) buffering: Buffering,
     pub(super) buffer_size: Option<usize>,
+    pub(super) atomic: bool,
+    pub(super) metadata_cache: Option<usize>,
     pub(super) routing: Routing,
     pub(super) file_locks: Option<bool>,
 }
@@ -94,6 +96,19 @@ impl OpenOptions {
     /// The default is 8 MiB, and the least is 6 KiB for each rank of a node.
     pub fn buffer_size(&mut self, bytes: usize) -> &mut Self {
         self.buffer_size = Some(bytes);
+        self
+    }
+
+    /// Starts the file in [atomic mode](File::set_atomic).
+    pub fn atomic(&mut self, atomic: bool) -> &mut Self {
+        self.atomic = atomic;
+        self
+    }
+
+    /// Gives the file a [`MetadataCache`](crate::MetadataCache) for `bytes` of its content, from
+    /// 8 KiB to 1 GiB, counted in aligned blocks of 64. The home needs 1.4 times that in memory.
+    pub fn metadata_cache(&mut self, bytes: usize) -> &mut Self {
+        self.metadata_cache = Some(bytes);
         self
     }
 

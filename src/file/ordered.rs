@@ -4,7 +4,7 @@ use bytemuck::Pod;
 
 use super::{File, Transfer};
 use crate::Result;
-use crate::buffer::Turn;
+use crate::buffer::{Buffer, Turn};
 use crate::team::{Ballot, Call};
 
 impl File {
@@ -13,7 +13,7 @@ impl File {
     pub fn write_ordered<T: Pod>(&mut self, data: &[T]) -> Result<Transfer> {
         let data: &[u8] = bytemuck::cast_slice(data);
         self.collective(Call::WriteOrdered, |file, call| {
-            let writes_behind = file.description.writes_behind;
+            let writes_behind = file.contents.buffer_in_use().is_some_and(Buffer::writes_behind);
             if !writes_behind {
                 file.team.offer(data);
             }
@@ -27,7 +27,7 @@ impl File {
                 team.write_offered(offset, data, write)
             };
             // Copies into the ring cannot fail, so there is nothing to agree on.
-            if !contents.buffer.as_ref().is_some_and(|buffer| buffer.absorbs(total)) {
+            if !contents.buffer_in_use().is_some_and(|buffer| buffer.absorbs(total)) {
                 team.agree(call, written)?;
                 contents.forget_read_ahead();
             }

@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use bytemuck::Pod;
 
 use super::File;
+use crate::cache::Backing;
 use crate::pointer::end_of;
 use crate::{Error, Result};
 

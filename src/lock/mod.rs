@@ -1,7 +1,44 @@
-//! Lock protocols.
+//! Locks, a counter and turns for the ranks of a communicator.
+//!
+//! | Type | For |
+//! |---|---|
+//! | [`Mutex`] | One holder at a time |
+//! | [`RwLock`] | Many readers or one writer |
+//! | [`LockTable`] | Read and write locks on many objects, taken in groups |
+//! | [`File::lock_range`](crate::File::lock_range) | Read and write locks on a file's bytes |
+//! | [`Counter`] | Handing out work |
+//! | [`Turns`] | Going one after another, in rank order |
+//!
+//! Making and closing one is collective, and dropping it closes it as for a [`File`](crate::File).
+//! No other call is collective unless it says so. A lock is held by a thread, through a guard that
+//! releases it when dropped, also in a panic. There is no poisoning.
+//!
+//! Each way to lock has three forms. The plain one waits. The `try_` one gives `None` instead of
+//! waiting. The `_timeout` one fails with [`TimedOut`](std::io::ErrorKind::TimedOut), and
+//! [`Error::rank`](crate::Error::rank) is then a rank that is in the way.
 
-pub(crate) mod queue;
-mod turnstile;
+mod counter;
+mod mutex;
+mod options;
+pub(crate) mod protocol;
+mod rw_lock;
+mod session;
+mod table;
+mod turns;
 
-pub use queue::QueueLock;
-pub(crate) use turnstile::{Pass, Turnstile};
+pub use counter::Counter;
+pub use mutex::{Algorithm, Mutex, MutexGuard};
+pub use options::LockOptions;
+pub use protocol::claims::Mode;
+pub use rw_lock::RwLock;
+pub use table::{Guard, LockTable};
+pub use turns::{Turn, Turns};
+
+static_assertions::assert_impl_all!(Mutex: Send, Sync);
+static_assertions::assert_impl_all!(RwLock: Send, Sync);
+static_assertions::assert_impl_all!(LockTable: Send, Sync);
+static_assertions::assert_impl_all!(Counter: Send, Sync);
+static_assertions::assert_impl_all!(Turns: Send, Sync);
+static_assertions::assert_not_impl_any!(MutexGuard<'static>: Send);
+static_assertions::assert_not_impl_any!(Guard<'static>: Send);
+static_assertions::assert_not_impl_any!(Turn<'static>: Send);

@@ -4,4 +4,4 @@ mod memory;
 mod place;
 
 pub use memory::{LINE, Memory, NodeMemory, WORD, Word, load_bytes, lock, store_bytes};
-pub use place::{Place, fingerprint, unique_number};
+pub use place::Place;

@@ -1,8 +1,9 @@
 use std::fs;
-use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher, RandomState};
 use std::sync::OnceLock;
 
 use bytemuck::{Pod, Zeroable};
+
+use crate::hash::{fingerprint, unique_number};
 
 /// Where a process runs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Pod, Zeroable)]
@@ -29,16 +30,4 @@ impl Place {
             Self { node: fingerprint((kernel, host, ipc)), kernel, process: unique_number() }
         })
     }
-}
-
-/// A hash that is the same in every rank of a job.
-pub fn fingerprint(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
-}
-
-/// A number that no other call, in any process, is likely to give. It is not 0.
-pub fn unique_number() -> u64 {
-    RandomState::new().hash_one(()) | 1
 }

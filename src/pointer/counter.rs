@@ -10,10 +10,9 @@ use sharedfp_rma::{AtomicOp, Backoff};
 
 use super::{MAX_OFFSET, end_of};
 use crate::Result;
-use crate::fabric::{Fabric, Layout};
+use crate::fabric::Fabric;
 
 const OFFSET: usize = 0;
-pub const LAYOUT: Layout = Layout { words: 1, bytes: 0 };
 
 #[inline]
 pub fn reserve(fabric: &impl Fabric, len: u64) -> Result<u64> {

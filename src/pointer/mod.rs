@@ -7,7 +7,8 @@ use std::fmt;
 
 pub use self::offset::{MAX_OFFSET, end_of, seek_target};
 use crate::fabric::{Fabric, Layout};
-use crate::lock::{Pass, QueueLock, Turnstile};
+use crate::lock::protocol::queue::QueueLock;
+use crate::lock::protocol::{Pass, Patience, Turnstile};
 use crate::{Error, Result};
 
 /// The most that one independent call may reserve.
@@ -47,7 +48,7 @@ impl<F: Fabric> Pointer<F> {
     /// The window that `ranks` ranks need.
     pub fn layout(strategy: Strategy, ranks: usize) -> Layout {
         match strategy {
-            Strategy::Auto => counter::LAYOUT,
+            Strategy::Auto => Layout::ONE_WORD,
             Strategy::QueueLock => QueueLock::<F>::layout(ranks),
         }
     }
@@ -100,9 +101,9 @@ impl<F: Fabric> Pointer<F> {
             let error = Error::unsupported("this file's strategy cannot hold the pointer");
             return Err(error.cure("open it with `strategy(Strategy::QueueLock)`"));
         }
-        let pass = self.turnstile.enter()?;
+        let pass = self.turnstile.enter(Patience::Forever)?;
         let offset = QueueLock(&self.fabric).acquire()?;
-        Ok(Held { fabric: &self.fabric, pass: Some(pass), offset })
+        Ok(Held { fabric: &self.fabric, pass, offset })
     }
 
     #[inline(never)]

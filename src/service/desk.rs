@@ -5,9 +5,9 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
-use sharedfp_rma::Comm;
+use sharedfp_rma::{Comm, Tag};
 
-use super::request::{self, DONE, Header, Operation, REQUEST, answer, garbled, parse};
+use super::request::{DONE, Header, Operation, REQUEST, answer, garbled, parse};
 use crate::Result;
 
 /// The windows of one port.
@@ -28,8 +28,20 @@ struct Window {
 }
 
 impl Desk {
-    /// Carries out one request, from a message or from the server's own process.
-    pub fn handle(
+    /// Carries out one request, from a message or from the server's own process, and returns the
+    /// tag for its reply.
+    pub fn answer(&self, request: &[u8], reply: &mut Vec<u8>) -> Result<Tag> {
+        let (header, argument) =
+            request.split_at_checked(size_of::<Header>()).ok_or_else(garbled)?;
+        let header: Header = parse(header)?;
+        reply.resize(header.result_len as usize, 0);
+        let handled = Operation::decode(&header)
+            .and_then(|operation| self.handle(operation, header.window, argument, reply));
+        reply.push(if handled.is_ok() { DONE } else { !DONE });
+        Ok(header.reply_tag)
+    }
+
+    fn handle(
         &self,
         operation: Operation,
         window: u64,
@@ -104,15 +116,8 @@ impl Server {
         let Some(envelope) = comm.probe(None, REQUEST)? else { return Ok(false) };
         self.request.resize(envelope.len, 0);
         comm.receive(envelope.source, REQUEST, &mut self.request)?;
-        let (header, argument) =
-            self.request.split_at_checked(size_of::<Header>()).ok_or_else(garbled)?;
-        let header: Header = request::parse(header)?;
-
-        self.reply.resize(header.result_len as usize, 0);
-        let handled = Operation::decode(&header)
-            .and_then(|operation| desk.handle(operation, header.window, argument, &mut self.reply));
-        self.reply.push(if handled.is_ok() { DONE } else { !DONE });
-        comm.send(envelope.source, header.reply_tag, &self.reply)?;
+        let reply_tag = desk.answer(&self.request, &mut self.reply)?;
+        comm.send(envelope.source, reply_tag, &self.reply)?;
         self.last_request = Instant::now();
         Ok(true)
     }

@@ -11,7 +11,8 @@ use sharedfp_rma::{Comm, Tag};
 use super::desk::{Desk, Server};
 use super::progress;
 use super::request::{DONE, FIRST_REPLY, Header, Operation, REQUEST, garbled};
-use crate::node::unique_number;
+use crate::fabric::Payload;
+use crate::hash::unique_number;
 use crate::team::{Ballot, Call, Team};
 use crate::{Error, Result};
 
@@ -41,10 +42,18 @@ pub struct Port {
     stopped: AtomicBool,
 }
 
-/// What one thread needs for a request in flight. They are kept, so that a call allocates nothing.
+/// What one thread needs for a request in flight.
+#[derive(Debug)]
+struct Lane {
+    reply_tag: Tag,
+    request: Vec<u8>,
+    reply: Vec<u8>,
+}
+
+/// They are kept, so that a call allocates nothing.
 #[derive(Debug, Default)]
 struct Lanes {
-    idle: Vec<(Tag, Vec<u8>)>,
+    idle: Vec<Lane>,
     made: Tag,
 }
 
@@ -110,39 +119,42 @@ impl Port {
 
     /// Makes one request, and waits for its result.
     pub fn ask<R: Pod>(&self, operation: Operation, window: u64, argument: impl Pod) -> Result<R> {
-        let mut result = R::zeroed();
-        let (argument, bytes) =
-            (bytemuck::bytes_of(&argument), bytemuck::bytes_of_mut(&mut result));
-        match &self.desk {
-            Some(desk) => desk.handle(operation, window, argument, bytes)?,
-            None => self.round_trip(operation, window, argument, bytes)?,
-        }
-        Ok(result)
+        self.ask_with(operation, window, argument, Payload::default())
     }
 
-    fn round_trip(
+    /// The same, with a payload after the argument and after the result.
+    pub fn ask_with<R: Pod>(
         &self,
         operation: Operation,
         window: u64,
-        argument: &[u8],
-        result: &mut [u8],
-    ) -> Result<()> {
+        argument: impl Pod,
+        payload: Payload<'_>,
+    ) -> Result<R> {
         let lanes = || self.lanes.lock().unwrap_or_else(PoisonError::into_inner);
-        let (reply_tag, mut message) = lanes().take();
+        let mut lane = lanes().take();
+        let Lane { reply_tag, request, reply } = &mut lane;
+        let len = size_of::<R>() + payload.output.len();
         let (operation, procedure) = operation.encode();
-        let result_len = u32::try_from(result.len()).map_err(|_| garbled())?;
-        let header = Header { window, result_len, reply_tag, operation, procedure };
-        message.clear();
-        message.extend_from_slice(bytemuck::bytes_of(&header));
-        message.extend_from_slice(argument);
+        let result_len = u32::try_from(len).map_err(|_| garbled())?;
+        let header = Header { window, result_len, reply_tag: *reply_tag, operation, procedure };
+        request.clear();
+        for part in [bytemuck::bytes_of(&header), bytemuck::bytes_of(&argument), payload.input] {
+            request.extend_from_slice(part);
+        }
         // After a failure the lane is not used again, since its reply may yet come.
-        self.comm.send(self.staff.rank(), REQUEST, &message)?;
-        message.resize(result.len() + 1, 0);
-        self.comm.receive(self.staff.rank(), reply_tag, &mut message)?;
-        let done = message.pop() == Some(DONE);
-        result.copy_from_slice(&message);
-        lanes().idle.push((reply_tag, message));
-        if done { Ok(()) } else { Err(garbled()) }
+        if let Some(desk) = &self.desk {
+            desk.answer(request, reply)?;
+        } else {
+            self.comm.send(self.staff.rank(), REQUEST, request)?;
+            reply.resize(len + 1, 0);
+            self.comm.receive(self.staff.rank(), *reply_tag, reply)?;
+        }
+        let result = (reply[len] == DONE).then(|| {
+            payload.output.copy_from_slice(&reply[size_of::<R>()..len]);
+            bytemuck::pod_read_unaligned(&reply[..size_of::<R>()])
+        });
+        lanes().idle.push(lane);
+        result.ok_or_else(garbled)
     }
 
     /// Keeps the server from napping. It cannot see the RMA calls that its polling moves along.
@@ -182,10 +194,10 @@ impl Staff {
 }
 
 impl Lanes {
-    fn take(&mut self) -> (Tag, Vec<u8>) {
+    fn take(&mut self) -> Lane {
         self.idle.pop().unwrap_or_else(|| {
             self.made += 1;
-            (FIRST_REPLY + self.made - 1, Vec::new())
+            Lane { reply_tag: FIRST_REPLY + self.made - 1, request: Vec::new(), reply: Vec::new() }
         })
     }
 }

@@ -3,8 +3,10 @@
 use bytemuck::{Pod, Zeroable};
 use sharedfp_rma::Tag;
 
-use crate::fabric::{Epoch, Transaction};
-use crate::lock::queue;
+use crate::cache::steps as cache;
+use crate::fabric::{Epoch, Payload, Transaction};
+use crate::lock::protocol::claims::steps as claims;
+use crate::lock::protocol::{fifo, queue};
 use crate::{Error, Result};
 
 pub const REQUEST: Tag = 0;
@@ -78,7 +80,7 @@ macro_rules! procedures {
                 match self {
                     $(Self::$name => {
                         const { assert!(matches!(<$transaction>::PROCEDURE, Some(Self::$name))) };
-                        answer(result, parse::<$transaction>(argument)?.run(epoch)?)
+                        transact::<$transaction>(epoch, argument, result)
                     })*
                 }
             }
@@ -87,8 +89,30 @@ macro_rules! procedures {
 }
 
 procedures! {
-    Enqueue: queue::Enqueue,
-    HandOver: queue::HandOver,
+    QueueJoin: queue::Join,
+    QueueRelease: queue::Release,
+    QueueLeave: queue::Leave,
+    FifoJoin: fifo::Join,
+    FifoRelease: fifo::Release,
+    FifoLeave: fifo::Leave,
+    ClaimsJoin: claims::Join,
+    ClaimsRelease: claims::Release,
+    ClaimsLeave: claims::Leave,
+    CachePut: cache::Put,
+    CacheGet: cache::Get,
+    CacheDump: cache::Dump,
+    CacheUnseal: cache::Unseal,
+}
+
+/// The payload follows the transaction in `argument`, and its reply in `result`.
+fn transact<T: Transaction>(
+    epoch: &mut impl Epoch,
+    argument: &[u8],
+    result: &mut [u8],
+) -> Result<()> {
+    let (transaction, input) = argument.split_at_checked(size_of::<T>()).ok_or_else(garbled)?;
+    let (reply, output) = result.split_at_mut_checked(size_of::<T::Reply>()).ok_or_else(garbled)?;
+    answer(reply, parse::<T>(transaction)?.run(epoch, Payload { input, output })?)
 }
 
 pub fn parse<T: Pod>(bytes: &[u8]) -> Result<T> {

@@ -97,11 +97,8 @@ impl PlainFile {
     pub fn write_at(&self, offset: u64, data: &[u8]) -> Result<()> {
         let written =
             self.locked(Kind::Write, offset, data.len(), || self.write_fully(offset, data));
-        written.map_err(|error| match error.unfilled() {
-            Some(_) => error,
-            // NFS sends the data on unlocking, so any of it may be missing.
-            None => error.leaving(offset..offset + data.len() as u64),
-        })
+        // NFS sends the data on unlocking, so if that fails any of it may be missing.
+        written.map_err(|error| error.leaving_unless_known(offset, data.len()))
     }
 
     fn write_fully(&self, offset: u64, data: &[u8]) -> Result<()> {

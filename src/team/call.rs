@@ -23,7 +23,14 @@ calls! {
     Preallocate "preallocate",
     Sync "sync",
     Communicator "communicator",
+    SetAtomic "set_atomic",
     SetAside "set_aside",
+    NewMutex "Mutex::new",
+    NewRwLock "RwLock::new",
+    NewLockTable "LockTable::new",
+    NewCounter "Counter::new",
+    ResetCounter "Counter::reset",
+    NewTurns "Turns::new",
 }
 
 impl Call {

@@ -12,15 +12,17 @@ pub mod mailbox;
 mod pool;
 mod tree;
 
+use std::path::Path;
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
-use sharedfp_rma::{Backoff, Comm, MemoryKey, SharedMemory};
+use sharedfp_rma::{Backoff, Comm, MemoryKey, SharedMemory, Tag};
 
 pub use self::call::Call;
 use self::links::Links;
 use self::tree::Tree;
-use crate::node::{NodeMemory, Place, fingerprint};
+use crate::hash::fingerprint;
+use crate::node::{NodeMemory, Place};
 use crate::{Error, Result};
 
 /// The kinds of message on a team's private communicator.
@@ -31,7 +33,8 @@ pub mod tag {
     pub const NOTE: Tag = 1;
     pub const ERROR: Tag = 2;
     pub const MEMORY_KEY: Tag = 3;
-    pub const WAKE: Tag = 4;
+    /// This and those above it are handed out as they are needed.
+    pub const FIRST_FREE: Tag = 4;
 }
 
 /// What a rank brings to a round.
@@ -106,6 +109,7 @@ pub struct Team {
     nodes: usize,
     first_off_home_node: Option<usize>,
     members: u64,
+    free_tag: Tag,
     most_ranks_on_a_node: usize,
     /// Where a leader joins its group's pieces.
     pooled: Vec<u8>,
@@ -133,6 +137,7 @@ impl Team {
             first_off_home_node,
             most_ranks_on_a_node,
             pooled,
+            free_tag: tag::FIRST_FREE,
             members: fingerprint(places),
         };
         team.links.mailboxes = Some(team.share_memory(call, words)?);
@@ -168,6 +173,27 @@ impl Team {
     /// Equal for teams of the same processes in the same order.
     pub fn members(&self) -> u64 {
         self.members
+    }
+
+    /// A tag that nothing else uses. All ranks take theirs in the same order.
+    pub fn take_tag(&mut self) -> Tag {
+        self.free_tag += 1;
+        self.free_tag - 1
+    }
+
+    /// Runs a call that is not collective, and names it in its error.
+    ///
+    /// The thread is checked even on paths that make no MPI call, so that a program that works on
+    /// one node also works on two.
+    #[inline]
+    pub fn independent<T>(
+        &self,
+        call: &'static str,
+        path: Option<&Path>,
+        body: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let result = sharedfp_rma::check_thread().map_err(Error::from).and_then(|()| body());
+        result.map_err(|error| error.on_rank(self.rank()).during(call, path))
     }
 
     /// Keeps this rank from sleeping in rounds, because others' RMA needs it to poll.

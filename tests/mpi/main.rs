@@ -1,15 +1,20 @@
 //! The contract, in real MPI jobs on real files.
 
+mod bank;
 mod batch;
 mod buffering;
+mod cache;
 mod failures;
 mod guard;
 mod lifecycle;
+mod locks;
 mod model;
 mod opening;
 mod ordered;
+mod ranges;
 mod routes;
 mod set_aside;
 mod shared;
 mod support;
+mod table;
 mod threads;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytemuck::Pod;
+use sharedfp::lock::LockOptions;
 use sharedfp::{Buffering, Error, File, OpenOptions, Strategy, Transport};
 use sharedfp_rma::{AtomicWindow, Comm};
 use sharedfp_testkit::{Rank, across_hosts};
@@ -86,6 +87,14 @@ fn each_strategy(
             options.buffer_size(6144 * size);
         }
         Setup { options, strategy, buffering, path: dir.join(name) }
+    })
+}
+
+/// Options for locks, on every transport that can join the job's ranks.
+pub fn lock_setups(job: &Rank) -> impl Iterator<Item = LockOptions> + use<> {
+    transports(job).into_iter().map(|transport| {
+        eprintln!("{transport:?}");
+        LockOptions::new().transport(transport).clone()
     })
 }
 

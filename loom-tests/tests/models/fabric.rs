@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use bytemuck::{Pod, Zeroable};
 use sharedfp::Result;
-use sharedfp::internals::{AtomicOp, Backoff, Epoch, Fabric, Layout, Transaction};
+use sharedfp::internals::{AtomicOp, Backoff, Epoch, Fabric, Layout, Payload, Transaction};
 use sharedfp_loom_tests::{Job, LoomFabric, Medium, Network, Node, Search};
 
 const LAYOUT: Layout = Layout { words: 1, bytes: 8 };
@@ -35,7 +35,7 @@ struct Accesses([Access; 2]);
 impl Transaction for Accesses {
     type Reply = [u8; 2];
 
-    fn run(self, epoch: &mut impl Epoch) -> Result<[u8; 2]> {
+    fn run(self, epoch: &mut impl Epoch, _: Payload<'_>) -> Result<[u8; 2]> {
         let mut found = [0; 2];
         for Access { at, writes } in self.0 {
             match writes {

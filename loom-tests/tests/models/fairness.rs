@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 use sharedfp::Result;
-use sharedfp::internals::{Backoff, Epoch, Fabric, QueueLock, Transaction};
+use sharedfp::internals::{Backoff, Epoch, Fabric, Payload, QueueLock, Transaction};
 use sharedfp_loom_tests::{Job, LoomFabric, Network};
 
 /// One rank's turn, from the epoch in which it asked to the one in which it let go.
@@ -59,7 +59,7 @@ struct SwapByte(u8);
 impl Transaction for SwapByte {
     type Reply = u8;
 
-    fn run(self, epoch: &mut impl Epoch) -> Result<u8> {
+    fn run(self, epoch: &mut impl Epoch, _: Payload<'_>) -> Result<u8> {
         let mut old = [0];
         epoch.read(0, &mut old)?;
         epoch.write(0, &[self.0])?;

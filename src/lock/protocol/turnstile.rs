@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use sharedfp_rma::Backoff;
 
+use super::Patience;
 use crate::{Error, Result};
 
 const NOBODY: u64 = 0;
@@ -22,28 +23,34 @@ pub struct Turnstile {
 pub struct Pass<'t>(&'t Turnstile, PhantomData<*const ()>);
 
 impl Turnstile {
-    pub fn enter(&self) -> Result<Pass<'_>> {
+    /// Gives `None` if another thread stays inside for longer than `patience`.
+    #[inline]
+    pub fn enter(&self, patience: Patience) -> Result<Option<Pass<'_>>> {
         let me = this_thread();
         let mut backoff = Backoff::new();
         while let Err(inside) = self.inside.compare_exchange(NOBODY, me, Acquire, Relaxed) {
             if inside == me {
                 let error = Error::new(ErrorKind::Deadlock, "this thread already holds the lock");
                 return Err(error.cure("use its guard, or drop that first"));
+            } else if patience.is_spent() {
+                return Ok(None);
             }
             backoff.pause();
         }
-        Ok(Pass(self, PhantomData))
+        Ok(Some(Pass(self, PhantomData)))
     }
 }
 
 impl Drop for Pass<'_> {
+    #[inline]
     fn drop(&mut self) {
         self.0.inside.store(NOBODY, Release);
     }
 }
 
 /// A number that no other thread of this process has had.
-fn this_thread() -> u64 {
+#[inline]
+pub fn this_thread() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(NOBODY + 1);
     thread_local!(static ID: u64 = NEXT.fetch_add(1, Relaxed));
     ID.with(|id| *id)

@@ -18,8 +18,9 @@ use std::mem::offset_of;
 use bytemuck::{Pod, Zeroable};
 use static_assertions::const_assert_eq;
 
+use super::{Attempt, Caller, NOBODY, Patience, Standing, settle};
 use crate::Result;
-use crate::fabric::{Epoch, Fabric, Layout, Transaction};
+use crate::fabric::{Epoch, Fabric, Layout, Payload, Transaction};
 use crate::service::Procedure;
 
 /// The window. Its waitlist runs on for as many bytes as there are ranks.
@@ -40,8 +41,6 @@ const IDLE: u8 = 0;
 const WAITING: u8 = 1;
 const HOLDING: u8 = 2;
 
-const NOBODY: u64 = u64::MAX;
-
 /// One rank's side of the queue lock. One thread of the rank uses it at a time.
 #[derive(Debug)]
 pub struct QueueLock<'f, F>(pub &'f F);
@@ -54,41 +53,28 @@ impl<F: Fabric> QueueLock<'_, F> {
 
     /// Waits for the lock, and returns the value that it guards.
     pub fn acquire(&self) -> Result<u64> {
-        let found = self.0.transact(Enqueue(self.caller()))?;
-        if found.holder == NOBODY {
-            return Ok(found.value);
-        }
-        loop {
-            if let Some(value) = self.0.wait(None)? {
-                return Ok(value);
-            }
-        }
+        Ok(self.attempt(Patience::Forever)??)
+    }
+
+    /// The same, if that is possible within `patience`.
+    pub fn attempt(&self, patience: Patience) -> Result<Attempt<u64>> {
+        let caller = Caller::of(self.0);
+        let joined =
+            self.0.transact(Join { caller, may_wait: (patience != Patience::None).into() })?;
+        settle(self.0, joined, patience, || self.0.transact(Leave(caller)))
     }
 
     /// Leaves `value` for the next holder.
     pub fn release(&self, value: u64) -> Result<()> {
-        match self.0.transact(HandOver { caller: self.caller(), value })? {
+        match self.0.transact(Release { caller: Caller::of(self.0), value })? {
             NOBODY => Ok(()),
             next => self.0.wake(next as usize, value),
         }
     }
-
-    fn caller(&self) -> Caller {
-        Caller { rank: self.0.rank(), size: self.0.size() }
-    }
-}
-
-#[derive(Debug, Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Caller {
-    rank: usize,
-    size: usize,
 }
 
 /// What the window held at the start of an epoch.
-#[derive(Debug, Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct Survey {
+struct Survey {
     value: u64,
     holder: u64,
     /// The first waiter after the caller.
@@ -96,13 +82,17 @@ pub struct Survey {
 }
 
 impl Caller {
+    fn byte(self) -> usize {
+        WAITLIST + self.rank as usize
+    }
+
     fn survey(self, epoch: &mut impl Epoch) -> Result<Survey> {
         /// One get serves up to 1,024 ranks, with no allocation.
         const PIECE: usize = WAITLIST + 1024;
 
         let mut found = Survey { value: 0, holder: NOBODY, next: NOBODY };
         let mut buffer = [0; PIECE];
-        let end = WAITLIST + self.size;
+        let end = WAITLIST + self.size as usize;
         for at in (0..end).step_by(PIECE) {
             let piece = &mut buffer[..PIECE.min(end - at)];
             epoch.read(at, piece)?;
@@ -110,7 +100,7 @@ impl Caller {
             if at == VALUE {
                 found.value = bytemuck::pod_read_unaligned(value);
             }
-            let me = self.rank as u64;
+            let me = u64::from(self.rank);
             for (rank, &state) in (at.saturating_sub(WAITLIST) as u64..).zip(states) {
                 if state == HOLDING {
                     found.holder = rank;
@@ -127,35 +117,60 @@ impl Caller {
 /// Joins the waitlist, as the holder if it is empty.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Enqueue(Caller);
+pub struct Join {
+    caller: Caller,
+    may_wait: u64,
+}
 
-impl Transaction for Enqueue {
-    const PROCEDURE: Option<Procedure> = Some(Procedure::Enqueue);
-    type Reply = Survey;
+impl Transaction for Join {
+    const PROCEDURE: Option<Procedure> = Some(Procedure::QueueJoin);
+    type Reply = Standing;
 
-    fn run(self, epoch: &mut impl Epoch) -> Result<Survey> {
-        let found = self.0.survey(epoch)?;
-        let state = if found.holder == NOBODY { HOLDING } else { WAITING };
-        epoch.write(WAITLIST + self.0.rank, &[state])?;
-        Ok(found)
+    fn run(self, epoch: &mut impl Epoch, _: Payload<'_>) -> Result<Standing> {
+        let Survey { value, holder, .. } = self.caller.survey(epoch)?;
+        if holder == NOBODY {
+            epoch.write(self.caller.byte(), &[HOLDING])?;
+        } else if self.may_wait != 0 {
+            epoch.write(self.caller.byte(), &[WAITING])?;
+        }
+        Ok(Standing { blocker: holder, value })
+    }
+}
+
+/// Stops waiting, unless the lock has been handed over meanwhile.
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Leave(Caller);
+
+impl Transaction for Leave {
+    const PROCEDURE: Option<Procedure> = Some(Procedure::QueueLeave);
+    type Reply = Standing;
+
+    fn run(self, epoch: &mut impl Epoch, _: Payload<'_>) -> Result<Standing> {
+        let Survey { holder, .. } = self.0.survey(epoch)?;
+        if holder == self.0.rank.into() {
+            return Ok(Standing { blocker: NOBODY, value: 0 });
+        }
+        epoch.write(self.0.byte(), &[IDLE])?;
+        Ok(Standing { blocker: holder, value: 0 })
     }
 }
 
 /// Leaves the waitlist, and replies with the new holder.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct HandOver {
+pub struct Release {
     caller: Caller,
     value: u64,
 }
 
-impl Transaction for HandOver {
-    const PROCEDURE: Option<Procedure> = Some(Procedure::HandOver);
+impl Transaction for Release {
+    const PROCEDURE: Option<Procedure> = Some(Procedure::QueueRelease);
     type Reply = u64;
 
-    fn run(self, epoch: &mut impl Epoch) -> Result<u64> {
+    fn run(self, epoch: &mut impl Epoch, _: Payload<'_>) -> Result<u64> {
         let Survey { next, .. } = self.caller.survey(epoch)?;
-        epoch.write(WAITLIST + self.caller.rank, &[IDLE])?;
+        epoch.write(self.caller.byte(), &[IDLE])?;
         match next {
             NOBODY => epoch.write(VALUE, &self.value.to_ne_bytes())?,
             // The wake-up carries the value, and the last of the run of holders stores it.
@@ -177,22 +192,23 @@ mod tests {
 
         #[test]
         fn the_lock_goes_round_thousands_of_ranks_in_cyclic_order(
-            arrivals in prop::sample::subsequence((0..2100).collect::<Vec<usize>>(), 1..40)
+            arrivals in prop::sample::subsequence((0..2100).collect::<Vec<u32>>(), 1..40)
                 .prop_shuffle()
         ) {
             let caller = |rank| Caller { rank, size: 2100 };
+            let join = |rank| Join { caller: caller(rank), may_wait: 1 };
             let mut image = vec![0u8; WAITLIST + 2100];
             for &rank in &arrivals {
-                let holder = Enqueue(caller(rank)).run(&mut image)?.holder;
+                let holder = join(rank).run(&mut image, Payload::default())?.blocker;
                 prop_assert_eq!(holder == NOBODY, rank == arrivals[0]);
             }
             let mut expected = arrivals.clone();
             expected.sort_by_key(|&rank| (rank < arrivals[0], rank));
             for (turn, &rank) in expected.iter().enumerate() {
-                let next = HandOver { caller: caller(rank), value: 7 }.run(&mut image)?;
-                prop_assert_eq!(next, expected.get(turn + 1).map_or(NOBODY, |&next| next as u64));
+                let next = Release { caller: caller(rank), value: 7 }.run(&mut image, Payload::default())?;
+                prop_assert_eq!(next, expected.get(turn + 1).map_or(NOBODY, |&next| next.into()));
             }
-            prop_assert_eq!(Enqueue(caller(0)).run(&mut image)?.value, 7);
+            prop_assert_eq!(join(0).run(&mut image, Payload::default())?.value, 7);
         }
     }
 }

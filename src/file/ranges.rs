@@ -1,0 +1,117 @@
+//! Byte-range locks, and atomic mode on top of them.
+
+use std::ops::{Bound, RangeBounds};
+use std::time::Duration;
+
+use super::File;
+use crate::lock::protocol::claims::Claim;
+use crate::lock::protocol::{Attempt, Patience};
+use crate::lock::{Guard, Mode};
+use crate::pointer::MAX_OFFSET;
+use crate::team::{Ballot, Call};
+use crate::{Error, Result};
+
+impl File {
+    /// Waits for a shared or exclusive lock on a range of bytes, which may lie past the file's end.
+    /// Not collective.
+    ///
+    /// These locks are the ranks' own, of this one opening, and use no `fcntl`. They hold up other
+    /// range locks, and reads and writes only in [atomic mode](Self::set_atomic). They queue, nest
+    /// and refuse as the keys of a [`LockTable`](crate::lock::LockTable) do.
+    ///
+    /// ```
+    /// use sharedfp::lock::Mode;
+    /// # let dir = tempfile::tempdir()?;
+    /// # let universe = sharedfp::mpi::initialize().unwrap();
+    /// # let mut options = sharedfp::File::options();
+    /// # options.read(true).write(true).create(true);
+    /// # let file = options.open(&universe.world(), dir.path().join("f"))?;
+    ///
+    /// let guard = file.lock_range(0..8, Mode::Write)?;
+    /// let mut total = [0u64];
+    /// file.read_at(0, &mut total)?;
+    /// file.write_at(0, &[total[0] + 1])?;
+    /// guard.release()?;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn lock_range(&self, bytes: impl RangeBounds<u64>, mode: Mode) -> Result<Guard<'_>> {
+        self.independent("lock_range", || {
+            Ok(self.acquire_range(bytes, mode, Patience::Forever)??)
+        })
+    }
+
+    /// Takes a range's lock if it does not have to be waited for. Not collective.
+    pub fn try_lock_range(
+        &self,
+        bytes: impl RangeBounds<u64>,
+        mode: Mode,
+    ) -> Result<Option<Guard<'_>>> {
+        self.independent("try_lock_range", || {
+            Ok(self.acquire_range(bytes, mode, Patience::None)?.ok())
+        })
+    }
+
+    /// Waits for a range's lock, for `timeout` at most. Not collective.
+    pub fn lock_range_timeout(
+        &self,
+        bytes: impl RangeBounds<u64>,
+        mode: Mode,
+        timeout: Duration,
+    ) -> Result<Guard<'_>> {
+        self.independent("lock_range_timeout", || {
+            Ok(self.acquire_range(bytes, mode, Patience::of(timeout))??)
+        })
+    }
+
+    /// Turns atomic mode on or off. Collective, with the same argument on all ranks.
+    ///
+    /// In atomic mode each read and write locks its range, so overlapping ones see all or nothing
+    /// of each other. Nothing is buffered, and no sync is needed between them.
+    pub fn set_atomic(&mut self, atomic: bool) -> Result<()> {
+        self.collective(Call::SetAtomic, |file, call| {
+            let ballot = file.contents.flush().map(|()| Ballot::argument([atomic.into(), 0]));
+            file.team.round(call, ballot, |_| Ok(0))?;
+            file.contents.is_atomic = atomic;
+            Ok(())
+        })
+    }
+
+    /// Whether the file is in atomic mode. Not collective.
+    pub fn is_atomic(&self) -> bool {
+        self.contents.is_atomic
+    }
+
+    /// Whether a [`sync`](Self::sync) must come between one rank's write and another's read of the
+    /// same bytes. If not, it is enough that the write has returned. Not collective.
+    pub fn needs_sync(&self) -> bool {
+        let is_coherent = self.team.nodes() == 1 || self.description.file_locks;
+        let is_direct = self.contents.buffer.is_none() && is_coherent;
+        self.size() > 1 && self.access.write && !self.is_atomic() && !is_direct
+    }
+
+    #[inline]
+    fn acquire_range(
+        &self,
+        bytes: impl RangeBounds<u64>,
+        mode: Mode,
+        patience: Patience,
+    ) -> Result<Attempt<Guard<'_>>> {
+        let start = match bytes.start_bound() {
+            Bound::Included(&start) => start,
+            Bound::Excluded(&before) => before.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match bytes.end_bound() {
+            Bound::Included(&last) => last.saturating_add(1),
+            Bound::Excluded(&end) => end,
+            Bound::Unbounded => u64::MAX,
+        };
+        if start > end {
+            return Err(Error::invalid(format!("the range {start}..{end} ends before it starts")));
+        }
+        // No file has bytes past this, and the numbers there are the file's own to lock.
+        let end = end.min(MAX_OFFSET);
+        let claim = (start < end).then(|| Claim::new(start, end - 1, mode));
+        Guard::acquire(&self.contents.ranges, claim.as_slice(), patience)
+    }
+}

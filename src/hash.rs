@@ -1,0 +1,22 @@
+//! Hashes on which ranks agree, and numbers on which they don't.
+
+use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher, RandomState};
+
+/// A hash that is the same in every rank of a job.
+pub fn fingerprint(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+/// Hashes `key` to a number below `buckets`, so that keys a stride apart are spread out.
+#[inline]
+pub fn spread(key: u64, buckets: u32) -> u64 {
+    let hash = (key ^ key >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
+    (hash * u64::from(buckets)) >> 32
+}
+
+/// A number that no other call, in any process, is likely to give. It is not 0.
+pub fn unique_number() -> u64 {
+    RandomState::new().hash_one(()) | 1
+}

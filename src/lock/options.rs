@@ -1,0 +1,74 @@
+use mpi::traits::Communicator;
+
+use super::{Algorithm, Counter, LockTable, Mutex, RwLock, Turns};
+use crate::fabric::Routing;
+use crate::{Result, Transport};
+
+/// How to make a lock, a counter or turns. All ranks must give the same options.
+///
+/// The setters are not collective. The calls that make something are, and take any
+/// intra-communicator, which may be freed afterwards.
+#[derive(Debug, Clone, Default, Hash)]
+pub struct LockOptions {
+    pub(super) algorithm: Algorithm,
+    pub(super) capacity: Option<usize>,
+    pub(super) routing: Routing,
+}
+
+impl LockOptions {
+    /// The options that each type's `new` uses.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets how a [`Mutex`] queues its waiters.
+    pub fn algorithm(&mut self, algorithm: Algorithm) -> &mut Self {
+        self.algorithm = algorithm;
+        self
+    }
+
+    /// Sets how many locks of a [`LockTable`] or [`RwLock`] can be held or waited for at once, by
+    /// all ranks together: from 1 to 2²⁴, at 64 bytes each. The default is 16,384 plus the number
+    /// of ranks.
+    pub fn capacity(&mut self, locks: usize) -> &mut Self {
+        self.capacity = Some(locks);
+        self
+    }
+
+    /// As [`OpenOptions::transport`](crate::OpenOptions::transport).
+    pub fn transport(&mut self, transport: Transport) -> &mut Self {
+        self.routing.transport = Some(transport);
+        self
+    }
+
+    /// As [`OpenOptions::progress_thread`](crate::OpenOptions::progress_thread).
+    pub fn progress_thread(&mut self, allowed: bool) -> &mut Self {
+        self.routing.progress_thread = Some(allowed);
+        self
+    }
+
+    /// Makes a [`Mutex`]. Collective.
+    pub fn mutex<C: Communicator + ?Sized>(&self, comm: &C) -> Result<Mutex> {
+        Mutex::with(self, comm)
+    }
+
+    /// Makes an [`RwLock`]. Collective.
+    pub fn rw_lock<C: Communicator + ?Sized>(&self, comm: &C) -> Result<RwLock> {
+        RwLock::with(self, comm)
+    }
+
+    /// Makes a [`LockTable`]. Collective.
+    pub fn lock_table<C: Communicator + ?Sized>(&self, comm: &C) -> Result<LockTable> {
+        LockTable::with(self, comm)
+    }
+
+    /// Makes a [`Counter`]. Collective.
+    pub fn counter<C: Communicator + ?Sized>(&self, comm: &C) -> Result<Counter> {
+        Counter::with(self, comm)
+    }
+
+    /// Makes [`Turns`]. Collective.
+    pub fn turns<C: Communicator + ?Sized>(&self, comm: &C) -> Result<Turns> {
+        Turns::with(self, comm)
+    }
+}

@@ -1,0 +1,54 @@
+//! A token that goes round the ranks as a wake-up. A word counts its steps, and so tells where it is.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use sharedfp_rma::AtomicOp;
+
+use super::{Attempt, Blocked, Patience};
+use crate::Result;
+use crate::fabric::Fabric;
+
+/// One rank's side of the relay. One thread of the rank uses it at a time.
+#[derive(Debug)]
+pub struct Relay<F> {
+    /// What carries it, with one word.
+    pub fabric: F,
+    has_token: AtomicBool,
+}
+
+impl<F: Fabric> Relay<F> {
+    /// The token starts with rank 0.
+    pub fn new(fabric: F) -> Self {
+        Self { has_token: AtomicBool::new(fabric.rank() == 0), fabric }
+    }
+
+    /// Waits for the token, within `patience`.
+    pub fn attempt(&self, patience: Patience) -> Result<Attempt<()>> {
+        if !self.has_token.load(Relaxed) && self.fabric.wait(patience.deadline())?.is_none() {
+            let holder = self.holder()?;
+            if holder != self.fabric.rank() {
+                return Ok(Err(Blocked(holder)));
+            }
+            // It was counted before it was sent, so it is on its way.
+            self.fabric.wait(None)?;
+        }
+        self.has_token.store(true, Relaxed);
+        Ok(Ok(()))
+    }
+
+    /// Passes the token to the next rank.
+    pub fn release(&self) -> Result<()> {
+        let next = (self.fabric.rank() + 1) % self.fabric.size();
+        if next == self.fabric.rank() {
+            return Ok(());
+        }
+        self.fabric.atomic(0, AtomicOp::Add(1))?;
+        self.has_token.store(false, Relaxed);
+        self.fabric.wake(next, 0)
+    }
+
+    fn holder(&self) -> Result<usize> {
+        Ok((self.fabric.atomic(0, AtomicOp::Load)? % self.fabric.size() as u64) as usize)
+    }
+}

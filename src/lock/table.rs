@@ -1,0 +1,112 @@
+use std::time::Duration;
+
+use mpi::traits::Communicator;
+
+use super::protocol::claims::{Claim, Claims, Granted, Shape};
+use super::protocol::{Attempt, Patience};
+use super::session::{Session, State, common_calls};
+use super::{LockOptions, Mode};
+use crate::fabric::Home;
+use crate::team::Call;
+use crate::{Error, Result};
+
+/// Read and write locks on objects that `u64` keys name.
+///
+/// A group of keys is granted whole or not at all, so it cannot deadlock, whatever their order.
+/// Groups that conflict are served in the order in which they came. A key that is named twice takes
+/// the stronger mode.
+///
+/// A thread may ask for more while it holds some, also for the same keys; each guard counts. It
+/// then passes the waiters, which may be waiting for it. If it would wait to upgrade a read lock
+/// that it shares, or for a holder that waits for it, the call fails with
+/// [`Deadlock`](std::io::ErrorKind::Deadlock) and takes nothing. Past the table's
+/// [capacity](LockOptions::capacity) it fails with [`OutOfMemory`](std::io::ErrorKind::OutOfMemory).
+///
+/// ```
+/// use sharedfp::lock::{LockTable, Mode};
+/// # let universe = sharedfp::mpi::initialize().unwrap();
+/// # let world = universe.world();
+///
+/// let table = LockTable::new(&world)?;
+/// let guard = table.lock(&[(7, Mode::Write), (9, Mode::Read)])?;
+/// drop(guard);
+/// # Ok::<(), sharedfp::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct LockTable {
+    session: Session<Claims<Home>>,
+}
+
+impl LockTable {
+    common_calls!();
+
+    pub(super) fn with<C: Communicator + ?Sized>(options: &LockOptions, comm: &C) -> Result<Self> {
+        Ok(Self { session: open_claims(options, comm, Call::NewLockTable, Shape::for_keys)? })
+    }
+
+    /// Waits for all of `keys`. Not collective.
+    pub fn lock(&self, keys: &[(u64, Mode)]) -> Result<Guard<'_>> {
+        self.session.call("LockTable::lock", |claims| {
+            Ok(Guard::acquire(claims, &Claim::group(keys), Patience::Forever)??)
+        })
+    }
+
+    /// Takes all of `keys` if none has to be waited for, and otherwise none. Not collective.
+    pub fn try_lock(&self, keys: &[(u64, Mode)]) -> Result<Option<Guard<'_>>> {
+        self.session.call("LockTable::try_lock", |claims| {
+            Ok(Guard::acquire(claims, &Claim::group(keys), Patience::None)?.ok())
+        })
+    }
+
+    /// Waits for all of `keys`, for `timeout` at most. Not collective.
+    pub fn lock_timeout(&self, keys: &[(u64, Mode)], timeout: Duration) -> Result<Guard<'_>> {
+        self.session.call("LockTable::lock_timeout", |claims| {
+            Ok(Guard::acquire(claims, &Claim::group(keys), Patience::of(timeout))??)
+        })
+    }
+}
+
+/// Collective.
+pub(super) fn open_claims<C: Communicator + ?Sized>(
+    options: &LockOptions,
+    comm: &C,
+    call: Call,
+    shape: fn(usize, usize) -> Shape,
+) -> Result<Session<Claims<Home>>> {
+    Session::open(options, comm, call, |ranks| {
+        let capacity = options.capacity.unwrap_or(16_384 + ranks);
+        if !(1..=1 << 24).contains(&capacity) {
+            return Err(Error::invalid(format!("a capacity of {capacity} is not from 1 to 2^24")));
+        }
+        let shape = shape(ranks, capacity);
+        Ok((Claims::<Home>::layout(shape), move |home| Claims::new(home, shape)))
+    })
+}
+
+impl State for Claims<Home> {
+    fn home(&mut self) -> &mut Home {
+        &mut self.fabric
+    }
+}
+
+/// Holds an [`RwLock`](super::RwLock), keys of a [`LockTable`] or a file's bytes until it is
+/// dropped.
+#[derive(Debug)]
+#[must_use = "the lock is released when this is dropped"]
+pub struct Guard<'l>(Granted<'l, Home>);
+
+impl<'l> Guard<'l> {
+    #[inline]
+    pub(crate) fn acquire(
+        from: &'l Claims<Home>,
+        claims: &[Claim],
+        patience: Patience,
+    ) -> Result<Attempt<Self>> {
+        Ok(from.acquire(claims, patience)?.map(Self))
+    }
+
+    /// Releases the lock, and reports what dropping the guard would hide. Not collective.
+    pub fn release(mut self) -> Result<()> {
+        self.0.release().map_err(|error| error.during("release", None))
+    }
+}

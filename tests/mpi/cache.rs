@@ -1,0 +1,126 @@
+//! The shared metadata cache.
+
+use std::fs;
+use std::io::ErrorKind;
+
+use nix::libc;
+use proptest::prelude::*;
+use proptest::strategy::ValueTree;
+use proptest::test_runner::TestRunner;
+use sharedfp::File;
+use sharedfp_testkit::{Rank, on_ranks, seeded};
+
+use crate::failures::break_system_calls;
+use crate::ranges::each_transport;
+use crate::support::*;
+
+const SMALLEST: usize = 8192;
+
+fn cached(job: &Rank) -> impl Iterator<Item = Setup> + use<> {
+    each_transport(job).map(|mut setup| {
+        setup.options.metadata_cache(SMALLEST);
+        setup
+    })
+}
+
+#[test]
+fn pieces_are_seen_at_once_and_reach_the_disk_later() {
+    on_ranks(&[2], |job| {
+        for setup in cached(job) {
+            let mut file = setup.open(job, b"0123456789");
+            let cache = file.metadata_cache().unwrap();
+            for (rank, offset, text) in [(0, 2, "aaaa"), (1, 4, "bbb"), (0, 12, "z")] {
+                if job.rank == rank {
+                    cache.write_at(offset, text.as_bytes()).unwrap();
+                }
+                job.barrier();
+            }
+            let (mut seen, expected) = ([b'?'; 15], b"01aabbb789\0\0z");
+            assert_eq!(cache.read_at(0, &mut seen).unwrap().bytes, 13);
+            assert_eq!(seen[..], [&expected[..], b"??"].concat());
+            assert_eq!(
+                (file.len().unwrap(), fs::read(&setup.path).unwrap()),
+                (13, b"0123456789".into())
+            );
+            std::thread::scope(|scope| {
+                scope.spawn(|| {
+                    break_system_calls([(libc::SYS_pread64, vec![])].into(), libc::EIO);
+                    assert_eq!(cache.read_at(2, &mut seen[..5]).unwrap().bytes, 5);
+                });
+            });
+            job.barrier();
+            file.sync().unwrap();
+            assert_eq!(fs::read(&setup.path).unwrap(), expected);
+        }
+    });
+}
+
+#[test]
+fn random_pieces_match_a_model_through_many_write_outs() {
+    on_ranks(&[1, 3], |job| {
+        let len = prop_oneof![8 => 0..200usize, 1 => 4000..9000usize];
+        let steps = prop::collection::vec((0..job.size, any::<bool>(), 0..20_000usize, len), 60);
+        let steps = steps.new_tree(&mut TestRunner::new(seeded(0))).unwrap().current();
+        for setup in cached(job) {
+            let mut model = vec![0xff; 5000];
+            let file = setup.open(job, &model);
+            let cache = file.metadata_cache().unwrap();
+            for (mark, &(rank, writes, offset, len)) in (1u8..).zip(&steps) {
+                if writes && len > 0 {
+                    model.resize(model.len().max(offset + len), 0);
+                    model[offset..offset + len].fill(mark);
+                }
+                let mut data = vec![mark; len];
+                if rank == job.rank && writes {
+                    cache.write_at(offset as u64, &data).unwrap();
+                } else if rank == job.rank {
+                    let read = cache.read_at(offset as u64, &mut data).unwrap().bytes;
+                    assert!(data[..read].iter().eq(model.iter().skip(offset).take(len)));
+                }
+                job.barrier();
+            }
+            assert!(setup.finish(file) == model);
+        }
+    });
+}
+
+#[test]
+fn racing_ranks_overflow_the_cache_and_lose_nothing() {
+    on_ranks(SEVERAL, |job| {
+        for setup in cached(job) {
+            let file = setup.open(job, b"");
+            let cache = file.metadata_cache().unwrap();
+            let entries: Vec<[u64; 13]> =
+                (0..60 * job.size as u64).map(|entry| [entry + 1; 13]).collect();
+            for (index, entry) in entries.iter().enumerate().skip(job.rank).step_by(job.size) {
+                let (offset, mut seen) = (104 * index as u64, [0; 13]);
+                cache.write_at(offset, entry).unwrap();
+                cache.read_at(offset, &mut seen).unwrap();
+                assert_eq!(&seen, entry);
+            }
+            assert!(setup.finish(file) == bytemuck::cast_slice::<_, u8>(&entries));
+        }
+    });
+}
+
+#[test]
+fn a_failed_write_out_keeps_everything() {
+    on_ranks(&[2], |job| {
+        for mut setup in cached(job) {
+            let file = setup.options.read(true).write(true).open(&job.world, "/dev/full").unwrap();
+            let cache = file.metadata_cache().unwrap();
+            cache.write_at(job.rank as u64, b"x").unwrap();
+            assert_eq!(cache.flush().unwrap_err().kind(), ErrorKind::StorageFull);
+            job.barrier();
+            cache.write_at(2, b"y").unwrap();
+            let mut seen = [0u8; 3];
+            cache.read_at(0, &mut seen).unwrap();
+            assert_eq!(&seen, b"xxy");
+            same_error(job, file.close(), ErrorKind::StorageFull);
+        }
+        let file = File::open(&job.world, "/dev/null").unwrap();
+        assert_says(&file.metadata_cache().unwrap_err(), "metadata_cache(size)");
+        let too_small = File::options().read(true).metadata_cache(1).open(&job.world, "/dev/null");
+        same_error(job, too_small, ErrorKind::InvalidInput);
+    });
+}
