@@ -71,3 +71,7 @@ static_assertions::assert_impl_all!(File: Send, Sync);
 static_assertions::assert_impl_all!(OpenOptions: Send, Sync);
 static_assertions::assert_impl_all!(Error: Send, Sync);
 static_assertions::assert_not_impl_any!(PointerGuard<'static>: Send);
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

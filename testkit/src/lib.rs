@@ -142,7 +142,9 @@ impl Job {
             return self.run_as_rank(Path::new(&scratch), body);
         }
         let test = thread::current().name().expect("a test's thread has its name").to_owned();
-        for &size in &self.sizes {
+        // One rank is on one host in any case, and the plain run has covered that.
+        let skips_one = across_hosts() && self.sizes.len() > 1;
+        for &size in self.sizes.iter().filter(|&&size| size > 1 || !skips_one) {
             let scratch = tempfile::tempdir().unwrap();
             fs::create_dir(scratch.path().join("data")).unwrap();
             let mut launch = if self.launcher { Launch::ranks(size) } else { Launch::alone() };

@@ -163,7 +163,7 @@ impl<E: Epoch> Store<'_, E> {
     /// Grants the group that `rank` waits for, if nothing is in its way.
     fn try_grant(&mut self, rank: u32) -> Result<bool> {
         let mut id = self.waiting(rank)?;
-        if self.group_blocker(id)?.is_some() {
+        if id == END || self.group_blocker(id)?.is_some() {
             return Ok(false);
         }
         while id != END {
