@@ -241,3 +241,55 @@ mod search {
         assert_refused(&job, "No space left");
     }
 }
+
+mod index {
+    use std::collections::HashMap;
+
+    use super::*;
+
+    /// Replays the records in the file's order, which must give the index that the file has.
+    fn keys_of(bytes: &[u8], buckets: u64) -> Vec<u64> {
+        let word = |at: usize| u64::from_ne_bytes(bytes[at..at + 8].try_into().unwrap());
+        assert_eq!((&bytes[..8], word(8)), (&b"INDEX v1"[..], buckets));
+        let (mut index, mut keys) = (HashMap::new(), Vec::new());
+        let mut at = 16 + 16 * buckets as usize;
+        while at < bytes.len() {
+            let (next, key, len) = (word(at), word(at + 8), word(at + 16) as usize);
+            let value = format!("{key};").repeat(key as usize % 7);
+            assert_eq!(&bytes[at + 24..][..len], value.as_bytes());
+            let bucket = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) % buckets;
+            let (head, count) = index.entry(bucket).or_insert((0, 0));
+            assert_eq!(next, *head, "the record at {at}");
+            (*head, *count) = (at as u64, *count + 1);
+            keys.push(key);
+            at += 24 + len;
+        }
+        for bucket in 0..buckets {
+            let at = 16 + 16 * bucket as usize;
+            assert_eq!((word(at), word(at + 8)), index.remove(&bucket).unwrap_or_default());
+        }
+        keys
+    }
+
+    #[test]
+    fn chains_every_record_once_in_its_bucket() {
+        let dir = tempdir().unwrap();
+        let path = dir.path().join("store");
+        for (ranks, records, buckets) in [(4, 501, 13), (2, 2000, 1), (1, 10, 64), (3, 0, 2)] {
+            let sizes = [format!("--records={records}"), format!("--buckets={buckets}")];
+            let job = run("index", ranks, &[&path, &sizes[0], &sizes[1]]);
+            assert_succeeded(&job);
+            let total = ranks as u64 * records;
+            assert!(job.output.contains(&format!("verified {total} records")), "{job}");
+            let mut keys = keys_of(&fs::read(&path).unwrap(), buckets);
+            keys.sort_unstable();
+            assert_eq!(keys, Vec::from_iter(0..total));
+        }
+    }
+
+    #[test]
+    fn reports_a_missing_folder() {
+        let dir = tempdir().unwrap();
+        assert_refused(&run("index", 2, &[&dir.path().join("missing/store")]), "No such file");
+    }
+}
