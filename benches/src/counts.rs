@@ -1,6 +1,7 @@
-//! What one reservation asks of the fabric, counted on the shipped protocols with no MPI job.
+//! What a reservation or a lock asks of the fabric, counted on the shipped protocols with no MPI job.
 
 use std::fmt::Write;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Mutex, MutexGuard};
 use std::thread;
@@ -8,25 +9,36 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use sharedfp::Strategy;
-use sharedfp::internals::{AtomicOp, Epoch, Fabric, Payload, Pointer, Transaction};
+use sharedfp::internals::{
+    AtomicOp, Attempt, Claim, Claims, Epoch, Fabric, FifoLock, Layout, Patience, Payload, Pointer,
+    QueueLock, Shape, Transaction,
+};
+use sharedfp::lock::{Algorithm, Mode};
 
-const SIZES: [usize; 6] = [2, 4, 16, 64, 256, 1024];
+const SIZES: [usize; 4] = [2, 16, 128, 1024];
 const LEN: u64 = 64;
 const WORD: usize = size_of::<u64>();
 
-const HEAD: &str = "\
-Counts for one reservation: the mean when each simulated rank makes one. A fabric call is an atomic
-operation or an exclusive epoch, and is one round trip when served. Bytes are the payload in both
-directions, with wake-ups and without headers.
+const HEAD: &str = "
+Counts for one reservation, or one lock and unlock: the mean when each simulated rank makes one.
+A fabric call is an atomic operation or an exclusive epoch, and is one round trip when served. Bytes
+are the payload in both directions, with wake-ups and without headers.
 
 | Way | Ranks | Fabric calls | Gets | Puts | Wake-ups | Bytes as RMA | Bytes as served |
 |---|--:|--:|--:|--:|--:|--:|--:|
 ";
 
+#[derive(Clone, Copy)]
+enum Way {
+    Pointer(Strategy),
+    Mutex(Algorithm),
+    TableKey,
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum Arrival {
     OneByOne,
-    /// Rank 0 holds the pointer until all others wait for it.
+    /// Rank 0 holds the pointer or the lock until all others wait for it.
     AllQueued,
 }
 
@@ -42,47 +54,131 @@ struct Counts {
 
 pub fn markdown() -> Result<String> {
     let mut text = HEAD.to_owned();
-    for (way, strategy, arrival) in [
-        ("Auto", Strategy::Auto, Arrival::OneByOne),
-        ("Queue lock, uncontended", Strategy::QueueLock, Arrival::OneByOne),
-        ("Queue lock, all queued", Strategy::QueueLock, Arrival::AllQueued),
-    ] {
+    let queued = [
+        ("Queue lock", Way::Pointer(Strategy::QueueLock)),
+        ("`Mutex`, FIFO", Way::Mutex(Algorithm::Fifo)),
+        ("`Mutex`, waitlist", Way::Mutex(Algorithm::Waitlist)),
+        ("`LockTable`, one key", Way::TableKey),
+    ];
+    let mut rows = vec![("Auto".to_owned(), Way::Pointer(Strategy::Auto), Arrival::OneByOne)];
+    for (name, way) in queued {
+        rows.push((format!("{name}, uncontended"), way, Arrival::OneByOne));
+        rows.push((format!("{name}, all queued"), way, Arrival::AllQueued));
+    }
+    for (name, way, arrival) in rows {
         for ranks in SIZES {
             let Counts { calls, gets, puts, wake_ups, rma_bytes, served_bytes } =
-                count(strategy, arrival, ranks)?;
+                count(way, arrival, ranks)?;
             let means = [calls, gets, puts, wake_ups, rma_bytes, served_bytes]
                 .map(|total| ((total as f64 / ranks as f64 * 1e3).round() / 1e3).to_string());
-            writeln!(text, "| {way} | {ranks} | {} |", means.join(" | "))?;
+            writeln!(text, "| {name} | {ranks} | {} |", means.join(" | "))?;
         }
     }
     Ok(text)
 }
 
+impl Way {
+    fn layout(self, ranks: usize) -> Layout {
+        match self {
+            Self::Pointer(strategy) => Pointer::<CountingFabric<'_>>::layout(strategy, ranks),
+            Self::Mutex(Algorithm::Waitlist) => QueueLock::<CountingFabric<'_>>::layout(ranks),
+            Self::Mutex(_) => FifoLock::<CountingFabric<'_>>::layout(ranks),
+            Self::TableKey => Claims::<CountingFabric<'_>>::layout(Shape::for_keys(ranks, ranks)),
+        }
+    }
+
+    /// Reserves `LEN` bytes, from the pointer or from `end` under a lock, and returns their start.
+    /// Calls `linger` before letting go.
+    fn reserve(
+        self,
+        fabric: CountingFabric<'_>,
+        end: &AtomicU64,
+        linger: Option<&mut dyn FnMut()>,
+    ) -> sharedfp::Result<u64> {
+        let advance = |start: u64, linger: Option<&mut dyn FnMut()>| {
+            linger.into_iter().for_each(|linger| linger());
+            start + LEN
+        };
+        let guarded = |linger| {
+            let start = end.load(Relaxed);
+            end.store(advance(start, linger), Relaxed);
+            start
+        };
+        match self {
+            Self::Pointer(strategy) if linger.is_none() => {
+                Pointer::new(fabric, strategy).reserve(LEN)
+            }
+            Self::Pointer(strategy) => {
+                let pointer = Pointer::new(fabric, strategy);
+                let mut held = pointer.hold()?;
+                let start = held.offset;
+                held.offset = advance(start, linger);
+                held.release().map(|()| start)
+            }
+            Self::Mutex(Algorithm::Waitlist) => {
+                try_then_queue(|patience| QueueLock(&fabric).attempt(patience))?;
+                let start = guarded(linger);
+                QueueLock(&fabric).release(0).map(|()| start)
+            }
+            Self::Mutex(_) => {
+                try_then_queue(|patience| FifoLock(&fabric).attempt(patience))?;
+                let start = guarded(linger);
+                FifoLock(&fabric).release().map(|()| start)
+            }
+            Self::TableKey => {
+                let shape = Shape::for_keys(fabric.size(), fabric.size());
+                let table = Claims::new(fabric, shape);
+                let mut held =
+                    table.acquire(&[Claim::new(7, 7, Mode::Write)], Patience::Forever)??;
+                let start = guarded(linger);
+                held.release().map(|()| start)
+            }
+        }
+    }
+}
+
+/// Locks in the steps that `Mutex::lock` takes.
+fn try_then_queue<T>(
+    attempt: impl Fn(Patience) -> sharedfp::Result<Attempt<T>>,
+) -> sharedfp::Result<()> {
+    if attempt(Patience::None)?.is_err() {
+        attempt(Patience::Forever)??;
+    }
+    Ok(())
+}
+
 /// The totals of one reservation by each rank.
-fn count(strategy: Strategy, arrival: Arrival, ranks: usize) -> Result<Counts> {
-    let layout = Pointer::<CountingFabric<'_>>::layout(strategy, ranks);
+fn count(way: Way, arrival: Arrival, ranks: usize) -> Result<Counts> {
+    let layout = way.layout(ranks);
     let (words, bytes) = (vec![0; layout.words], vec![0; layout.bytes]);
     let home = Mutex::new(Home { words, bytes, counts: Counts::default() });
     let (wakers, inboxes): (Vec<_>, Vec<_>) = (0..ranks).map(|_| mpsc::channel()).unzip();
     let (waiting, waiters) = mpsc::channel();
-    let mut pointers = inboxes.into_iter().enumerate().map(|(rank, inbox)| {
-        let fabric =
-            CountingFabric { rank, home: &home, wakers: &wakers, inbox, waiting: &waiting };
-        Pointer::new(fabric, strategy)
+    let mut fabrics = inboxes.into_iter().enumerate().map(|(rank, inbox)| CountingFabric {
+        rank,
+        home: &home,
+        wakers: &wakers,
+        inbox,
+        waiting: &waiting,
     });
+    let end = AtomicU64::new(0);
+    let reserve = |fabric| way.reserve(fabric, &end, None);
 
     let starts: sharedfp::Result<Vec<u64>> = match arrival {
-        Arrival::OneByOne => pointers.map(|pointer| pointer.reserve(LEN)).collect(),
+        Arrival::OneByOne => fabrics.map(reserve).collect(),
         Arrival::AllQueued => thread::scope(|scope| {
-            let first = pointers.next().expect("there is a rank");
-            let mut held = first.hold()?;
-            let others: Vec<_> = pointers.map(|p| scope.spawn(move || p.reserve(LEN))).collect();
-            waiters.iter().take(others.len()).for_each(drop);
-            let start = held.offset;
-            held.offset += LEN;
-            held.release()?;
+            let first = fabrics.next().expect("there is a rank");
+            let mut others = Vec::new();
+            // One at a time, so that every lock serves them in rank order.
+            let mut queue_up = || {
+                for fabric in &mut fabrics {
+                    others.push(scope.spawn(move || reserve(fabric)));
+                    waiters.recv().expect("the sender is still here");
+                }
+            };
+            let start = way.reserve(first, &end, Some(&mut queue_up));
             let others = others.into_iter().map(|rank| rank.join().expect("no rank panics"));
-            [Ok(start)].into_iter().chain(others).collect()
+            [start].into_iter().chain(others).collect()
         }),
     };
     let expected = (0..ranks as u64).map(|rank| rank * LEN);
@@ -155,7 +251,8 @@ impl Fabric for CountingFabric<'_> {
         transaction: T,
         payload: Payload<'_>,
     ) -> sharedfp::Result<T::Reply> {
-        let mut home = self.visit_home(0, size_of::<T>() + size_of::<T::Reply>());
+        let carried = payload.input.len() + payload.output.len();
+        let mut home = self.visit_home(0, size_of::<T>() + size_of::<T::Reply>() + carried);
         home.counts.calls += 1;
         transaction.run(&mut *home, payload)
     }
@@ -179,15 +276,26 @@ mod tests {
     #[test]
     fn auto_takes_one_operation_at_every_size() {
         for ranks in SIZES {
-            let counts = count(Strategy::Auto, Arrival::OneByOne, ranks).unwrap();
+            let counts = count(Way::Pointer(Strategy::Auto), Arrival::OneByOne, ranks).unwrap();
             assert_eq!((counts.calls, counts.gets + counts.puts + counts.wake_ups), (ranks, 0));
+        }
+    }
+
+    #[test]
+    fn an_uncontended_lock_and_unlock_takes_two_calls() {
+        for way in [Way::Mutex(Algorithm::Fifo), Way::Mutex(Algorithm::Waitlist), Way::TableKey] {
+            for ranks in SIZES {
+                let counts = count(way, Arrival::OneByOne, ranks).unwrap();
+                assert_eq!((counts.calls, counts.wake_ups), (2 * ranks, 0));
+            }
         }
     }
 
     #[test]
     fn a_full_queue_takes_two_epochs_a_rank_and_one_wake_up_a_waiter() {
         for ranks in SIZES {
-            let counts = count(Strategy::QueueLock, Arrival::AllQueued, ranks).unwrap();
+            let counts =
+                count(Way::Pointer(Strategy::QueueLock), Arrival::AllQueued, ranks).unwrap();
             assert_eq!((counts.calls, counts.wake_ups), (2 * ranks, ranks - 1));
         }
     }

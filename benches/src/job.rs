@@ -19,6 +19,14 @@ impl Job {
         Self { world, rank, ranks }
     }
 
+    /// Ends the job on an error, since the other ranks would wait for this one.
+    pub fn or_abort<T>(&self, outcome: Result<T, impl Into<anyhow::Error>>) -> T {
+        outcome.unwrap_or_else(|error| {
+            eprintln!("rank {}: {:#}", self.rank, error.into());
+            self.world.abort(1)
+        })
+    }
+
     pub fn barrier(&self) {
         wait(self.world.immediate_barrier());
     }

@@ -19,6 +19,7 @@ use nix::sys::time::TimeValLike;
 use sharedfp::{File, OpenOptions, Strategy, Transport};
 
 use crate::job::Job;
+use crate::locks::OURS;
 use crate::records::{Order, Records, stamp};
 
 const RECORD: Records = Records { size: 64, ranks: 1, rounds: 1 };
@@ -31,16 +32,23 @@ const IDLE_FILES: usize = 100;
 const NO_WINDOW: &str = "no window";
 
 pub fn run(dir: &Path) -> Result<()> {
+    with_bench(dir, |bench| {
+        bench.writes().and_then(|()| bench.reserves()).and_then(|()| bench.idle())
+    })
+}
+
+pub fn run_locks(dir: &Path) -> Result<()> {
+    with_bench(dir, |bench| bench.locks())
+}
+
+fn with_bench(dir: &Path, tables: impl FnOnce(&Bench<'_>) -> Result<()>) -> Result<()> {
     let (universe, level) =
         mpi::initialize_with_threading(Threading::Multiple).context("MPI did not start")?;
     let job = Job::new(universe.world());
     ensure!(level == Threading::Multiple, "the library does not give MPI_THREAD_MULTIPLE");
     ensure!(job.ranks > 1, "a remote call needs at least two ranks");
     let bench = Bench { job, dir };
-    if let Err(error) = bench.writes().and_then(|()| bench.reserves()).and_then(|()| bench.idle()) {
-        eprintln!("rank {}: {error:#}", bench.job.rank);
-        bench.job.world.abort(1);
-    }
+    bench.job.or_abort(tables(&bench));
     bench.job.barrier();
     // MPICH 4.0 over TCP hangs in `MPI_Finalize` if a peer is still polling.
     sleep(Duration::from_millis(200));
@@ -113,16 +121,34 @@ impl Bench<'_> {
                 })?;
                 description = file.description().to_string();
                 file.close()?;
-                let [ours, ping_pong] = [times, self.ping_pong()?].map(|t| percentile(&t, 50));
-                blocks.push([ours, ping_pong, ours / ping_pong]);
+                blocks.push(self.beside_ping_pong(times)?);
             }
-            let [ours, ping_pong, ratio] = [0, 1, 2]
-                .map(|at| percentile(&blocks.iter().map(|row| row[at]).collect::<Vec<_>>(), 50));
-            self.print(&format!(
-                "| {name} | {ours:.1} | {ping_pong:.1} | {ratio:.2}× | {description} |"
-            ));
+            self.print(&format!("| {name} | {} | {description} |", medians(&blocks)));
         }
         Ok(())
+    }
+
+    fn locks(&self) -> Result<()> {
+        self.print("\nAn uncontended remote lock and unlock while rank 0 sleeps, and an 8-byte");
+        self.print("ping-pong, in µs. A ratio is the median over pairs of adjacent blocks.\n");
+        self.print("| Lock | Lock and unlock | Ping-pong | Round trips |\n|---|--:|--:|--:|");
+        for (name, lock) in OURS {
+            let mut blocks = Vec::new();
+            for _ in 0..BLOCKS {
+                let times = lock.with(&self.job, self.dir, |repeat| {
+                    self.while_away(sleep, BLOCK, Duration::ZERO, |_| repeat(&mut || false))
+                })?;
+                blocks.push(self.beside_ping_pong(times)?);
+            }
+            self.print(&format!("| {name} | {} |", medians(&blocks)));
+        }
+        Ok(())
+    }
+
+    /// The median of `times`, that of a block of ping-pongs, and their ratio.
+    fn beside_ping_pong(&self, times: Vec<f64>) -> Result<[f64; 3]> {
+        let [ours, ping_pong] = [times, self.ping_pong()?].map(|t| percentile(&t, 50));
+        Ok([ours, ping_pong, ours / ping_pong])
     }
 
     fn ping_pong(&self) -> Result<Vec<f64>> {
@@ -223,6 +249,13 @@ fn time_calls(
     }
 }
 
+/// The table's cells for blocks that were run beside a ping-pong.
+fn medians(blocks: &[[f64; 3]]) -> String {
+    let [ours, ping_pong, ratio] =
+        [0, 1, 2].map(|at| percentile(&blocks.iter().map(|row| row[at]).collect::<Vec<_>>(), 50));
+    format!("{ours:.1} | {ping_pong:.1} | {ratio:.2}×")
+}
+
 fn compute(span: Duration) {
     let start = Instant::now();
     while start.elapsed() < span {
@@ -236,7 +269,7 @@ fn cpu_micros() -> Result<u64> {
 }
 
 /// By nearest rank, and NaN if there are no values.
-fn percentile(values: &[f64], percent: usize) -> f64 {
+pub fn percentile(values: &[f64], percent: usize) -> f64 {
     let mut sorted = values.to_vec();
     sorted.sort_by(f64::total_cmp);
     let place = (sorted.len() * percent).div_ceil(100);

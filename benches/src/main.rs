@@ -10,6 +10,7 @@ mod contenders;
 mod counts;
 mod job;
 mod latency;
+mod locks;
 mod measure;
 mod pass;
 mod plot;
@@ -32,7 +33,11 @@ enum Command {
     Report { out: PathBuf },
     /// Times remote calls to a busy or sleeping rank 0, as one rank of a job, with files in a folder.
     Latency { dir: PathBuf },
-    /// Counts a reservation's remote operations at simulated job sizes.
+    /// Times contended locks, as one rank of a job on one node, with files in a folder.
+    Locks { dir: PathBuf },
+    /// Times uncontended remote locks, as one rank of a job, with files in a folder.
+    RemoteLocks { dir: PathBuf },
+    /// Counts the remote operations of reservations and locks at simulated job sizes.
     Counts,
 }
 
@@ -41,6 +46,8 @@ fn main() -> Result<()> {
         Command::Measure(settings) => measure::run(&settings),
         Command::Report { out } => report(&out),
         Command::Latency { dir } => latency::run(&dir),
+        Command::Locks { dir } => locks::run(&dir),
+        Command::RemoteLocks { dir } => latency::run_locks(&dir),
         Command::Counts => counts::markdown().map(|table| print!("{table}")),
     }
 }

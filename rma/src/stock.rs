@@ -1,6 +1,6 @@
-//! The library's own `MPI_File` calls, for benchmarks to compare with. Not a supported API.
+//! The library's own file calls and locks, for benchmarks to compare with. Not a supported API.
 
-use std::ffi::{CString, c_int};
+use std::ffi::{CString, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -106,4 +106,68 @@ fn transfer(
         ffi::MPI_Get_count(status.as_ptr(), BYTE, &mut moved)
     })?;
     Ok(unsigned(moved))
+}
+
+/// A window that serves as a lock in the usual way: an exclusive epoch on rank 0.
+///
+/// Freeing is collective, so a drop does not do it: call [`free`](Self::free).
+#[derive(Debug)]
+pub struct StockLock {
+    /// Invariant: a live window with a page on each rank, which only `free` frees.
+    raw: ffi::MPI_Win,
+    /// Where gets land. Never freed before the window, so no get can outlive it.
+    landing: *mut u64,
+}
+
+impl StockLock {
+    /// By `MPI_Win_allocate_shared`, or else `MPI_Win_allocate`. Collective.
+    pub fn new(comm: &impl Communicator, shared: bool) -> Result<Self> {
+        const PAGE: ffi::MPI_Aint = 4096;
+        let (name, allocate): (_, unsafe extern "C" fn(_, _, _, _, _, _) -> _) = if shared {
+            ("MPI_Win_allocate_shared", ffi::MPI_Win_allocate_shared)
+        } else {
+            ("MPI_Win_allocate", ffi::MPI_Win_allocate)
+        };
+        let (mut base, mut raw) = (ptr::null_mut::<u8>(), ffi::RSMPI_WIN_NULL);
+        // SAFETY: an rsmpi communicator holds a live handle, and both results have a place.
+        Permit::get()?.call(name, || unsafe {
+            let hints = ffi::SHAREDFP_INFO_NULL;
+            allocate(PAGE, 1, hints, comm.as_raw(), (&raw mut base).cast::<c_void>(), &mut raw)
+        })?;
+        Ok(Self { raw, landing: Box::into_raw(Box::new(0)) })
+    }
+
+    /// Runs `work` under the lock again and again, until it returns `false`.
+    ///
+    /// `MPI_Win_lock` may return before the lock is held, so a get and a flush come first. The loop
+    /// is in here so that a round is only the library's four calls and their return codes.
+    pub fn repeat(&mut self, mut work: impl FnMut() -> bool) -> Result<()> {
+        let (window, landing) = (self.raw, self.landing.cast());
+        let permit = Permit::get()?;
+        loop {
+            // SAFETY: see `raw` and `landing`.
+            unsafe {
+                permit.call("MPI_Win_lock", || {
+                    ffi::MPI_Win_lock(ffi::SHAREDFP_LOCK_EXCLUSIVE, 0, 0, window)
+                })?;
+                permit.call("MPI_Get", || ffi::MPI_Get(landing, 8, BYTE, 0, 0, 8, BYTE, window))?;
+                permit.call("MPI_Win_flush", || ffi::MPI_Win_flush(0, window))?;
+            }
+            let again = work();
+            // SAFETY: see `raw`; the epoch is open.
+            permit.call("MPI_Win_unlock", || unsafe { ffi::MPI_Win_unlock(0, window) })?;
+            if !again {
+                return Ok(());
+            }
+        }
+    }
+
+    /// `MPI_Win_free`. Collective.
+    pub fn free(mut self) -> Result<()> {
+        // SAFETY: see `raw`, which is not used again.
+        Permit::get()?.call("MPI_Win_free", || unsafe { ffi::MPI_Win_free(&mut self.raw) })?;
+        // SAFETY: `landing` came from a box, and no get is pending.
+        drop(unsafe { Box::from_raw(self.landing) });
+        Ok(())
+    }
 }
