@@ -55,7 +55,7 @@ impl Medium for Network {
 /// It rejects an operation that overlaps an earlier write of its epoch, an access outside the
 /// layout, and a wake-up for a rank that has one pending. A wait with a deadline ignores the
 /// clock: it times out if no wake-up was sent, and may also time out once while one is on its way.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct LoomFabric {
     shared: Rc<Shared>,
     rank: usize,

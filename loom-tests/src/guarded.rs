@@ -13,6 +13,11 @@ pub struct Guarded<T: Copy> {
 }
 
 impl<T: Copy> Guarded<T> {
+    /// Reads, which other readers may do at the same time.
+    pub fn get(&self) -> T {
+        self.accesses.with(|_| self.value.get())
+    }
+
     /// Stores `value`, and returns what the previous holder stored.
     pub fn replace(&self, value: T) -> T {
         self.accesses.with_mut(|_| self.value.replace(value))

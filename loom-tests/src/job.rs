@@ -1,8 +1,6 @@
-use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Instant;
 
-use loom::thread;
 use sharedfp::internals::{Fabric, Layout};
 
 use crate::Schedule;
@@ -65,37 +63,23 @@ impl<F: Fabric + 'static> Job<F> {
         (self.fabric_of)(0)
     }
 
+    /// For whatever else the ranks share.
+    pub fn schedule(&self) -> &Rc<Schedule> {
+        &self.schedule
+    }
+
     /// Runs `program` on every rank at once, and returns the results in rank order.
     ///
     /// # Panics
     ///
     /// If a wake-up is left over at the end.
     pub fn run<T: 'static>(self, program: impl Fn(F) -> T + 'static) -> Vec<T> {
-        let program = Rc::new(program);
-        let results = Rc::new(RefCell::new(Vec::new()));
-        for rank in 0..self.ranks {
-            let (program, results) = (Rc::clone(&program), Rc::clone(&results));
-            let (fabric, main) = ((self.fabric_of)(rank), thread::current());
-            thread::spawn(move || {
-                let result = program(fabric);
-                results.borrow_mut().push((rank, result));
-                if results.borrow().len() == self.ranks {
-                    main.unpark();
-                }
-            });
-        }
-        self.schedule.begin();
-        // Loom would try each `join` both before and after its rank's end.
-        thread::park();
-        self.schedule.end();
-
+        let results = self.schedule.run((0..self.ranks).map(&self.fabric_of).collect(), program);
         for rank in 0..self.ranks {
             let left = (self.fabric_of)(rank).wait(Some(Instant::now()));
             assert_eq!(left, Ok(None), "a wake-up of rank {rank} is left over");
         }
-        let mut results = results.take();
-        results.sort_by_key(|&(rank, _)| rank);
-        results.into_iter().map(|(_, result)| result).collect()
+        results
     }
 }
 

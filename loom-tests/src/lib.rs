@@ -21,6 +21,8 @@
 //! });
 //! ```
 //!
+//! A protocol that needs no fabric runs straight on [`LoomMemory`], with [`Schedule::run`].
+//!
 //! Loom's threads are coroutines of one system thread, and switch only inside loom's own calls.
 //! So shared state lives in plain cells here, and each operation on it is one indivisible step.
 //! A rank that waits or polls is parked, so a wait that never ends is reported as a deadlock.
@@ -30,14 +32,18 @@
 mod coins;
 mod epoch;
 mod fabric;
+mod file;
 mod guarded;
 mod job;
 mod mailbox;
 mod memory;
 mod schedule;
+mod tally;
 
 pub use fabric::{LoomFabric, Network};
+pub use file::LoomFile;
 pub use guarded::Guarded;
 pub use job::{Job, Medium, Search};
 pub use memory::{LoomMemory, LoomWord, Node};
 pub use schedule::Schedule;
+pub use tally::Tally;

@@ -1,5 +1,6 @@
 use std::cell::{Cell, RefCell};
-use std::sync::atomic::Ordering::AcqRel;
+use std::rc::Rc;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 
 use loom::sync::atomic::AtomicU64;
 use loom::thread::{self, Thread};
@@ -14,12 +15,33 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    pub(crate) fn begin(&self) {
+    /// Runs `program` on one rank for each of `inputs`, and returns the results in rank order.
+    pub fn run<I: 'static, T: 'static>(
+        &self,
+        inputs: Vec<I>,
+        program: impl Fn(I) -> T + 'static,
+    ) -> Vec<T> {
+        let (ranks, program) = (inputs.len(), Rc::new(program));
+        let results = Rc::new(RefCell::new(Vec::new()));
+        for (rank, input) in inputs.into_iter().enumerate() {
+            let (program, results) = (Rc::clone(&program), Rc::clone(&results));
+            let main = thread::current();
+            thread::spawn(move || {
+                let result = program(input);
+                results.borrow_mut().push((rank, result));
+                if results.borrow().len() == ranks {
+                    main.unpark();
+                }
+            });
+        }
         self.coins.mint();
-    }
-
-    pub(crate) fn end(&self) {
+        // Loom would try each `join` both before and after its rank's end.
+        thread::park();
         self.over.set(true);
+
+        let mut results = results.take();
+        results.sort_by_key(|&(rank, _)| rank);
+        results.into_iter().map(|(_, result)| result).collect()
     }
 
     /// Whether operations go through loom. Those of the final checks would only multiply the
@@ -34,6 +56,13 @@ impl Schedule {
             // Not a load, even for a step that only reads: loom remembers just an object's last
             // load, and would miss a write's race with the ones before.
             object.0.fetch_add(1, AcqRel);
+        }
+    }
+
+    /// A step that publishes nothing, and so hides no weak ordering around it.
+    pub(crate) fn unordered_step(&self, object: &Object) {
+        if self.is_live() {
+            object.0.fetch_add(1, Relaxed);
         }
     }
 

@@ -13,8 +13,14 @@ macro_rules! models {
     )*};
 }
 
+mod cache;
+mod cycle;
 mod fabric;
 mod fairness;
 mod lock;
+mod mailbox;
 mod overflow;
 mod pointer;
+mod relay;
+mod requests;
+mod ring;
