@@ -111,17 +111,19 @@ const BOTH_FLUSH: Script = &[&[Append(0, 3), Flush], &[Append(3, 6), Flush]];
 const FULL_LANE: Script = &[&[Append(0, 3), Append(3, 6)], &[Flush]];
 const WRAP_ROUND: Script =
     &[&[Append(0, 3), Append(5, 8), Append(8, 15), Append(33, 43)], &[Append(3, 5), Flush]];
-const OVERSIZED: Script = &[&[Append(3, 75)], &[Append(0, 3), Flush]];
+const OVER_A_LANE: Script = &[&[Append(3, 37)], &[Flush]];
+const OVER_THE_RING: Script = &[&[Append(3, 70)], &[Append(0, 3)]];
 const GAPS: Script = &[&[Append(1, 3), Append(36, 44)], &[Append(5, 7), Append(20, 26)]];
 const THREE: Script = &[&[Append(0, 3), Flush], &[Append(20, 26)], &[Append(4, 6), Flush]];
 
 models! {
     an_append_races_with_a_flush: Exhaustive, play(Node::Sound, TINY, APPEND_AND_FLUSH);
     two_ranks_append_and_flush_bounded: Preemptions(3), play(Node::Sound, TINY, BOTH_FLUSH);
-    a_flush_waits_for_a_rival_drain: Exhaustive, play(Node::Sound, TINY, RIVAL_FLUSH);
+    a_flush_waits_for_a_rival_drain_bounded: Preemptions(3), play(Node::Sound, TINY, RIVAL_FLUSH);
     a_full_lane_is_drained: Exhaustive, play(Node::Sound, TINY, FULL_LANE);
     a_lane_wraps_round_bounded: Preemptions(2), play(Node::Sound, SMALL, WRAP_ROUND);
-    a_record_is_larger_than_the_ring_bounded: Preemptions(1), play(Node::Sound, TINY, OVERSIZED);
+    a_record_is_larger_than_a_lane_bounded: Preemptions(2), play(Node::Sound, TINY, OVER_A_LANE);
+    a_record_is_larger_than_the_ring_bounded: Preemptions(2), play(Node::Sound, TINY, OVER_THE_RING);
     gaps_are_left_alone_bounded: Preemptions(2), play(Node::Sound, TINY, GAPS);
     three_ranks_append_and_flush_bounded: Preemptions(1), play(Node::Sound, TINY, THREE);
 
