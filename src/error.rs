@@ -192,7 +192,7 @@ impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Inner { cause, call, rank, unfilled, .. } = &*self.0;
         write!(f, "{} failed", call.as_deref().unwrap_or("a call"))?;
-        if let Some(rank) = rank {
+        if let Some(rank) = rank.filter(|_| self.kind() != ErrorKind::TimedOut) {
             write!(f, " on rank {rank}")?;
         }
         write!(f, ": {cause}")?;

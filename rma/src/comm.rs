@@ -1,4 +1,3 @@
-use std::ffi::c_int;
 use std::mem::{self, ManuallyDrop};
 use std::thread;
 
@@ -199,21 +198,22 @@ impl Comm {
         }
     }
 
-    /// Whether the library can give all ranks one shared window. Collective.
-    pub(crate) fn is_one_node(&self) -> Result<bool> {
+    /// This rank among those that can share a window with it, and their number. Collective.
+    pub(crate) fn place_on_node(&self) -> Result<(usize, usize)> {
         let permit = Permit::get()?;
         let mut node = ffi::RSMPI_COMM_NULL;
-        let mut size: c_int = 0;
+        let (mut rank, mut size) = (0, 0);
         // SAFETY: see `raw`; `node` is live from the split until it is freed.
         unsafe {
             permit.call("MPI_Comm_split_type", || {
                 let (kind, info) = (ffi::RSMPI_COMM_TYPE_SHARED, ffi::RSMPI_INFO_NULL);
                 ffi::MPI_Comm_split_type(self.raw, kind, 0, info, &mut node)
             })?;
+            permit.call("MPI_Comm_rank", || ffi::MPI_Comm_rank(node, &mut rank))?;
             permit.call("MPI_Comm_size", || ffi::MPI_Comm_size(node, &mut size))?;
             permit.call("MPI_Comm_free", || ffi::MPI_Comm_free(&mut node))?;
         }
-        Ok(unsigned(size) == self.size)
+        Ok((unsigned(rank), unsigned(size)))
     }
 
     pub(crate) fn raw(&self) -> ffi::MPI_Comm {

@@ -24,6 +24,8 @@ static LAST_CALLS: Mutex<Vec<fn()>> = Mutex::new(Vec::new());
 
 #[derive(Clone, Copy, PartialEq)]
 enum Access {
+    /// The only thread that may call MPI. It cannot be finalizing meanwhile, so it is not counted.
+    Alone,
     Free,
     InTurn,
 }
@@ -60,13 +62,18 @@ pub(crate) struct Permit(Access);
 impl Permit {
     #[inline]
     pub(crate) fn get() -> Result<Self> {
+        if ACCESS.get() == Some(Access::Alone) && !FINALIZING.load(Relaxed) {
+            return Ok(Self(Access::Alone));
+        }
         // Either this thread sees the flag, or the hook sees the count.
         PERMITS.fetch_add(1, SeqCst);
         let mut permit = Self(Access::Free);
         if FINALIZING.load(SeqCst) {
             return Err(Error::NotRunning);
         }
-        permit.0 = ACCESS.get().map_or_else(admit_thread, Ok)?;
+        if ACCESS.get().map_or_else(admit_thread, Ok)? == Access::InTurn {
+            permit.0 = Access::InTurn;
+        }
         Ok(permit)
     }
 
@@ -82,7 +89,9 @@ impl Permit {
 impl Drop for Permit {
     #[inline]
     fn drop(&mut self) {
-        PERMITS.fetch_sub(1, SeqCst);
+        if self.0 != Access::Alone {
+            PERMITS.fetch_sub(1, SeqCst);
+        }
     }
 }
 
@@ -99,7 +108,7 @@ fn admit_thread() -> Result<Access> {
     let access = match environment::threading_support() {
         Threading::Multiple => Access::Free,
         Threading::Serialized => Access::InTurn,
-        Threading::Single | Threading::Funneled if is_main != 0 => Access::Free,
+        Threading::Single | Threading::Funneled if is_main != 0 => Access::Alone,
         Threading::Single | Threading::Funneled => return Err(Error::WrongThread),
     };
     let mut hooked = HOOKED.lock().unwrap_or_else(PoisonError::into_inner);

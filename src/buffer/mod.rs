@@ -131,6 +131,14 @@ impl Buffer {
         written
     }
 
+    /// Ends an ordered write that was absorbed on all ranks.
+    #[inline]
+    pub fn finish_step(&self) {
+        if let (Some(ring), Some(cursor)) = (&self.ring, &mut self.private().cursor) {
+            ring.finish_step(cursor);
+        }
+    }
+
     /// Reads a range that was reserved from the shared pointer.
     #[inline]
     pub fn read(

@@ -20,6 +20,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::{io, mem};
 
 use nix::errno::Errno;
+use sharedfp_rma::Backoff;
 
 use super::image::Image;
 use crate::node::{self, LINE, Memory, WORD, Word};
@@ -37,9 +38,14 @@ const LANES: usize = 3 * LINE;
 /// Within a lane. Both count words since the start, and only grow.
 const HEAD: usize = 0;
 const TAIL: usize = LINE;
+/// How many [steps](Ring::finish_step) the lane's rank has finished.
+const STEPS: usize = 1;
 const ENTRIES: usize = 2 * LINE;
 /// An entry's offset and length.
 const ENTRY_HEADER: usize = 2;
+
+/// How far ahead of its head a lane is made ready.
+const WARMED_WORDS: u64 = 1024;
 
 /// Writes bytes at an offset of the file.
 pub trait Sink: Fn(u64, &[u8]) -> Result<()> {}
@@ -87,6 +93,7 @@ pub struct Cursor {
     head: u64,
     /// `head` may grow to this, which spares most appends a look at the lane's tail.
     room_until: u64,
+    steps: u64,
     image: Image,
     /// Each lane's head when a flush began.
     flush_heads: Vec<u64>,
@@ -98,7 +105,7 @@ impl<M: Memory> Ring<M> {
         let (image, flush_heads) = (Image::new(geometry.chunk), vec![0; geometry.lanes]);
         (
             Self { memory, geometry, stride: geometry.stride(), rank },
-            Cursor { head: 0, room_until: 0, image, flush_heads },
+            Cursor { head: 0, room_until: 0, steps: 0, image, flush_heads },
         )
     }
 
@@ -136,10 +143,22 @@ impl<M: Memory> Ring<M> {
         }
     }
 
+    /// Ends an append that every rank makes, in the same order. A rank that flushes after it waits
+    /// for the others' too, so that they need not meet again here.
+    #[inline]
+    pub fn finish_step(&self, cursor: &mut Cursor) {
+        cursor.steps += 1;
+        self.lane(self.rank)[STEPS].store(cursor.steps, Release);
+    }
+
     /// Puts all that any rank had appended before this call into the file.
     pub fn flush(&self, cursor: &mut Cursor, sink: &impl Sink) {
-        let Cursor { image, flush_heads, .. } = cursor;
+        let Cursor { image, flush_heads, steps, .. } = cursor;
         for (lane, head) in flush_heads.iter_mut().enumerate() {
+            let mut backoff = Backoff::new();
+            while *steps > 0 && self.lane(lane)[STEPS].load(Acquire) < *steps {
+                self.memory.pause(&mut backoff);
+            }
             *head = self.lane(lane)[HEAD].load(Acquire);
         }
         self.drain_while(image, sink, |lane, tail, _| tail < flush_heads[lane]);
@@ -184,7 +203,12 @@ impl<M: Memory> Ring<M> {
             let is_full = |lane, tail, _| lane == self.rank && tail + capacity < head;
             self.drain_while(&mut cursor.image, sink, is_full);
         }
-        cursor.room_until = tail.load(Acquire) + capacity;
+        cursor.room_until = (tail.load(Acquire) + capacity).min(head + WARMED_WORDS);
+        // Another core has read these lines. Stores in a row fetch them back in parallel, where
+        // appends would wait for one at a time.
+        for position in (head + LINE as u64..cursor.room_until).step_by(LINE) {
+            self.entry(self.lane(self.rank), position)[0].store(0, Relaxed);
+        }
     }
 
     /// Drains chunks while a lane's oldest entry is `due(lane, tail, its offset)`.

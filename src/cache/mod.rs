@@ -95,16 +95,36 @@ impl<F: Fabric> Cache<F> {
 
     /// The offset past the last byte that is cached, or 0.
     pub fn end(&self) -> Result<u64> {
-        Ok(self.fabric.transact(Get { capacity: self.capacity, offset: 0 })?.end)
+        Ok(self.summary()?.end)
+    }
+
+    fn summary(&self) -> Result<Summary> {
+        self.fabric.transact(Get { capacity: self.capacity, offset: 0 })
     }
 
     fn read_piece(&self, file: &impl Backing, offset: u64, piece: &mut [u8]) -> Result<usize> {
+        let mut read = self.try_read_piece(file, offset, piece)?;
+        if read.is_none() {
+            file.exclusively(|| {
+                self.try_read_piece(file, offset, piece).map(|again| read = again)
+            })?;
+        }
+        Ok(read.unwrap_or(0))
+    }
+
+    /// Gives `None` if a write-out began meanwhile, which may have put newer bytes into the file.
+    fn try_read_piece(
+        &self,
+        file: &impl Backing,
+        offset: u64,
+        piece: &mut [u8],
+    ) -> Result<Option<usize>> {
         let wanted = offset..offset + piece.len() as u64;
         let mut blocks = [Block::zeroed(); LONGEST_PIECE / BLOCK + 1];
         let blocks = &mut blocks[..blocks_of(wanted.clone()).count()];
         let get = Get { capacity: self.capacity, offset: offset - offset % BLOCK as u64 };
         let payload = Payload { input: &[], output: bytemuck::cast_slice_mut(blocks) };
-        let Summary { end, .. } = self.fabric.transact_with(get, payload)?;
+        let Summary { end, seals, .. } = self.fabric.transact_with(get, payload)?;
         let cached =
             || blocks.iter().flat_map(Block::known_bytes).filter(|(at, _)| wanted.contains(at));
 
@@ -112,11 +132,14 @@ impl<F: Fabric> Cache<F> {
         let mut read = piece.len();
         if cached().count() < piece.len() {
             let in_file = file.read_at(offset, piece)?;
+            if self.summary()?.seals != seals {
+                return Ok(None);
+            }
             read = in_file.max((end.clamp(wanted.start, wanted.end) - offset) as usize);
             piece[in_file..read].fill(0);
         }
         cached().for_each(|(at, byte)| piece[(at - offset) as usize] = byte);
-        Ok(read)
+        Ok(Some(read))
     }
 
     /// The caller holds the write-out lock.

@@ -39,6 +39,8 @@ pub struct Summary {
     pub end: u64,
     /// Not 0 while a rank writes the cache out, when it can be read but not changed.
     sealed: u64,
+    /// How often it has been sealed.
+    pub seals: u64,
 }
 
 /// A block's number plus one, or 0.
@@ -169,9 +171,12 @@ impl Transaction for Dump {
     type Reply = Summary;
 
     fn run(self, epoch: &mut impl Epoch, payload: Payload<'_>) -> Result<Summary> {
-        let summary = epoch.load(0)?;
+        let summary: Summary = epoch.load(0)?;
         epoch.read(self.capacity.block(self.first), payload.output)?;
-        epoch.store(offset_of!(Summary, sealed), 1u64)?;
+        epoch.store(
+            0,
+            Summary { sealed: 1, seals: summary.seals + 1 - summary.sealed, ..summary },
+        )?;
         Ok(summary)
     }
 }
@@ -186,13 +191,20 @@ pub struct Unseal {
 
 impl Transaction for Unseal {
     const PROCEDURE: Option<Procedure> = Some(Procedure::CacheUnseal);
+    const REVISITS: bool = true;
     type Reply = ();
 
     fn run(self, epoch: &mut impl Epoch, _: Payload<'_>) -> Result<()> {
-        if self.is_written != 0 {
-            epoch.write(0, &vec![0; self.capacity.block(0)])
-        } else {
-            epoch.store(offset_of!(Summary, sealed), 0u64)
+        let summary: Summary = epoch.load(0)?;
+        if self.is_written == 0 {
+            return epoch.store(0, Summary { sealed: 0, ..summary });
         }
+        // Newest first, so that the way to each remaining block's slot stays whole.
+        for number in (0..summary.blocks).rev() {
+            let offset = epoch.load(self.capacity.block(number) + offset_of!(Block, offset))?;
+            let (slot, _) = self.capacity.find(epoch, offset)?;
+            epoch.store::<Slot>(slot, 0)?;
+        }
+        epoch.store(0, Summary { seals: summary.seals, ..Summary::zeroed() })
     }
 }

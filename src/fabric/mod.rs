@@ -80,6 +80,7 @@ pub trait Transaction: Pod {
     const PROCEDURE: Option<Procedure> = None;
 
     /// Whether it goes back to bytes that it has written. Over RMA each return costs a round trip.
+    #[cfg_attr(not(feature = "internals"), expect(dead_code, reason = "the models check it"))]
     const REVISITS: bool = false;
 
     /// What the step found out.

@@ -1,5 +1,6 @@
 use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use sharedfp_rma::{AtomicOp, Backoff};
@@ -24,14 +25,16 @@ impl ServedFabric {
     pub fn new(team: &mut Team, call: Call, layout: Layout, port: Arc<Port>) -> Result<Self> {
         let create = |_| port.ask(Operation::Create, 0, [layout.words, layout.bytes]);
         let window = team.round(call, Ok(Ballot::default()), create)?.value;
+        port.open_windows.fetch_add(1, Relaxed);
         Ok(Self { port, window, wake_ups: WakeUps::new(team, Backoff::new()), closed: false })
     }
 
     pub fn close(&mut self) -> Result<()> {
-        if mem::replace(&mut self.closed, true) || self.wake_ups.comm.rank() != 0 {
+        if mem::replace(&mut self.closed, true) {
             return Ok(());
         }
-        self.port.ask(Operation::Free, self.window, ())
+        self.port.open_windows.fetch_sub(1, Relaxed);
+        if self.rank() == 0 { self.port.ask(Operation::Free, self.window, ()) } else { Ok(()) }
     }
 }
 

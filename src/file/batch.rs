@@ -10,6 +10,8 @@ use super::File;
 use crate::Result;
 use crate::buffer::Turn;
 
+const UNFINISHED: &str = "`finish` consumes the writer";
+
 /// Collects a rank's records, and writes each batch at the shared pointer with one reservation.
 ///
 /// Records stay whole and in the rank's own order, and the file has no gaps. Only the order between
@@ -37,7 +39,8 @@ use crate::buffer::Turn;
 /// # Ok::<(), std::io::Error>(())
 /// ```
 pub struct BatchWriter<F: Borrow<File>> {
-    file: F,
+    /// `None` only in the drop after `finish`, when the batch is empty.
+    file: Option<F>,
     capacity: usize,
     batch: Vec<u8>,
     /// Where `batch` belongs, if it has a reservation that a failed write left unfilled.
@@ -52,12 +55,12 @@ impl<F: Borrow<File>> BatchWriter<F> {
 
     /// Writes to `file` in batches of `capacity` bytes. A longer record is a batch of its own.
     pub fn with_capacity(capacity: usize, file: F) -> Self {
-        Self { file, capacity, batch: Vec::new(), gap: None }
+        Self { file: Some(file), capacity, batch: Vec::new(), gap: None }
     }
 
     /// The file that it writes to.
     pub fn file(&self) -> &File {
-        self.file.borrow()
+        self.file.as_ref().expect(UNFINISHED).borrow()
     }
 
     /// Adds one record. After an error the record has not been taken, and earlier ones are kept.
@@ -76,9 +79,10 @@ impl<F: Borrow<File>> BatchWriter<F> {
         self.file().flush()
     }
 
-    /// Flushes, and reports what dropping the writer would hide.
-    pub fn finish(mut self) -> Result<()> {
-        self.flush().inspect_err(|_| self.batch.clear())
+    /// Flushes, reports what dropping the writer would hide, and gives the file back.
+    pub fn finish(mut self) -> Result<F> {
+        self.flush().inspect_err(|_| self.batch.clear())?;
+        Ok(self.file.take().expect(UNFINISHED))
     }
 
     #[inline]
@@ -97,7 +101,7 @@ impl<F: Borrow<File>> BatchWriter<F> {
         if self.batch.is_empty() {
             return Ok(());
         }
-        let file = self.file.borrow();
+        let file = self.file.as_ref().expect(UNFINISHED).borrow();
         let offset = match self.gap {
             Some(offset) => offset,
             None => *self.gap.insert(file.reserve_shared(self.batch.len() as u64)?.start),

@@ -28,7 +28,7 @@ impl Contents {
     pub fn read_reserved(&self, turn: Turn, offset: u64, buffer: &mut [u8]) -> Result<usize> {
         match self.buffer_in_use() {
             Some(buffered) => buffered.read(&self.storage, turn, offset, buffer),
-            None => self.read_at(offset, buffer),
+            None => self.read(offset, buffer),
         }
     }
 
@@ -37,8 +37,22 @@ impl Contents {
     pub fn write_reserved(&self, turn: Turn, offset: u64, data: &[u8]) -> Result<()> {
         match self.buffer_in_use() {
             Some(buffer) => buffer.write(&self.storage, turn, offset, data),
-            None => self.write_at(offset, data),
+            None => self.write(offset, data),
         }
+    }
+
+    pub fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+        self.drain()?;
+        self.isolated(offset, buffer.len(), Mode::Read, || self.storage.read_at(offset, buffer))
+    }
+
+    /// Drains first, so that no older byte can land on top of these.
+    pub fn write(&self, offset: u64, data: &[u8]) -> Result<()> {
+        self.drain()?;
+        let written =
+            self.isolated(offset, data.len(), Mode::Write, || self.storage.write_at(offset, data));
+        self.forget_read_ahead();
+        written.map_err(|error| error.leaving_unless_known(offset, data.len()))
     }
 
     pub fn len(&self) -> Result<u64> {
@@ -98,25 +112,25 @@ impl Contents {
     }
 
     fn locked<T>(&self, claim: Claim, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let mut granted = self.ranges.acquire(&[claim], Patience::Forever)??;
+        let mut granted = self.ranges.acquire(&[claim.internal()], Patience::Forever)??;
         let done = work()?;
         granted.release().map(|()| done)
     }
 }
 
+/// The cache has its own all-or-nothing rule. It takes no range locks, which could deadlock with the
+/// write-out lock.
 impl Backing for Contents {
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
         self.drain()?;
-        self.isolated(offset, buffer.len(), Mode::Read, || self.storage.read_at(offset, buffer))
+        self.storage.read_at(offset, buffer)
     }
 
-    /// Drains first, so that no older byte can land on top of these.
     fn write_at(&self, offset: u64, data: &[u8]) -> Result<()> {
         self.drain()?;
-        let written =
-            self.isolated(offset, data.len(), Mode::Write, || self.storage.write_at(offset, data));
+        let written = self.storage.write_at(offset, data);
         self.forget_read_ahead();
-        written.map_err(|error| error.leaving_unless_known(offset, data.len()))
+        written
     }
 
     fn exclusively(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {

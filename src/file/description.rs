@@ -10,6 +10,7 @@ pub struct Description {
     pub(super) strategy: Strategy,
     pub(super) route: Route,
     pub(super) file_locks: bool,
+    pub(super) is_unlocked_nfs: bool,
     pub(super) access: Access,
     pub(super) buffering: Buffering,
     pub(super) writes_behind: bool,

@@ -151,6 +151,7 @@ impl File {
         self.collective(Call::Close, |file, call| {
             let mut result = file.contents.flush().and(file.contents.storage.close());
             if thread::panicking() {
+                file.team.abandon();
                 return result;
             }
             file.team.await_closing()?;

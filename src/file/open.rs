@@ -42,7 +42,9 @@ pub fn open<C: Communicator + ?Sized>(
         layout,
         Routing { wants_epochs: strategy == Strategy::QueueLock, ..options.routing },
     )?;
-    let shape = Shape::for_ranges(ranks, RANGE_LOCKS + RANGE_LOCKS_PER_RANK * ranks);
+    let capacity =
+        options.range_lock_capacity.unwrap_or(RANGE_LOCKS + RANGE_LOCKS_PER_RANK * ranks);
+    let shape = Shape::for_ranges(ranks, Shape::check_capacity(capacity)?);
     let ranges = Claims::new(connect(Claims::<Home>::layout(shape), options.routing)?.0, shape);
     let cache = options.metadata_cache.map(|size| {
         connect(Cache::<Home>::layout(size)?, options.routing)
@@ -70,12 +72,14 @@ pub fn open<C: Communicator + ?Sized>(
             storage.set_len(0)?;
         }
         if options.append { pointer.set_alone(|_| storage.len()) } else { Ok(0) }
-    })?;
+    });
+    let start = undo_if_failed(&mut team, start, Some(&storage))?;
 
     let description = Description {
         strategy,
         route,
         file_locks,
+        is_unlocked_nfs: on_nfs && team.nodes() > 1 && !file_locks,
         access,
         buffering: options.buffering,
         writes_behind: buffer.as_ref().is_some_and(Buffer::writes_behind),
@@ -117,9 +121,14 @@ fn open_everywhere(
         let other = || named(Error::invalid("rank 0 has another file open").cure(SAME_FILE));
         team.agree(Call::Open, if identity.differs_from(of_rank_0) { Err(other()) } else { Ok(()) })
     });
-    if checked.is_err() {
-        let undone = own.iter().filter(|file| file.is_new()).try_for_each(PlainFile::remove);
-        team.agree(Call::Open, undone.map_err(named))?;
+    undo_if_failed(team, checked, own.as_ref().ok()).and(own)
+}
+
+/// Removes a file that was just made, if a step has failed on all ranks. Collective.
+fn undo_if_failed<T>(team: &mut Team, step: Result<T>, file: Option<&PlainFile>) -> Result<T> {
+    if step.is_err() {
+        let undone = file.filter(|file| file.is_new()).map_or(Ok(()), PlainFile::remove);
+        team.agree(Call::Open, undone)?;
     }
-    checked.and(own)
+    step
 }

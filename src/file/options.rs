@@ -25,6 +25,7 @@ pub struct OpenOptions {
     pub(super) buffering: Buffering,
     pub(super) buffer_size: Option<usize>,
     pub(super) atomic: bool,
+    pub(super) range_lock_capacity: Option<usize>,
     pub(super) metadata_cache: Option<usize>,
     pub(super) routing: Routing,
     pub(super) file_locks: Option<bool>,
@@ -102,6 +103,13 @@ impl OpenOptions {
     /// Starts the file in [atomic mode](File::set_atomic).
     pub fn atomic(&mut self, atomic: bool) -> &mut Self {
         self.atomic = atomic;
+        self
+    }
+
+    /// Sets how many [range locks](File::lock_range) can be held or waited for at once, by all ranks
+    /// together: from 1 to 2²⁴. The default is 1,024 plus 16 for each rank.
+    pub fn range_lock_capacity(&mut self, locks: usize) -> &mut Self {
+        self.range_lock_capacity = Some(locks);
         self
     }
 

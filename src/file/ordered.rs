@@ -27,7 +27,9 @@ impl File {
                 team.write_offered(offset, data, write)
             };
             // Copies into the ring cannot fail, so there is nothing to agree on.
-            if !contents.buffer_in_use().is_some_and(|buffer| buffer.absorbs(total)) {
+            if let Some(buffer) = contents.buffer_in_use().filter(|buffer| buffer.absorbs(total)) {
+                buffer.finish_step();
+            } else {
                 team.agree(call, written)?;
                 contents.forget_read_ahead();
             }

@@ -83,10 +83,15 @@ impl File {
 
     /// Whether a [`sync`](Self::sync) must come between one rank's write and another's read of the
     /// same bytes. If not, it is enough that the write has returned. Not collective.
+    ///
+    /// The metadata cache follows its own rule.
     pub fn needs_sync(&self) -> bool {
         let is_coherent = self.team.nodes() == 1 || self.description.file_locks;
         let is_direct = self.contents.buffer.is_none() && is_coherent;
-        self.size() > 1 && self.access.write && !self.is_atomic() && !is_direct
+        self.size() > 1
+            && self.access.write
+            && !is_direct
+            && (!self.is_atomic() || self.description.is_unlocked_nfs)
     }
 
     #[inline]

@@ -5,7 +5,6 @@ use std::io::ErrorKind;
 use bytemuck::Pod;
 
 use super::File;
-use crate::cache::Backing;
 use crate::pointer::end_of;
 use crate::{Error, Result};
 
@@ -34,13 +33,13 @@ impl File {
     pub(super) fn checked_load(&self, offset: u64, buffer: &mut [u8]) -> Result<Transfer> {
         self.readable()?;
         end_of(offset, buffer.len() as u64)?;
-        Ok(Transfer { offset, bytes: self.contents.read_at(offset, buffer)? })
+        Ok(Transfer { offset, bytes: self.contents.read(offset, buffer)? })
     }
 
     pub(super) fn checked_store(&self, offset: u64, data: &[u8]) -> Result<Transfer> {
         self.writable()?;
         end_of(offset, data.len() as u64)?;
-        self.contents.write_at(offset, data)?;
+        self.contents.write(offset, data)?;
         Ok(Transfer { offset, bytes: data.len() })
     }
 

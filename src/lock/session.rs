@@ -68,7 +68,10 @@ impl<S: State> Session<S> {
 
     /// Collective, except during a panic.
     pub fn close(&mut self) -> Result<()> {
-        if mem::replace(&mut self.closed, true) || thread::panicking() {
+        if mem::replace(&mut self.closed, true) {
+            return Ok(());
+        } else if thread::panicking() {
+            self.team.abandon();
             return Ok(());
         }
         let closed = self.team.await_closing().and_then(|()| {

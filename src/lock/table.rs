@@ -6,9 +6,9 @@ use super::protocol::claims::{Claim, Claims, Granted, Shape};
 use super::protocol::{Attempt, Patience};
 use super::session::{Session, State, common_calls};
 use super::{LockOptions, Mode};
+use crate::Result;
 use crate::fabric::Home;
 use crate::team::Call;
-use crate::{Error, Result};
 
 /// Read and write locks on objects that `u64` keys name.
 ///
@@ -17,7 +17,7 @@ use crate::{Error, Result};
 /// the stronger mode.
 ///
 /// A thread may ask for more while it holds some, also for the same keys; each guard counts. It
-/// then passes the waiters, which may be waiting for it. If it would wait to upgrade a read lock
+/// passes the queue only while someone is waiting for what it holds. If it would wait to upgrade a read lock
 /// that it shares, or for a holder that waits for it, the call fails with
 /// [`Deadlock`](std::io::ErrorKind::Deadlock) and takes nothing. Past the table's
 /// [capacity](LockOptions::capacity) it fails with [`OutOfMemory`](std::io::ErrorKind::OutOfMemory).
@@ -74,11 +74,8 @@ pub(super) fn open_claims<C: Communicator + ?Sized>(
     shape: fn(usize, usize) -> Shape,
 ) -> Result<Session<Claims<Home>>> {
     Session::open(options, comm, call, |ranks| {
-        let capacity = options.capacity.unwrap_or(16_384 + ranks);
-        if !(1..=1 << 24).contains(&capacity) {
-            return Err(Error::invalid(format!("a capacity of {capacity} is not from 1 to 2^24")));
-        }
-        let shape = shape(ranks, capacity);
+        let shape =
+            shape(ranks, Shape::check_capacity(options.capacity.unwrap_or(32_768 + ranks))?);
         Ok((Claims::<Home>::layout(shape), move |home| Claims::new(home, shape)))
     })
 }

@@ -1,12 +1,13 @@
 //! The asking side, and how ranks come to share a port.
 
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Mutex, Once, PoisonError, Weak};
+use std::thread;
 use std::time::Instant;
 
 use bytemuck::Pod;
-use sharedfp_rma::{Comm, Tag};
+use sharedfp_rma::{Backoff, Comm, Tag};
 
 use super::desk::{Desk, Server};
 use super::progress;
@@ -40,6 +41,8 @@ pub struct Port {
     lanes: Mutex<Lanes>,
     roused: Mutex<Instant>,
     stopped: AtomicBool,
+    /// Those that this process has not closed.
+    pub open_windows: AtomicUsize,
 }
 
 /// What one thread needs for a request in flight.
@@ -60,6 +63,8 @@ struct Lanes {
 impl Port {
     /// Collective over `comm`.
     pub(super) fn new(comm: Comm, staff: Staff) -> Result<Arc<Self>> {
+        static HOOK: Once = Once::new();
+        HOOK.call_once(|| sharedfp_rma::before_finalize(wind_up));
         let token = comm.broadcast(0, unique_number())?;
         let port = Arc::new(Self {
             desk: (comm.rank() == staff.rank()).then(Desk::default),
@@ -69,6 +74,7 @@ impl Port {
             lanes: Mutex::default(),
             roused: Mutex::new(Instant::now()),
             stopped: AtomicBool::new(false),
+            open_windows: AtomicUsize::new(0),
         });
         let mut ports = PORTS.lock().unwrap_or_else(PoisonError::into_inner);
         ports.retain(|port| port.strong_count() > 0);
@@ -108,7 +114,7 @@ impl Port {
         Ok(port.filter(|_| holders == team.size() as u64))
     }
 
-    pub(super) fn all() -> Vec<Arc<Self>> {
+    fn all() -> Vec<Arc<Self>> {
         PORTS
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
@@ -167,20 +173,42 @@ impl Port {
         Ok(())
     }
 
-    /// Tells a set-aside rank, once, that this process will ask no more.
-    pub(super) fn stop(&self) {
-        if matches!(self.staff, Staff::SetAside { .. })
+    /// Tells the server, once, that this process will ask no more.
+    fn stop(&self) {
+        if self.desk.is_none()
             && !self.stopped.swap(true, Relaxed)
             && let Err(error) = self.ask::<()>(Operation::Stop, 0, ())
         {
-            error.during("stopping the set-aside rank", None).report_from_drop();
+            error.during("stopping the server", None).report_from_drop();
         }
+    }
+
+    fn is_set_aside(&self) -> bool {
+        matches!(self.staff, Staff::SetAside { .. })
     }
 }
 
 impl Drop for Port {
     fn drop(&mut self) {
-        self.stop();
+        if self.is_set_aside() {
+            self.stop();
+        }
+    }
+}
+
+/// With handles that were never closed, a server must neither go on for ever nor end while slower
+/// ranks still need it.
+fn wind_up() {
+    let mut ports = Port::all();
+    ports.retain(|port| port.is_set_aside() || port.open_windows.load(Relaxed) > 0);
+    ports.iter().for_each(|port| port.stop());
+    for port in ports {
+        let mut backoff = Backoff::new();
+        let is_needed = |desk: &Desk| desk.stopped_clients() < port.comm.size() - 1;
+        // A panic ends the job instead.
+        while port.desk.as_ref().is_some_and(is_needed) && !thread::panicking() {
+            backoff.pause();
+        }
     }
 }
 

@@ -34,7 +34,7 @@ pub enum Operation {
     Free,
     /// Does nothing, but keeps the server from dozing.
     Rouse,
-    /// Tells a set-aside rank that this client is done.
+    /// Tells the server that this client is done.
     Stop,
     /// These three take a word's index and an operand.
     Load,
@@ -97,7 +97,7 @@ procedures! {
     FifoLeave: fifo::Leave,
     ClaimsJoin: claims::Join,
     ClaimsRelease: claims::Release,
-    ClaimsLeave: claims::Leave,
+    ClaimsCheck: claims::Check,
     CachePut: cache::Put,
     CacheGet: cache::Get,
     CacheDump: cache::Dump,

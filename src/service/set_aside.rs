@@ -1,5 +1,5 @@
 use std::fmt;
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 
 use mpi::topology::{Color, SimpleCommunicator};
 use mpi::traits::Communicator;
@@ -52,11 +52,6 @@ fn split_and_serve<C: Communicator + ?Sized>(comm: &C, home: usize) -> Result<Op
             }
         }
     }
-    // A worker that leaks a handle must not keep the set-aside rank, and so the job, from ending.
-    static HOOK: Once = Once::new();
-    HOOK.call_once(|| {
-        sharedfp_rma::before_finalize(|| Port::all().iter().for_each(|port| port.stop()))
-    });
     Ok(workers.map(|communicator| Workers { communicator, _port: port }))
 }
 

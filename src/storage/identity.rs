@@ -40,7 +40,7 @@ impl Identity {
         let metadata = file.metadata().map_err(Error::os)?;
         let file_system = statfs::fstatfs(file).map_err(Error::os)?.filesystem_type();
         Ok(Self {
-            kernel: Place::here().kernel,
+            kernel: Place::here()?.kernel,
             device: metadata.dev(),
             inode: metadata.ino(),
             file_system: code(file_system),

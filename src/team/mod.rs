@@ -6,6 +6,7 @@
 //! and tells each rank the sum of the amounts before its own. A round is a barrier, a check, a scan
 //! and a broadcast in one pass, and an error rides along in place of the result.
 
+mod abandon;
 mod call;
 mod links;
 pub mod mailbox;
@@ -119,7 +120,8 @@ impl Team {
     /// Collective, as the first step of `call`.
     pub fn new<C: mpi::traits::Communicator + ?Sized>(comm: &C, call: Call) -> Result<Self> {
         let comm = Arc::new(Comm::duplicate(comm)?);
-        let places = comm.all_gather(Place::here())?;
+        let here = Place::here();
+        let places = comm.all_gather(here.clone().unwrap_or(Place::zeroed()))?;
         let mut nodes: Vec<u64> = places.iter().map(|place| place.node).collect();
         let first_off_home_node = nodes.iter().position(|&node| node != nodes[0]);
         let Tree { group, parent, children } = Tree::new(&nodes, comm.rank());
@@ -140,6 +142,7 @@ impl Team {
             free_tag: tag::FIRST_FREE,
             members: fingerprint(places),
         };
+        team.agree(call, here)?;
         team.links.mailboxes = Some(team.share_memory(call, words)?);
         Ok(team)
     }

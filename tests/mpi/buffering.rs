@@ -4,7 +4,7 @@ use std::io::{ErrorKind, Seek, SeekFrom, Write};
 use std::panic::{self, AssertUnwindSafe};
 use std::{fs, mem};
 
-use sharedfp::{Buffering, File, Strategy};
+use sharedfp::{Buffering, File, Strategy, Transfer};
 use sharedfp_testkit::{Job, Rank, across_hosts, on_ranks};
 
 use crate::support::*;
@@ -235,5 +235,20 @@ fn the_description_says_what_is_buffered_and_a_tiny_buffer_is_refused() {
         assert!(text.contains("read ahead"), "{text}");
         let result = setup.options.read(true).buffer_size(100).open(&job.world, &setup.path);
         assert_says(&same_error(job, result, ErrorKind::InvalidInput), "buffer_size");
+    });
+}
+
+#[test]
+fn a_patch_after_an_ordered_write_wins_over_every_ranks_piece() {
+    on_ranks(&[2], |job| {
+        let setup = buffered(job).next().unwrap();
+        let mut file = setup.open(job, b"");
+        for _ in 0..2000 {
+            let Transfer { offset, .. } = file.write_ordered(b"o").unwrap();
+            if job.rank == 0 {
+                file.write_at(offset + 1, b"!").unwrap();
+            }
+        }
+        assert!(setup.finish(file) == b"o!".repeat(2000));
     });
 }

@@ -8,6 +8,7 @@ use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
 use sharedfp::File;
+use sharedfp::lock::Mode;
 use sharedfp_testkit::{Rank, on_ranks, seeded};
 
 use crate::failures::break_system_calls;
@@ -122,5 +123,43 @@ fn a_failed_write_out_keeps_everything() {
         assert_says(&file.metadata_cache().unwrap_err(), "metadata_cache(size)");
         let too_small = File::options().read(true).metadata_cache(1).open(&job.world, "/dev/null");
         same_error(job, too_small, ErrorKind::InvalidInput);
+    });
+}
+
+#[test]
+fn a_read_never_mixes_cached_bytes_with_newer_ones_from_the_file() {
+    on_ranks(&[2], |job| {
+        let setup = cached(job).next().unwrap();
+        let file = setup.open(job, &[0; 16]);
+        let (cache, mut pair) = (file.metadata_cache().unwrap(), [0u64; 2]);
+        if job.rank == 0 {
+            for number in 1..=1000u64 {
+                cache.write_at(0, &[number]).unwrap();
+                cache.write_at(0, &[number, number]).unwrap();
+                cache.flush().unwrap();
+            }
+        }
+        while pair[1] < 1000 {
+            cache.read_at(0, &mut pair).unwrap();
+            assert!(pair[0] == pair[1] || pair[0] == pair[1] + 1, "{pair:?}");
+        }
+    });
+}
+
+#[test]
+fn range_locks_never_hold_the_cache_up() {
+    on_ranks(&[2], |job| {
+        let mut setup = cached(job).next().unwrap();
+        setup.options.atomic(true).range_lock_capacity(1);
+        let file = setup.open(job, b"");
+        let guard = (job.rank == 0).then(|| file.lock_range(0..8, Mode::Write).unwrap());
+        job.barrier();
+        assert_eq!(file.lock_range(8..9, Mode::Read).unwrap_err().kind(), ErrorKind::OutOfMemory);
+        file.metadata_cache().unwrap().write_at(job.rank as u64, b"c").unwrap();
+        file.flush().unwrap();
+        file.write_at(8 + job.rank as u64, b"w").unwrap();
+        job.barrier();
+        drop(guard);
+        assert_eq!(setup.finish(file), b"cc\0\0\0\0\0\0ww");
     });
 }

@@ -202,3 +202,17 @@ fn a_file_that_outlives_mpi_gives_errors() {
         }
     });
 }
+
+#[test]
+fn a_panic_that_unwinds_into_finalize_ends_the_job() {
+    Job::new(&[2]).run_to_failure(
+        |job| {
+            let file = File::create(&job.world, job.dir.join("f")).unwrap();
+            if job.rank == 1 {
+                file.write_shared(b"last words").unwrap();
+                panic::resume_unwind(Box::new(()));
+            }
+        },
+        |_, dir| assert_eq!(fs::read(dir.join("f")).unwrap(), b"last words"),
+    );
+}

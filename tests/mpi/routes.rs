@@ -5,6 +5,8 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use mpi::Threading;
+use mpi::topology::Color;
+use mpi::traits::Communicator;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 use sharedfp::{File, Progress, Strategy, Transport};
@@ -132,5 +134,37 @@ fn a_locked_transfer_waits_for_its_own_range_only() {
             drop(rival);
         });
         assert_eq!(setup.finish(file), b"abcd");
+    });
+}
+
+#[test]
+fn sibling_communicators_get_windows_of_their_own() {
+    Job::new(&[4]).on_one_host().run(|job| {
+        let half = job.world.split_by_color(Color::with_value(job.world.rank() % 2)).unwrap();
+        for _ in 0..20 {
+            job.barrier();
+            let file = File::options()
+                .read(true)
+                .transport(Transport::Rma)
+                .open(&half, "/dev/null")
+                .unwrap();
+            file.reserve_shared(1).unwrap();
+            assert_pointer(job, &file, 2);
+        }
+    });
+}
+
+#[test]
+fn a_home_that_never_closes_serves_slower_ranks_to_the_end() {
+    Job::new(&[2]).on_one_host().run(|job| {
+        let mut options = File::options();
+        let file =
+            options.read(true).transport(Transport::Served).open(&job.world, "/dev/null").unwrap();
+        if job.rank == 1 {
+            thread::sleep(Duration::from_millis(200));
+            assert_eq!(file.reserve_shared(3).unwrap(), 0..3);
+        }
+        std::mem::forget(file);
+        job.finalize_at_once();
     });
 }

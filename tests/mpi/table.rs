@@ -136,3 +136,26 @@ fn ten_thousand_keys_fit_and_past_the_capacity_is_an_error() {
         small.lock(&keys[2..4]).unwrap().release().unwrap();
     });
 }
+
+#[test]
+fn neither_other_keys_nor_other_threads_cost_a_waiter_its_place() {
+    on_ranks(&[3], |job| {
+        let table = LockTable::new(&job.world).unwrap();
+        let held = (job.rank == 0).then(|| table.lock(&[(1, Read), (2, Read)]).unwrap());
+        job.barrier();
+        thread::scope(|scope| {
+            if job.rank == 1 {
+                for key in [1, 2] {
+                    let table = &table;
+                    scope.spawn(move || drop(table.lock(&[(key, Write)]).unwrap()));
+                }
+            } else if job.rank == 2 {
+                // This ends only once both writers are queued, and keep this reader out.
+                let _unrelated = table.lock(&[(9, Write)]).unwrap();
+                while [1, 2].iter().any(|&key| table.try_lock(&[(key, Read)]).unwrap().is_some()) {}
+            }
+            job.barrier();
+            drop(held);
+        });
+    });
+}

@@ -1,8 +1,6 @@
 //! sharedfp, with any options.
 
-use std::rc::Rc;
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 use sharedfp::{BatchWriter, File, OpenOptions};
 
 use super::{Handle, Opened, Site};
@@ -36,14 +34,13 @@ impl Handle for Ours {
 }
 
 struct Batched {
-    writer: BatchWriter<Rc<File>>,
-    file: Rc<File>,
+    writer: BatchWriter<File>,
     syncs: bool,
 }
 
 pub fn batched(site: Site<'_>) -> Opened<'_> {
-    let file = Rc::new(File::options().write(true).create(true).open(&site.job.world, site.path)?);
-    Ok(Box::new(Batched { writer: BatchWriter::new(Rc::clone(&file)), file, syncs: false }))
+    let file = File::options().write(true).create(true).open(&site.job.world, site.path)?;
+    Ok(Box::new(Batched { writer: BatchWriter::new(file), syncs: false }))
 }
 
 impl Handle for Batched {
@@ -59,8 +56,7 @@ impl Handle for Batched {
     }
 
     fn close(self: Box<Self>) -> Result<()> {
-        self.writer.finish()?;
-        let mut file = Rc::into_inner(self.file).context("the writer still has the file")?;
+        let mut file = self.writer.finish()?;
         if self.syncs {
             file.sync()?;
         }

@@ -42,7 +42,7 @@ impl Window {
     /// Like [`allocate`](Self::allocate) for ranks of one node, by `MPI_Win_allocate_shared`.
     /// Collective. Its epochs never wait for their target to enter MPI.
     pub fn allocate_shared(comm: &Comm, len: usize) -> Result<Self> {
-        if !comm.is_one_node()? {
+        if comm.place_on_node()?.1 != comm.size() {
             return Err(Error::Invalid("a shared window needs all ranks on one node".into()));
         }
         let raw = RawWindow::allocate(comm, len, Flavor::Shared)?;

@@ -4,6 +4,7 @@
 
 mod atomics;
 mod epoch;
+mod one_at_a_time;
 mod raw;
 mod shared;
 

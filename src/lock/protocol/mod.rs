@@ -16,6 +16,7 @@ use std::io::ErrorKind;
 use std::time::{Duration, Instant};
 
 use bytemuck::{Pod, Zeroable};
+use sharedfp_rma::Backoff;
 
 pub use self::turnstile::{Pass, Turnstile, this_thread};
 use crate::fabric::Fabric;
@@ -56,8 +57,11 @@ pub struct Blocked(pub usize);
 
 impl From<Blocked> for Error {
     fn from(Blocked(holder): Blocked) -> Self {
-        Self::new(ErrorKind::TimedOut, "the time ran out while that rank held the lock")
-            .on_rank(holder)
+        Self::new(
+            ErrorKind::TimedOut,
+            format!("the time ran out, and rank {holder} holds the lock"),
+        )
+        .on_rank(holder)
     }
 }
 
@@ -109,6 +113,25 @@ fn settle(
     let Standing { blocker, .. } = leave()?;
     let woken = if blocker == NOBODY { fabric.wait(None)? } else { None };
     Ok(woken.ok_or(Blocked(blocker as usize)))
+}
+
+/// Like [`settle`] with no wake-up. `check` is told whether to leave if the lock is not granted.
+fn poll(
+    fabric: &impl Fabric,
+    mut standing: Standing,
+    patience: Patience,
+    check: impl Fn(bool) -> Result<Standing>,
+) -> Result<Attempt<u64>> {
+    let mut backoff = Backoff::new();
+    while standing.blocker != NOBODY {
+        fabric.pause(&mut backoff);
+        let leaves = patience.is_spent();
+        standing = check(leaves)?;
+        if leaves && standing.blocker != NOBODY {
+            return Ok(Err(Blocked(standing.blocker as usize)));
+        }
+    }
+    Ok(Ok(standing.value))
 }
 
 /// Lets a moment pass between finding a lock taken and queueing for it.

@@ -17,14 +17,12 @@ use std::io::ErrorKind;
 use std::marker::PhantomData;
 use std::{mem, ptr};
 
-use sharedfp_rma::Backoff;
-
 use self::policy::Owner;
 pub use self::policy::{Claim, Mode};
-use self::steps::{CYCLE, FULL, Join, Leave, Release, UPGRADE, ranks_in};
+use self::steps::{CYCLE, Check, FULL, GIVES_UP, Join, POLLS, Release, SLEEPS, UPGRADE, ranks_in};
 pub use self::store::Shape;
 use self::store::{END, Id};
-use super::{Attempt, Patience, Turnstile, settle, stand_back, this_thread};
+use super::{Attempt, Patience, Turnstile, poll, settle, stand_back, this_thread};
 use crate::fabric::{Fabric, Layout, Payload, Transaction};
 use crate::{Error, Result};
 
@@ -39,8 +37,8 @@ pub struct Claims<F> {
     /// What carries it.
     pub fabric: F,
     shape: Shape,
-    /// A rank has one place in the queue.
-    queueing: Turnstile,
+    /// A rank has one wake-up, so its other waiting threads poll for their turn.
+    sleeping: Turnstile,
 }
 
 impl<F: Fabric> Claims<F> {
@@ -51,32 +49,34 @@ impl<F: Fabric> Claims<F> {
 
     /// `fabric` must have that [layout](Self::layout).
     pub fn new(fabric: F, shape: Shape) -> Self {
-        Self { fabric, shape, queueing: Turnstile::default() }
+        Self { fabric, shape, sleeping: Turnstile::default() }
     }
 
     /// Takes all of `claims`, if that is possible within `patience`.
     #[inline]
     pub fn acquire(&self, claims: &[Claim], patience: Patience) -> Result<Attempt<Granted<'_, F>>> {
-        let mut backoff = Backoff::new();
-        loop {
-            let tried = self.attempt(claims, Patience::None)?;
-            if tried.is_ok() || patience == Patience::None {
-                return Ok(tried);
-            }
-            stand_back();
-            if let Some(_pass) = self.queueing.enter(Patience::None)? {
-                return self.attempt(claims, patience);
-            } else if patience.is_spent() {
-                return Ok(tried);
-            }
-            // The thread in the queue may be waiting for this one, which therefore keeps trying.
-            backoff.pause();
+        let tried = self.attempt(claims, Patience::None)?;
+        if tried.is_ok() || patience == Patience::None {
+            return Ok(tried);
         }
+        stand_back();
+        let pass = self.sleeping.enter(Patience::None)?;
+        self.join(claims, patience, if pass.is_some() { SLEEPS } else { POLLS })
     }
 
-    /// The protocol itself. One thread of a rank at a time may have any patience.
+    /// The same in one step, for the only thread of its rank that waits.
     #[inline]
     pub fn attempt(&self, claims: &[Claim], patience: Patience) -> Result<Attempt<Granted<'_, F>>> {
+        self.join(claims, patience, if patience == Patience::None { GIVES_UP } else { SLEEPS })
+    }
+
+    #[inline]
+    fn join(
+        &self,
+        claims: &[Claim],
+        patience: Patience,
+        if_blocked: u32,
+    ) -> Result<Attempt<Granted<'_, F>>> {
         if claims.is_empty() {
             return Ok(Ok(Granted { claims: self, group: END, on_this_thread: PhantomData }));
         } else if claims.len() as u64 > self.shape.capacity {
@@ -86,10 +86,9 @@ impl<F: Fabric> Claims<F> {
             shape: self.shape,
             owner: Owner { rank: self.fabric.rank() as u32, thread: this_thread() as u32 },
             is_holding: (self.count_holding(0) > 0).into(),
-            may_wait: (patience != Patience::None).into(),
+            if_blocked,
         };
-        let payload = Payload { input: bytemuck::cast_slice(claims), output: &mut [] };
-        let joined = self.fabric.transact_with(join, payload)?;
+        let joined = self.step(join, claims)?;
         let deadlock = |cause| Error::new(ErrorKind::Deadlock, cause);
         match joined.value {
             FULL => return Err(self.full()),
@@ -104,26 +103,32 @@ impl<F: Fabric> Claims<F> {
             }
             _ => {}
         }
-        let leave = || self.give_up(Leave(Release { shape: self.shape, group: joined.value }));
-        Ok(settle(&self.fabric, joined, patience, leave)?.map(|_| {
+        let release = Release { shape: self.shape, group: joined.value };
+        let check = |leaves: bool| self.step(Check { release, leaves: leaves.into() }, &[]);
+        let ended = if if_blocked == POLLS {
+            poll(&self.fabric, joined, patience, check)?
+        } else {
+            settle(&self.fabric, joined, patience, || check(true))?
+        };
+        Ok(ended.map(|_| {
             self.count_holding(1);
             Granted { claims: self, group: joined.value, on_this_thread: PhantomData }
         }))
     }
 
-    /// Runs a step that takes a group out of the list, and wakes the ranks that it set free.
+    /// Runs a transaction, and wakes the ranks that it set free.
     #[inline]
-    fn give_up<T: Transaction>(&self, step: T) -> Result<T::Reply> {
+    fn step<T: Transaction>(&self, step: T, claims: &[Claim]) -> Result<T::Reply> {
         let len = self.fabric.size().div_ceil(8);
         let (mut few, mut many) = ([0; 32], Vec::new());
         let woken = few.get_mut(..len).unwrap_or_else(|| {
             many.resize(len, 0);
             &mut many
         });
-        let reply = self.fabric.transact_with(step, Payload { input: &[], output: woken })?;
-        for (byte, &mut bits) in (0..).zip(woken) {
-            ranks_in(byte, bits).try_for_each(|rank| self.fabric.wake(rank as usize, 0))?;
-        }
+        let reply = self
+            .fabric
+            .transact_with(step, Payload { input: bytemuck::cast_slice(claims), output: woken })?;
+        ranks_in(woken).try_for_each(|rank| self.fabric.wake(rank, 0))?;
         Ok(reply)
     }
 
@@ -146,7 +151,7 @@ impl<F: Fabric> Claims<F> {
     fn full(&self) -> Error {
         let cause = format!("more than {} locks would be held or waited for", self.shape.capacity);
         Error::new(ErrorKind::OutOfMemory, cause)
-            .cure("release some; a table's `capacity` can be raised")
+            .cure("release some, or raise the capacity in the options")
     }
 }
 
@@ -167,7 +172,7 @@ impl<F: Fabric> Granted<'_, F> {
             return Ok(());
         }
         self.claims.count_holding(-1);
-        self.claims.give_up(Release { shape: self.claims.shape, group })
+        self.claims.step(Release { shape: self.claims.shape, group }, &[])
     }
 }
 

@@ -17,13 +17,19 @@ pub enum Mode {
 pub struct Claim {
     pub(super) first: u64,
     pub(super) last: u64,
-    writes: u64,
+    writes: u32,
+    pub(super) may_use_spare: u32,
 }
 
 impl Claim {
     /// `first` is at most `last`.
     pub fn new(first: u64, last: u64, mode: Mode) -> Self {
-        Self { first, last, writes: (mode == Mode::Write).into() }
+        Self { first, last, writes: (mode == Mode::Write).into(), may_use_spare: 0 }
+    }
+
+    /// Marks a claim that the crate makes for itself, which a full list must not refuse.
+    pub fn internal(self) -> Self {
+        Self { may_use_spare: 1, ..self }
     }
 
     /// One claim for each key, in the stronger mode where a key is named twice.
@@ -51,7 +57,7 @@ impl Claim {
 }
 
 /// A thread of a rank.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
 #[repr(C)]
 pub struct Owner {
     pub(super) rank: u32,
@@ -69,14 +75,14 @@ pub(super) struct Entry {
 
 pub(super) const HELD: u64 = 0;
 pub(super) const WAITING: u64 = 1;
-/// Waiting, by an owner that holds other claims.
-pub(super) const WAITING_WHILE_HOLDING: u64 = 2;
+/// Waiting, by an owner that holds something for which another waits.
+pub(super) const PASSING: u64 = 2;
 
 impl Entry {
     /// Whether this keeps `waiter` waiting.
     ///
-    /// Earlier waiters do, so nobody starves. They don't for an owner that holds something, since
-    /// they may be waiting for that very owner.
+    /// Earlier waiters do, so nobody starves. They don't for an owner that is itself waited for,
+    /// since they may be among those that wait for it.
     #[inline]
     pub fn blocks(&self, waiter: &Self, came_earlier: bool) -> bool {
         self.owner != waiter.owner

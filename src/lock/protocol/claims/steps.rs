@@ -1,8 +1,10 @@
 //! The transactions of the claims protocol.
+//!
+//! Those that can grant a waiting group set a bit in the payload's output for each rank to wake.
 
 use bytemuck::{Pod, Zeroable};
 
-use super::policy::{Claim, Entry, HELD, Owner, WAITING, WAITING_WHILE_HOLDING};
+use super::policy::{Claim, Entry, HELD, Owner, PASSING, WAITING};
 use super::store::{END, Id, Shape, Store};
 use crate::Result;
 use crate::fabric::{Epoch, Payload, Transaction};
@@ -14,6 +16,11 @@ pub const FULL: u64 = u64::MAX;
 pub const UPGRADE: u64 = u64::MAX - 1;
 pub const CYCLE: u64 = u64::MAX - 2;
 
+/// What a request does if it cannot be granted.
+pub const GIVES_UP: u32 = 0;
+pub const SLEEPS: u32 = 1;
+pub const POLLS: u32 = 2;
+
 /// Asks for the claims in the payload. The reply's value is their group.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -21,7 +28,7 @@ pub struct Join {
     pub(super) shape: Shape,
     pub(super) owner: Owner,
     pub(super) is_holding: u32,
-    pub(super) may_wait: u32,
+    pub(super) if_blocked: u32,
 }
 
 impl Transaction for Join {
@@ -32,36 +39,59 @@ impl Transaction for Join {
     #[inline]
     fn run(self, epoch: &mut impl Epoch, payload: Payload<'_>) -> Result<Standing> {
         let store = &mut Store { epoch, shape: self.shape };
+        payload.output.fill(0);
         let entries = |state| {
             let claims =
                 payload.input.chunks_exact(size_of::<Claim>()).map(bytemuck::pod_read_unaligned);
             claims.map(move |claim| Entry { claim, owner: self.owner, state })
         };
-        let waiting = if self.is_holding != 0 { WAITING_WHILE_HOLDING } else { WAITING };
-        let mut blocker = None;
-        for entry in entries(waiting) {
-            blocker = store.blocker(END, &entry)?;
-            if blocker.is_some() {
-                break;
-            }
+        let mut state = WAITING;
+        let mut blocker = store.first_blocker(entries(state))?;
+        if blocker.is_some() && self.is_holding != 0 && store.is_awaited(self.owner)? {
+            state = PASSING;
+            blocker = store.first_blocker(entries(state))?;
         }
         let value = match blocker {
             None => store.insert(entries(HELD))?.unwrap_or(FULL),
-            Some(_) if self.may_wait == 0 => END,
-            Some(_) => match store.hazard(entries(waiting))? {
-                Some(refusal) => refusal,
-                None => {
-                    let group = store.insert(entries(waiting))?;
-                    store.set_waiting(self.owner.rank, group.unwrap_or(END))?;
-                    group.unwrap_or(FULL)
-                }
-            },
+            Some(_) if self.if_blocked == GIVES_UP => END,
+            Some(_) => self.queue(store, entries(state).collect(), payload.output)?,
         };
         Ok(Standing { blocker: blocker.map_or(NOBODY, |entry| entry.owner.rank.into()), value })
     }
 }
 
-/// Gives a group up. The payload's output gets a bit for each rank that now has its claims.
+impl Join {
+    #[cold]
+    fn queue(
+        self,
+        store: &mut Store<'_, impl Epoch>,
+        entries: Vec<Entry>,
+        woken: &mut [u8],
+    ) -> Result<u64> {
+        if self.is_holding != 0
+            && let Some(refusal) = store.hazard(self.owner, &entries)?
+        {
+            return Ok(refusal);
+        }
+        let Some(group) = store.insert(entries.iter().copied())? else { return Ok(FULL) };
+        // Those that this one now waits for must not wait their turn behind anyone.
+        let holders = store.holders(&entries)?;
+        let mut has_promoted = false;
+        for (waiter, entry) in store.waiting_groups()? {
+            if entry.state == WAITING && holders.contains(&entry.owner) {
+                store.set_state(waiter, PASSING)?;
+                has_promoted = true;
+            }
+        }
+        store.start_waiting(group, self.if_blocked == SLEEPS)?;
+        if has_promoted {
+            store.grant(woken)?;
+        }
+        Ok(group)
+    }
+}
+
+/// Gives a group up.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Release {
@@ -77,65 +107,53 @@ impl Transaction for Release {
     #[inline]
     fn run(self, epoch: &mut impl Epoch, payload: Payload<'_>) -> Result<()> {
         let store = &mut Store { epoch, shape: self.shape };
-        let woken = payload.output;
-        woken.fill(0);
-        let mut id = self.group;
-        while id != END {
-            let node = store.node(id)?;
-            store.remove(id, &node)?;
-            store.find(node.entry.claim, |_, other| {
-                if other.state != HELD && other.claim.conflicts_with(node.entry.claim) {
-                    woken[other.owner.rank as usize / 8] |= 1 << (other.owner.rank % 8);
-                }
-                None::<()>
-            })?;
-            id = node.next_in_group;
-        }
-        for (byte, bits) in (0..).zip(woken) {
-            for rank in ranks_in(byte, *bits) {
-                if !store.try_grant(rank)? {
-                    *bits &= !(1 << (rank % 8));
-                }
-            }
-        }
-        Ok(())
+        payload.output.fill(0);
+        store.remove(self.group)?;
+        store.grant(payload.output)
     }
 }
 
-/// The ranks that one byte of a set names.
-pub fn ranks_in(byte: u32, bits: u8) -> impl Iterator<Item = u32> {
-    (0..u8::BITS - bits.leading_zeros())
-        .filter(move |bit| bits >> bit & 1 != 0)
-        .map(move |bit| 8 * byte + bit)
-}
-
-/// Like [`Release`] for a group that is waited for, unless it has been granted meanwhile.
+/// Tells whether a group has been granted, and if not, who holds it up. It then stops waiting if
+/// `leaves` is not 0.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Leave(pub(super) Release);
+pub struct Check {
+    pub(super) release: Release,
+    pub(super) leaves: u64,
+}
 
-impl Transaction for Leave {
-    const PROCEDURE: Option<Procedure> = Some(Procedure::ClaimsLeave);
+impl Transaction for Check {
+    const PROCEDURE: Option<Procedure> = Some(Procedure::ClaimsCheck);
     const REVISITS: bool = true;
     type Reply = Standing;
 
     fn run(self, epoch: &mut impl Epoch, payload: Payload<'_>) -> Result<Standing> {
-        let store = &mut Store { epoch, shape: self.0.shape };
-        let Entry { owner, state, .. } = store.node(self.0.group)?.entry;
-        if state == HELD {
-            payload.output.fill(0);
+        let Release { shape, group } = self.release;
+        let store = &mut Store { epoch, shape };
+        payload.output.fill(0);
+        if store.node(group)?.entry.state == HELD {
             return Ok(Standing { blocker: NOBODY, value: 0 });
         }
         // A waiter in the way waits for someone itself, and in the end for a holder.
-        let (mut group, mut blocker) = (self.0.group, owner.rank);
-        while let Some(entry) = store.group_blocker(group)? {
-            blocker = entry.owner.rank;
-            group = if entry.state == HELD { END } else { store.waiting(blocker)? };
+        let (mut next, mut blocker) = (group, 0);
+        while let Some(entry) = store.group_blocker(next)? {
+            blocker = entry.owner.rank.into();
+            next = if entry.state == HELD { END } else { store.group_of(entry.owner)? };
         }
-        store.set_waiting(owner.rank, END)?;
-        self.0.run(epoch, payload)?;
-        Ok(Standing { blocker: blocker.into(), value: 0 })
+        if self.leaves != 0 {
+            store.stop_waiting(group)?;
+            self.release.run(epoch, payload)?;
+        }
+        Ok(Standing { blocker, value: 0 })
     }
+}
+
+/// The ranks that a transaction's output names.
+pub fn ranks_in(woken: &[u8]) -> impl Iterator<Item = usize> {
+    let set = woken.iter().enumerate().filter(|&(_, &bits)| bits != 0);
+    set.flat_map(|(byte, bits)| {
+        (0..8).filter(move |bit| bits >> bit & 1 != 0).map(move |bit| 8 * byte + bit)
+    })
 }
 
 impl<E: Epoch> Store<'_, E> {
@@ -149,6 +167,14 @@ impl<E: Epoch> Store<'_, E> {
         })
     }
 
+    #[inline]
+    fn first_blocker(
+        &mut self,
+        mut arriving: impl Iterator<Item = Entry>,
+    ) -> Result<Option<Entry>> {
+        arriving.find_map(|entry| self.blocker(END, &entry).transpose()).transpose()
+    }
+
     fn group_blocker(&mut self, mut id: Id) -> Result<Option<Entry>> {
         while id != END {
             let node = self.node(id)?;
@@ -160,60 +186,73 @@ impl<E: Epoch> Store<'_, E> {
         Ok(None)
     }
 
-    /// Grants the group that `rank` waits for, if nothing is in its way.
-    fn try_grant(&mut self, rank: u32) -> Result<bool> {
-        let mut id = self.waiting(rank)?;
-        if id == END || self.group_blocker(id)?.is_some() {
-            return Ok(false);
+    /// Grants every waiting group that has nothing in its way, oldest first.
+    #[inline]
+    fn grant(&mut self, woken: &mut [u8]) -> Result<()> {
+        for (group, Entry { owner, .. }) in self.waiting_groups()? {
+            if self.group_blocker(group)?.is_none() {
+                self.set_state(group, HELD)?;
+                woken[owner.rank as usize / 8] |=
+                    u8::from(self.stop_waiting(group)?) << (owner.rank % 8);
+            }
         }
-        while id != END {
-            self.set_state(id, HELD)?;
-            id = self.node(id)?.next_in_group;
-        }
-        self.set_waiting(rank, END).map(|()| true)
+        Ok(())
     }
 
-    /// Why waiting for these entries could last for ever, if it could.
-    ///
-    /// Only an owner that holds something can close a cycle, and such owners wait only for holders.
-    /// So it is enough to follow who holds what the waiting holders want.
+    /// The other owners that hold something in the way of `entries`.
+    fn holders(&mut self, entries: &[Entry]) -> Result<Vec<Owner>> {
+        let mut holders = Vec::new();
+        for entry in entries {
+            self.find(entry.claim, |_, other| {
+                holders.extend(other.blocks(entry, false).then_some(other.owner));
+                None::<()>
+            })?;
+        }
+        holders.sort_unstable();
+        holders.dedup();
+        Ok(holders)
+    }
+
+    /// The group that `owner` waits for, if any.
+    fn group_of(&mut self, owner: Owner) -> Result<Id> {
+        let groups = self.waiting_groups()?;
+        Ok(groups.iter().find(|(_, entry)| entry.owner == owner).map_or(END, |&(group, _)| group))
+    }
+
+    /// Whether anyone waits for something that `owner` holds.
     #[cold]
-    fn hazard(&mut self, entries: impl Iterator<Item = Entry>) -> Result<Option<u64>> {
-        let mut wanted: Vec<_> =
-            entries.filter(|entry| entry.state == WAITING_WHILE_HOLDING).collect();
-        let Some(me) = wanted.first().map(|entry| entry.owner) else { return Ok(None) };
-        for entry in &wanted {
+    fn is_awaited(&mut self, owner: Owner) -> Result<bool> {
+        for (group, _) in self.waiting_groups()? {
+            let entries = self.entries(group)?;
+            if self.holders(&entries)?.contains(&owner) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Why `me` could wait for ever for these entries, if it could.
+    ///
+    /// An owner that is waited for waits only for holders itself. So it is enough to follow who
+    /// holds what the waiting holders want.
+    fn hazard(&mut self, me: Owner, entries: &[Entry]) -> Result<Option<u64>> {
+        for entry in entries {
             let own = |_, held: &Entry| {
                 (held.owner == me && entry.claim.upgrades(held.claim)).then_some(())
             };
-            if self.blocker(END, entry)?.is_some() && self.find(entry.claim, own)?.is_some() {
+            if self.find(entry.claim, own)?.is_some() && !self.holders(&[*entry])?.is_empty() {
                 return Ok(Some(UPGRADE));
             }
         }
-        let mut is_followed = vec![false; self.shape.ranks as usize];
-        let mut holders = Vec::new();
-        while let Some(entry) = wanted.pop() {
-            self.find(entry.claim, |_, other| {
-                holders.extend(other.blocks(&entry, false).then_some(other.owner));
-                None::<()>
-            })?;
-            for holder in holders.drain(..) {
-                if holder == me {
-                    return Ok(Some(CYCLE));
-                }
-                let mut id = self.waiting(holder.rank)?;
-                if id == END
-                    || is_followed[holder.rank as usize]
-                    || self.node(id)?.entry.owner != holder
-                {
-                    continue;
-                }
-                is_followed[holder.rank as usize] = true;
-                while id != END {
-                    let node = self.node(id)?;
-                    wanted.push(node.entry);
-                    id = node.next_in_group;
-                }
+        let (mut holders, mut not_followed) = (self.holders(entries)?, self.waiting_groups()?);
+        while let Some(holder) = holders.pop() {
+            if holder == me {
+                return Ok(Some(CYCLE));
+            } else if let Some(at) =
+                not_followed.iter().position(|(_, entry)| entry.owner == holder)
+            {
+                let wanted = self.entries(not_followed.swap_remove(at).0)?;
+                holders.extend(self.holders(&wanted)?);
             }
         }
         Ok(None)

@@ -15,6 +15,7 @@ struct Request {
     claims: Vec<(u64, u64, Mode)>,
     group: Id,
     is_held: bool,
+    passes: bool,
 }
 
 /// In order of arrival.
@@ -37,10 +38,15 @@ impl Model {
         self.0.iter().any(|request| request.rank == rank && request.is_held)
     }
 
+    fn is_awaited(&self, rank: u32) -> bool {
+        let mut held = self.0.iter().filter(|request| request.rank == rank && request.is_held);
+        held.any(|held| self.0.iter().any(|other| !other.is_held && clash(other, held)))
+    }
+
     fn is_blocked(&self, place: usize) -> bool {
         let waiter = &self.0[place];
         self.0.iter().enumerate().any(|(at, other)| {
-            clash(other, waiter) && (other.is_held || at < place && !self.is_holding(waiter.rank))
+            clash(other, waiter) && (other.is_held || at < place && !waiter.passes)
         })
     }
 
@@ -67,12 +73,14 @@ impl Model {
             .collect();
         let is_holding = self.is_holding(request.rank);
         let owner = Owner { rank: request.rank, thread: 1 };
-        let join = Join { shape, owner, is_holding: is_holding.into(), may_wait: 1 };
+        let join = Join { shape, owner, is_holding: is_holding.into(), if_blocked: SLEEPS };
+        let mut woken = [0xff];
         let joined = join
-            .run(window, Payload { input: bytemuck::cast_slice(&claims), output: &mut [] })
+            .run(window, Payload { input: bytemuck::cast_slice(&claims), output: &mut woken })
             .unwrap();
         let place = self.0.len();
-        self.0.push(Request { group: joined.value, ..request });
+        let passes = self.is_awaited(request.rank);
+        self.0.push(Request { group: joined.value, passes, ..request });
         let is_blocked = self.is_blocked(place);
         assert_eq!(joined.blocker != NOBODY, is_blocked);
         self.0[place].is_held = !is_blocked;
@@ -81,7 +89,13 @@ impl Model {
             FULL => assert!(!fits),
             CYCLE => assert!(!self.can_finish(), "refused for no reason"),
             UPGRADE => assert!(is_blocked && is_holding),
-            _ => return assert!(fits),
+            _ => {
+                assert!(fits);
+                for place in 0..place {
+                    self.0[place].passes |= is_blocked && self.is_awaited(self.0[place].rank);
+                }
+                return self.wake(woken);
+            }
         }
         self.0.pop();
     }
@@ -93,9 +107,15 @@ impl Model {
         if is_held {
             release.run(window, payload).unwrap();
         } else {
-            assert!(self.is_holding(Leave(release).run(window, payload).unwrap().blocker as u32));
+            assert!(self.is_holding(
+                Check { release, leaves: 1 }.run(window, payload).unwrap().blocker as u32
+            ));
         }
-        for rank in ranks_in(0, woken[0]) {
+        self.wake(woken);
+    }
+
+    fn wake(&mut self, woken: [u8; 1]) {
+        for rank in ranks_in(&woken).map(|rank| rank as u32) {
             let place =
                 self.0.iter().position(|request| request.rank == rank && !request.is_held).unwrap();
             assert!(!self.is_blocked(place), "granted out of turn");
@@ -120,7 +140,7 @@ fn mode() -> impl Strategy<Value = Mode> {
 }
 
 proptest! {
-    #![proptest_config(seeded(300))]
+    #![proptest_config(seeded(1000))]
 
     #[test]
     fn claims_are_exclusive_fair_and_free_of_deadlock(
@@ -140,7 +160,7 @@ proptest! {
                 _ => {
                     let span = |(first, more, mode)| (first, if of_keys { first } else { first + more }, mode);
                     let claims = spans.into_iter().map(span).collect();
-                    model.join(&mut window, shape, Request { rank, claims, group: END, is_held: false });
+                    model.join(&mut window, shape, Request { rank, claims, group: END, is_held: false, passes: false });
                 }
             }
             model.check();
