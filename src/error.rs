@@ -56,7 +56,8 @@ impl Error {
     /// The bytes that a failed write did not fill. Write them again with
     /// [`write_at`](crate::File::write_at).
     ///
-    /// If several ranks failed in one collective write, this spans all of their gaps.
+    /// If several ranks failed in one ordered write, this spans all of their gaps. It is `None`
+    /// after `write_at_all`, where any of the bytes may be missing.
     pub fn unfilled(&self) -> Option<Range<u64>> {
         self.0.unfilled.clone()
     }
@@ -93,6 +94,12 @@ impl Error {
     pub(crate) fn leaving(mut self, range: Range<u64>) -> Self {
         let known = self.0.unfilled.take().unwrap_or(range.clone());
         self.0.unfilled = Some(known.start.min(range.start)..known.end.max(range.end));
+        self
+    }
+
+    /// Replaces the bytes that were left unfilled.
+    pub(crate) fn leaving_only(mut self, range: Range<u64>) -> Self {
+        self.0.unfilled = Some(range).filter(|range| !range.is_empty());
         self
     }
 

@@ -33,7 +33,9 @@ mod pointer;
 mod service;
 mod storage;
 mod team;
+mod two_phase;
 mod variables;
+mod view;
 
 /// The version of rsmpi whose communicators this crate takes.
 pub use mpi;
@@ -46,6 +48,8 @@ pub use file::{
 };
 pub use pointer::Strategy;
 pub use service::{Workers, set_aside};
+pub use two_phase::Exchange;
+pub use view::{Order, View};
 
 /// The protocols and their seams, for this workspace's models and benchmarks. Not a supported API.
 #[cfg(feature = "internals")]

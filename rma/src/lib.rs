@@ -30,6 +30,7 @@
 mod backoff;
 mod comm;
 mod error;
+mod exchange;
 mod ffi;
 mod memory;
 mod request;
@@ -44,6 +45,7 @@ pub use atomic::Atomic;
 pub use backoff::Backoff;
 pub use comm::{Comm, Envelope, Tag};
 pub use error::{Error, Result};
+pub use exchange::Pattern;
 pub use memory::{MemoryKey, SharedMemory};
 pub use runtime::{before_finalize, check_thread};
 pub use window::{AtomicOp, AtomicWindow, Epoch, Window};

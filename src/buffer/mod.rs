@@ -12,7 +12,7 @@ use self::pacer::Pacer;
 use self::read_ahead::ReadAhead;
 use self::ring::{Cursor, Geometry, Ring, Sink};
 use crate::node::NodeMemory;
-use crate::storage::{Access, PlainFile};
+use crate::storage::{Access, Viewed};
 use crate::team::{Call, Team};
 use crate::{Error, Result};
 
@@ -114,7 +114,7 @@ impl Buffer {
 
     /// Writes a range that was reserved from the shared pointer, which no buffered byte overlaps.
     #[inline]
-    pub fn write(&self, storage: &PlainFile, turn: Turn, offset: u64, data: &[u8]) -> Result<()> {
+    pub fn write(&self, storage: Viewed<'_>, turn: Turn, offset: u64, data: &[u8]) -> Result<()> {
         if self.absorbs(data.len() as u64)
             && let (Some(ring), Private { cursor: Some(cursor), read_ahead, pacer }) =
                 (&self.ring, &mut *self.private())
@@ -143,7 +143,7 @@ impl Buffer {
     #[inline]
     pub fn read(
         &self,
-        storage: &PlainFile,
+        storage: Viewed<'_>,
         turn: Turn,
         offset: u64,
         buffer: &mut [u8],
@@ -158,12 +158,13 @@ impl Buffer {
         }
         read_ahead.read(offset, buffer, |offset, block| {
             self.drain_with(cursor, storage)?;
-            storage.read_at(offset, block)
+            let len = (storage.view.limit() - offset).min(block.len() as u64);
+            storage.read_at(offset, &mut block[..len as usize])
         })
     }
 
     /// Puts every write that has returned on this node into the file.
-    pub fn drain(&self, storage: &PlainFile) -> Result<()> {
+    pub fn drain(&self, storage: Viewed<'_>) -> Result<()> {
         self.drain_with(&mut self.private().cursor, storage)
     }
 
@@ -177,7 +178,7 @@ impl Buffer {
         self.ring.as_ref().map_or(Ok(()), Ring::check)
     }
 
-    fn drain_with(&self, cursor: &mut Option<Cursor>, storage: &PlainFile) -> Result<()> {
+    fn drain_with(&self, cursor: &mut Option<Cursor>, storage: Viewed<'_>) -> Result<()> {
         if let (Some(ring), Some(cursor)) = (&self.ring, cursor) {
             ring.flush(cursor, &sink(storage));
         }
@@ -201,9 +202,11 @@ impl Buffer {
     }
 }
 
-fn sink(storage: &PlainFile) -> impl Sink {
-    |offset, bytes: &[u8]| {
-        storage.set_space_aside(offset, bytes.len());
+fn sink(storage: Viewed<'_>) -> impl Sink {
+    move |offset, bytes: &[u8]| {
+        if let Some(start) = storage.view.as_contiguous() {
+            storage.file.set_space_aside(start + offset, bytes.len());
+        }
         storage.write_at(offset, bytes)
     }
 }

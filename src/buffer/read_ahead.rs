@@ -1,5 +1,4 @@
 use crate::Result;
-use crate::pointer::MAX_OFFSET;
 
 /// A rank's private copy of the bytes that its next small reads will ask for.
 ///
@@ -41,7 +40,6 @@ impl ReadAhead {
             return Ok(buffer.len());
         }
         let wanted = (2 * self.len).max(Self::FIRST_FETCH).max(buffer.len()).min(self.block.len());
-        let wanted = (MAX_OFFSET - offset).min(wanted as u64) as usize;
         (self.start, self.len) = (offset, 0);
         self.len = fetch(offset, &mut self.block[..wanted])?;
         let read = self.len.min(buffer.len());

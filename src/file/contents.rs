@@ -1,21 +1,29 @@
-use crate::Result;
+use std::io::SeekFrom;
+use std::ops::Range;
+
 use crate::buffer::{Buffer, Turn};
 use crate::cache::{Backing, Cache};
 use crate::fabric::Home;
 use crate::lock::Mode;
 use crate::lock::protocol::Patience;
 use crate::lock::protocol::claims::{Claim, Claims};
-use crate::storage::PlainFile;
+use crate::pointer::seek_target;
+use crate::storage::{PlainFile, Viewed};
+use crate::{Result, View};
 
 /// The metadata cache's write-out lock, among the ranges but past any byte.
 const WRITE_OUT: u64 = u64::MAX;
+
+/// How much scattered memory is packed at a time.
+const PIECE: usize = 256 << 10;
 
 /// A file's bytes: its storage and all that stands in front of that, kept in step. All offsets have
 /// been checked.
 #[derive(Debug)]
 pub struct Contents {
     pub storage: PlainFile,
-    /// Empty and unused in atomic mode.
+    pub view: View,
+    /// It holds positions under the view, and is empty and unused in atomic mode.
     pub buffer: Option<Buffer>,
     pub cache: Option<Cache<Home>>,
     pub ranges: Claims<Home>,
@@ -27,7 +35,7 @@ impl Contents {
     #[inline]
     pub fn read_reserved(&self, turn: Turn, offset: u64, buffer: &mut [u8]) -> Result<usize> {
         match self.buffer_in_use() {
-            Some(buffered) => buffered.read(&self.storage, turn, offset, buffer),
+            Some(buffered) => buffered.read(self.viewed(), turn, offset, buffer),
             None => self.read(offset, buffer),
         }
     }
@@ -36,25 +44,81 @@ impl Contents {
     #[inline]
     pub fn write_reserved(&self, turn: Turn, offset: u64, data: &[u8]) -> Result<()> {
         match self.buffer_in_use() {
-            Some(buffer) => buffer.write(&self.storage, turn, offset, data),
+            Some(buffer) => buffer.write(self.viewed(), turn, offset, data),
             None => self.write(offset, data),
         }
     }
 
-    pub fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
-        self.drain()?;
-        self.isolated(offset, buffer.len(), Mode::Read, || self.storage.read_at(offset, buffer))
+    /// Reads at a position under the view.
+    pub fn read(&self, position: u64, buffer: &mut [u8]) -> Result<usize> {
+        let positions = position..position + buffer.len() as u64;
+        self.reading(|| self.view.span(&positions), || self.viewed().read_at(position, buffer))
     }
 
-    /// Drains first, so that no older byte can land on top of these.
-    pub fn write(&self, offset: u64, data: &[u8]) -> Result<()> {
-        self.drain()?;
+    /// Writes at a position under the view.
+    pub fn write(&self, position: u64, data: &[u8]) -> Result<()> {
+        let positions = position..position + data.len() as u64;
         let written =
-            self.isolated(offset, data.len(), Mode::Write, || self.storage.write_at(offset, data));
-        self.forget_read_ahead();
-        written.map_err(|error| error.leaving_unless_known(offset, data.len()))
+            self.writing(|| self.view.span(&positions), || self.viewed().write_at(position, data));
+        written.map_err(|error| error.leaving_unless_known(position, data.len()))
     }
 
+    /// Reads `positions` into the first bytes that `memory` shows of `buffer`.
+    pub fn read_into(
+        &self,
+        positions: Range<u64>,
+        buffer: &mut [u8],
+        memory: &View,
+    ) -> Result<usize> {
+        let len = (positions.end - positions.start) as usize;
+        if let Some(start) = memory.as_contiguous() {
+            let start = buffer.len().min(start as usize);
+            return self.read(positions.start, &mut buffer[start..][..len]);
+        }
+        self.reading(
+            || self.view.span(&positions),
+            || {
+                let (mut piece, mut done) = (vec![0; len.min(PIECE)], 0);
+                while done < len {
+                    piece.truncate(len - done);
+                    let read = self.viewed().read_at(positions.start + done as u64, &mut piece)?;
+                    memory.scatter(done as u64, &piece[..read], buffer, 0);
+                    done += read;
+                    if read < piece.len() {
+                        break;
+                    }
+                }
+                Ok(done)
+            },
+        )
+    }
+
+    /// Writes the bytes that `memory` shows of `data` at `positions`.
+    pub fn write_from(&self, positions: Range<u64>, data: &[u8], memory: &View) -> Result<()> {
+        let len = (positions.end - positions.start) as usize;
+        if let Some(start) = memory.as_contiguous() {
+            return self.write(positions.start, &data[data.len().min(start as usize)..]);
+        }
+        self.writing(
+            || self.view.span(&positions),
+            || {
+                let mut piece = vec![0; len.min(PIECE)];
+                (0..len).step_by(PIECE).try_for_each(|done| {
+                    piece.truncate(len - done);
+                    memory.gather(done as u64, &mut piece, data, 0);
+                    let written = self.viewed().write_at(positions.start + done as u64, &piece);
+                    written.map_err(|error| error.leaving(positions.end - 1..positions.end))
+                })
+            },
+        )
+    }
+
+    /// Where a seek lands under the view. The end is the first byte shown past the file's last.
+    pub fn seek_target(&self, to: SeekFrom, current: u64) -> Result<u64> {
+        seek_target(self.view.limit(), to, current, || Ok(self.view.shown_before(self.len()?)))
+    }
+
+    /// The file's own length.
     pub fn len(&self) -> Result<u64> {
         self.drain()?;
         // What leaves the cache is in the file, so the file is asked second.
@@ -64,8 +128,13 @@ impl Contents {
 
     /// Leaves nothing in the buffer, in either direction, or in the cache.
     pub fn flush(&self) -> Result<()> {
+        self.flush_buffer().and(self.cache.as_ref().map_or(Ok(()), |cache| cache.flush(self)))
+    }
+
+    /// Leaves nothing in the buffer, in either direction.
+    pub fn flush_buffer(&self) -> Result<()> {
         self.forget_read_ahead();
-        self.drain().and(self.cache.as_ref().map_or(Ok(()), |cache| cache.flush(self)))
+        self.drain()
     }
 
     /// Fails once buffered bytes have been lost.
@@ -92,22 +161,48 @@ impl Contents {
     }
 
     fn drain(&self) -> Result<()> {
-        self.buffer_in_use().map_or(Ok(()), |buffer| buffer.drain(&self.storage))
+        self.buffer_in_use().map_or(Ok(()), |buffer| buffer.drain(self.viewed()))
     }
 
-    /// Runs a transfer, under its range's lock in atomic mode.
+    #[inline]
+    fn viewed(&self) -> Viewed<'_> {
+        Viewed { file: &self.storage, view: &self.view }
+    }
+
+    #[inline]
+    fn reading<T>(
+        &self,
+        span: impl FnOnce() -> Range<u64>,
+        read: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        self.drain()?;
+        self.isolated(span, Mode::Read, read)
+    }
+
+    /// Drains first, so that no older byte can land on top of these.
+    #[inline]
+    fn writing(
+        &self,
+        span: impl FnOnce() -> Range<u64>,
+        write: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        self.drain()?;
+        let written = self.isolated(span, Mode::Write, write);
+        self.forget_read_ahead();
+        written
+    }
+
+    /// Runs a transfer, in atomic mode under a lock on the offsets that it spans.
     #[inline]
     fn isolated<T>(
         &self,
-        offset: u64,
-        len: usize,
+        span: impl FnOnce() -> Range<u64>,
         mode: Mode,
         transfer: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
-        if self.is_atomic && len > 0 {
-            self.locked(Claim::new(offset, offset + len as u64 - 1, mode), transfer)
-        } else {
-            transfer()
+        match self.is_atomic.then(span).filter(|span| !span.is_empty()) {
+            Some(span) => self.locked(Claim::new(span.start, span.end - 1, mode), transfer),
+            None => transfer(),
         }
     }
 

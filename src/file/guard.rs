@@ -34,6 +34,7 @@ impl File {
     /// ```
     pub fn hold_pointer(&self) -> Result<PointerGuard<'_>> {
         self.independent("hold_pointer", || {
+            self.same_views()?;
             Ok(PointerGuard { file: self, held: self.pointer.hold()? })
         })
     }

@@ -4,7 +4,6 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 
 use super::File;
 use crate::Result;
-use crate::pointer::seek_target;
 
 /// Steps from a position that the caller owns: its individual pointer, or the shared one, held.
 impl File {
@@ -17,7 +16,7 @@ impl File {
     }
 
     pub(super) fn seek_from(&self, position: u64, to: SeekFrom) -> Result<u64> {
-        self.independent("seek", || seek_target(to, position, || self.contents.len()))
+        self.independent("seek", || self.contents.seek_target(to, position))
     }
 }
 

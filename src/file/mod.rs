@@ -1,6 +1,7 @@
 //! The file: its life from opening to closing here, and each family of calls in a module.
 
 mod batch;
+mod collective;
 mod contents;
 mod description;
 mod guard;
@@ -13,6 +14,7 @@ mod ordered;
 mod ranges;
 mod shared;
 mod transfer;
+mod views;
 
 use std::path::{Path, PathBuf};
 use std::{fmt, fs, mem, thread};
@@ -31,6 +33,7 @@ use crate::fabric::Home;
 use crate::pointer::Pointer;
 use crate::storage::Access;
 use crate::team::{Ballot, Call, Team};
+use crate::two_phase::TwoPhase;
 use crate::{Error, Result};
 
 /// A file that the ranks of a communicator have open together.
@@ -40,6 +43,7 @@ use crate::{Error, Result};
 /// | At the shared pointer, first come first served | [`write_shared`](Self::write_shared), [`read_shared`](Self::read_shared) |
 /// | At the shared pointer, in rank order | [`write_ordered`](Self::write_ordered), [`read_ordered`](Self::read_ordered) |
 /// | At an offset | [`write_at`](Self::write_at), [`read_at`](Self::read_at) |
+/// | At each rank's offset, all at once | [`write_at_all`](Self::write_at_all), [`read_at_all`](Self::read_at_all) |
 /// | At this rank's own pointer | [`std::io::Write`], [`std::io::Read`], [`std::io::Seek`] |
 ///
 /// Collective calls take `&mut self`. The rest, but for the rank's own pointer, take `&self`, and
@@ -52,6 +56,8 @@ pub struct File {
     team: Team,
     pointer: Pointer<Home>,
     contents: Contents,
+    two_phase: TwoPhase,
+    views_differ: bool,
     access: Access,
     individual: u64,
     path: PathBuf,

@@ -14,8 +14,9 @@ use crate::lock::protocol::claims::{Claims, Shape};
 use crate::pointer::Pointer;
 use crate::storage::{Access, Creation, PlainFile};
 use crate::team::{Ballot, Call, Team};
+use crate::two_phase::TwoPhase;
 use crate::variables::Variables;
-use crate::{Buffering, Error, Result, Strategy};
+use crate::{Buffering, Error, Result, Strategy, View};
 
 const RANGE_LOCKS: usize = 1024;
 const RANGE_LOCKS_PER_RANK: usize = 16;
@@ -57,6 +58,7 @@ pub fn open<C: Communicator + ?Sized>(
         Buffering::None => None,
         Buffering::Node => Some(Buffer::new(&mut team, Call::Open, access, buffer_size)?),
     };
+    let two_phase = TwoPhase::new(&mut team, options.tuning)?;
     let mut storage = open_everywhere(&mut team, path, access, creation)?;
 
     let on_nfs = storage.identity().map(|identity| Ballot::amount(identity.is_on_nfs().into()));
@@ -88,8 +90,17 @@ pub fn open<C: Communicator + ?Sized>(
     Ok(File {
         team,
         pointer,
-        contents: Contents { storage, buffer, cache, ranges, is_atomic: options.atomic },
+        contents: Contents {
+            storage,
+            view: View::default(),
+            buffer,
+            cache,
+            ranges,
+            is_atomic: options.atomic,
+        },
         access,
+        two_phase,
+        views_differ: false,
         individual: start.value,
         path: path.to_owned(),
         description,

@@ -6,7 +6,8 @@ use super::File;
 use crate::fabric::Routing;
 use crate::storage::{Access, Creation};
 use crate::team::Call;
-use crate::{Buffering, Error, Result, Strategy, Transport};
+use crate::two_phase::Tuning;
+use crate::{Buffering, Error, Exchange, Result, Strategy, Transport};
 
 /// How to open a [`File`]. All ranks must give the same options.
 ///
@@ -27,6 +28,7 @@ pub struct OpenOptions {
     pub(super) atomic: bool,
     pub(super) range_lock_capacity: Option<usize>,
     pub(super) metadata_cache: Option<usize>,
+    pub(super) tuning: Tuning,
     pub(super) routing: Routing,
     pub(super) file_locks: Option<bool>,
 }
@@ -117,6 +119,34 @@ impl OpenOptions {
     /// 8 KiB to 1 GiB, counted in aligned blocks of 64. The home needs 1.4 times that in memory.
     pub fn metadata_cache(&mut self, bytes: usize) -> &mut Self {
         self.metadata_cache = Some(bytes);
+        self
+    }
+
+    /// Sets how many ranks, evenly spread, do the I/O of [`File::write_at_all`] and
+    /// [`File::read_at_all`]. The default is four for each node, and none for blocks of 32 KiB or
+    /// more. No more are used than there are ranks.
+    pub fn aggregators(&mut self, count: usize) -> &mut Self {
+        self.tuning.aggregators = Some(count);
+        self
+    }
+
+    /// Sets the size of the collective buffer, in bytes, up to 1 GiB. An aggregator moves half of it
+    /// in a round, and a rank uses twice it at most. The default is 1 MiB.
+    pub fn collective_buffer(&mut self, bytes: usize) -> &mut Self {
+        self.tuning.buffer = Some(bytes);
+        self
+    }
+
+    /// Makes aggregators' realms start at multiples of this many bytes, such as the file system's
+    /// stripe size. The default is 4 KiB.
+    pub fn collective_alignment(&mut self, bytes: usize) -> &mut Self {
+        self.tuning.alignment = Some(bytes);
+        self
+    }
+
+    /// Forces how ranks and aggregators exchange data.
+    pub fn exchange(&mut self, exchange: Exchange) -> &mut Self {
+        self.tuning.exchange = exchange;
         self
     }
 

@@ -58,7 +58,10 @@ impl File {
         allowed: Result<()>,
         len: usize,
     ) -> Result<(u64, u64)> {
-        let ballot = allowed.and(self.contents.check()).map(|()| Ballot::amount(len as u64));
+        let ballot = allowed
+            .and(self.same_views())
+            .and(self.contents.check())
+            .map(|()| Ballot::amount(len as u64));
         let verdict = self.team.round(call, ballot, |total| self.pointer.reserve_alone(total))?;
         Ok((verdict.value + verdict.before, verdict.total))
     }

@@ -8,7 +8,6 @@ use bytemuck::Pod;
 use super::{File, Transfer};
 use crate::Result;
 use crate::buffer::Turn;
-use crate::pointer::seek_target;
 use crate::team::{Ballot, Call};
 
 impl File {
@@ -22,7 +21,7 @@ impl File {
         let data: &[u8] = bytemuck::cast_slice(data);
         self.independent("write_shared", || {
             self.writable()?;
-            let offset = self.pointer.reserve(data.len() as u64)?;
+            let offset = self.reserve(data.len() as u64)?;
             self.contents.write_reserved(Turn::Contended, offset, data)?;
             Ok(Transfer { offset, bytes: data.len() })
         })
@@ -36,7 +35,7 @@ impl File {
         let buffer: &mut [u8] = bytemuck::cast_slice_mut(buffer);
         self.independent("read_shared", || {
             self.readable()?;
-            let offset = self.pointer.reserve(buffer.len() as u64)?;
+            let offset = self.reserve(buffer.len() as u64)?;
             Ok(Transfer {
                 offset,
                 bytes: self.contents.read_reserved(Turn::Contended, offset, buffer)?,
@@ -47,9 +46,7 @@ impl File {
     /// Moves the shared pointer past `len` bytes, at most 1 TiB, and returns them for a later
     /// [`write_at`](Self::write_at) or [`read_at`](Self::read_at). Not collective.
     pub fn reserve_shared(&self, len: u64) -> Result<Range<u64>> {
-        self.independent("reserve_shared", || {
-            self.pointer.reserve(len).map(|start| start..start + len)
-        })
+        self.independent("reserve_shared", || self.reserve(len).map(|start| start..start + len))
     }
 
     /// Where the shared pointer is. Not collective.
@@ -68,9 +65,17 @@ impl File {
             SeekFrom::Current(step) => [1, step.cast_unsigned()],
             SeekFrom::End(step) => [2, step.cast_unsigned()],
         };
-        self.collective(Call::SeekShared, |Self { team, pointer, contents, .. }, call| {
-            let seek = |_| pointer.set_alone(|current| seek_target(to, current, || contents.len()));
-            Ok(team.round(call, contents.flush().map(|()| Ballot::argument(argument)), seek)?.value)
+        self.collective(Call::SeekShared, |file, call| {
+            let ready = file.same_views().and(file.contents.flush());
+            let Self { team, pointer, contents, .. } = file;
+            let seek = |_| pointer.set_alone(|current| contents.seek_target(to, current));
+            Ok(team.round(call, ready.map(|()| Ballot::argument(argument)), seek)?.value)
         })
+    }
+
+    #[inline]
+    fn reserve(&self, len: u64) -> Result<u64> {
+        self.same_views()?;
+        self.pointer.reserve(len)
     }
 }

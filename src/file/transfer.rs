@@ -1,11 +1,12 @@
 //! Moving bytes at an offset that the caller gives.
 
 use std::io::ErrorKind;
+use std::ops::Range;
 
 use bytemuck::Pod;
 
 use super::File;
-use crate::pointer::end_of;
+use crate::pointer::{end_of, end_within};
 use crate::{Error, Result};
 
 /// What a read or write did.
@@ -31,16 +32,28 @@ impl File {
     }
 
     pub(super) fn checked_load(&self, offset: u64, buffer: &mut [u8]) -> Result<Transfer> {
-        self.readable()?;
-        end_of(offset, buffer.len() as u64)?;
-        Ok(Transfer { offset, bytes: self.contents.read(offset, buffer)? })
+        let positions = self.to_read(offset, buffer.len())?;
+        let buffer = &mut buffer[..(positions.end - positions.start) as usize];
+        Ok(Transfer { offset, bytes: self.contents.read(positions.start, buffer)? })
     }
 
     pub(super) fn checked_store(&self, offset: u64, data: &[u8]) -> Result<Transfer> {
-        self.writable()?;
-        end_of(offset, data.len() as u64)?;
-        self.contents.write(offset, data)?;
+        self.contents.write(self.to_write(offset, data.len())?.start, data)?;
         Ok(Transfer { offset, bytes: data.len() })
+    }
+
+    /// Checks a read, and gives the part of it that the view has.
+    pub(super) fn to_read(&self, offset: u64, len: usize) -> Result<Range<u64>> {
+        self.readable()?;
+        let limit = self.contents.view.limit();
+        Ok(offset.min(limit)..end_of(offset, len as u64)?.min(limit))
+    }
+
+    /// Checks a write. An empty one may be anywhere, also under a view that shows nothing.
+    pub(super) fn to_write(&self, offset: u64, len: usize) -> Result<Range<u64>> {
+        self.writable()?;
+        let offset = if len == 0 { 0 } else { offset };
+        Ok(offset..end_within(self.contents.view.limit(), offset, len as u64)?)
     }
 
     #[inline]

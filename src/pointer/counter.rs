@@ -1,6 +1,6 @@
 //! The pointer as one word, moved by fetch-and-add.
 //!
-//! An add cannot be refused, so one that passes [`MAX_OFFSET`] must be taken back. Exactly one
+//! An add cannot be refused, so one that passes the last offset must be taken back. Exactly one
 //! caller sees the word go from valid to invalid. It swaps the old value back in, which also wipes
 //! the adds that came meanwhile. Their callers saw an invalid word, so they wait for a valid one
 //! and try again. Each of them has added at most [`MAX_RESERVATION`](super::MAX_RESERVATION), so
@@ -8,32 +8,32 @@
 
 use sharedfp_rma::{AtomicOp, Backoff};
 
-use super::{MAX_OFFSET, end_of};
+use super::end_within;
 use crate::Result;
 use crate::fabric::Fabric;
 
 const OFFSET: usize = 0;
 
 #[inline]
-pub fn reserve(fabric: &impl Fabric, len: u64) -> Result<u64> {
+pub fn reserve(fabric: &impl Fabric, limit: u64, len: u64) -> Result<u64> {
     let start = fabric.atomic(OFFSET, AtomicOp::Add(len))?;
-    if start.saturating_add(len) <= MAX_OFFSET { Ok(start) } else { recover(fabric, start, len) }
+    if start.saturating_add(len) <= limit { Ok(start) } else { recover(fabric, limit, start, len) }
 }
 
 #[cold]
-fn recover(fabric: &impl Fabric, mut start: u64, len: u64) -> Result<u64> {
-    while start > MAX_OFFSET {
-        position(fabric)?;
+fn recover(fabric: &impl Fabric, limit: u64, mut start: u64, len: u64) -> Result<u64> {
+    while start > limit {
+        position(fabric, limit)?;
         start = fabric.atomic(OFFSET, AtomicOp::Add(len))?;
     }
-    end_of(start, len).map(|_| start).or_else(|error| set(fabric, start).and(Err(error)))
+    end_within(limit, start, len).map(|_| start).or_else(|error| set(fabric, start).and(Err(error)))
 }
 
-pub fn position(fabric: &impl Fabric) -> Result<u64> {
+pub fn position(fabric: &impl Fabric, limit: u64) -> Result<u64> {
     let mut backoff = Backoff::new();
     loop {
         let offset = fabric.atomic(OFFSET, AtomicOp::Load)?;
-        if offset <= MAX_OFFSET {
+        if offset <= limit {
             return Ok(offset);
         }
         fabric.pause(&mut backoff);

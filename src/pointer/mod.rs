@@ -5,7 +5,7 @@ mod offset;
 
 use std::fmt;
 
-pub use self::offset::{MAX_OFFSET, end_of, seek_target};
+pub use self::offset::{MAX_OFFSET, end_of, end_within, seek_target};
 use crate::fabric::{Fabric, Layout};
 use crate::lock::protocol::queue::QueueLock;
 use crate::lock::protocol::{Pass, Patience, Turnstile};
@@ -40,6 +40,8 @@ impl Strategy {
 pub struct Pointer<F> {
     /// What carries it.
     pub fabric: F,
+    /// Where offsets end. It is the same on all ranks that move the pointer.
+    pub limit: u64,
     strategy: Strategy,
     turnstile: Turnstile,
 }
@@ -55,7 +57,7 @@ impl<F: Fabric> Pointer<F> {
 
     /// `fabric` must have the strategy's [layout](Self::layout).
     pub fn new(fabric: F, strategy: Strategy) -> Self {
-        Self { fabric, strategy, turnstile: Turnstile::default() }
+        Self { fabric, limit: MAX_OFFSET, strategy, turnstile: Turnstile::default() }
     }
 
     /// Moves the pointer on by `len`, and returns where it was.
@@ -71,15 +73,17 @@ impl<F: Fabric> Pointer<F> {
     #[inline]
     pub fn reserve_alone(&self, len: u64) -> Result<u64> {
         match self.strategy {
-            Strategy::Auto => counter::reserve(&self.fabric, len),
-            Strategy::QueueLock => Ok(self.update(|start| end_of(start, len))? - len),
+            Strategy::Auto => counter::reserve(&self.fabric, self.limit, len),
+            Strategy::QueueLock => {
+                Ok(self.update(|start| end_within(self.limit, start, len))? - len)
+            }
         }
     }
 
     /// Where the pointer is.
     pub fn position(&self) -> Result<u64> {
         match self.strategy {
-            Strategy::Auto => counter::position(&self.fabric),
+            Strategy::Auto => counter::position(&self.fabric, self.limit),
             Strategy::QueueLock => self.update(Ok),
         }
     }
@@ -88,7 +92,7 @@ impl<F: Fabric> Pointer<F> {
     pub fn set_alone(&self, target: impl FnOnce(u64) -> Result<u64>) -> Result<u64> {
         match self.strategy {
             Strategy::Auto => {
-                let offset = target(counter::position(&self.fabric)?)?;
+                let offset = target(counter::position(&self.fabric, self.limit)?)?;
                 counter::set(&self.fabric, offset).map(|()| offset)
             }
             Strategy::QueueLock => self.update(target),

@@ -10,25 +10,39 @@ pub const MAX_OFFSET: u64 = i64::MAX.cast_unsigned();
 /// The end of `len` bytes at `start`.
 #[inline]
 pub fn end_of(start: u64, len: u64) -> Result<u64> {
+    end_within(MAX_OFFSET, start, len)
+}
+
+/// The same, where offsets end at `limit`.
+#[inline]
+pub fn end_within(limit: u64, start: u64, len: u64) -> Result<u64> {
     match start.checked_add(len) {
-        Some(end) if end <= MAX_OFFSET => Ok(end),
-        _ => Err(overflow(start, len)),
+        Some(end) if end <= limit => Ok(end),
+        _ => Err(overflow(limit, start, len)),
     }
 }
 
 #[cold]
-fn overflow(start: u64, len: u64) -> Error {
-    Error::invalid(format!("{len} bytes at {start} would pass the largest offset, {MAX_OFFSET}"))
+fn overflow(limit: u64, start: u64, len: u64) -> Error {
+    Error::invalid(match limit {
+        0 => format!("{len} bytes at {start} don't fit in a view that shows nothing"),
+        _ => format!("{len} bytes at {start} would pass the largest offset, {limit}"),
+    })
 }
 
 /// Where a seek lands. `len` is asked only for a seek from the end.
-pub fn seek_target(to: SeekFrom, current: u64, len: impl FnOnce() -> Result<u64>) -> Result<u64> {
+pub fn seek_target(
+    limit: u64,
+    to: SeekFrom,
+    current: u64,
+    len: impl FnOnce() -> Result<u64>,
+) -> Result<u64> {
     let target = match to {
         SeekFrom::Start(offset) => i128::from(offset),
         SeekFrom::Current(step) => i128::from(current) + i128::from(step),
         SeekFrom::End(step) => i128::from(len()?) + i128::from(step),
     };
-    u64::try_from(target).ok().filter(|&target| target <= MAX_OFFSET).ok_or_else(|| {
-        Error::invalid(format!("{to:?} leads to offset {target}, outside 0..={MAX_OFFSET}"))
+    u64::try_from(target).ok().filter(|&target| target <= limit).ok_or_else(|| {
+        Error::invalid(format!("{to:?} leads to offset {target}, outside 0..={limit}"))
     })
 }

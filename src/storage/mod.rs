@@ -3,9 +3,11 @@
 mod identity;
 mod plain;
 mod range_lock;
+mod viewed;
 
 pub use identity::Identity;
 pub use plain::PlainFile;
+pub use viewed::Viewed;
 
 /// What a file is open for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

@@ -4,6 +4,7 @@
 //! call then runs the body and leaves a marker file, and the launching process counts those.
 
 mod launch;
+pub mod shapes;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;

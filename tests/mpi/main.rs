@@ -18,3 +18,5 @@ mod shared;
 mod support;
 mod table;
 mod threads;
+mod two_phase;
+mod views;

@@ -1,0 +1,119 @@
+use std::ffi::c_int;
+use std::ops::Range;
+use std::panic::{self, AssertUnwindSafe};
+
+use crate::error::count;
+use crate::runtime::Permit;
+use crate::{Comm, Error, Result, Tag, ffi};
+
+/// How the messages of an [exchange](Comm::exchange) travel.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Pattern {
+    /// By one `MPI_Ialltoallv`.
+    AllToAll,
+    /// By a message, with this tag, for each part that is not empty.
+    PointToPoint(Tag),
+}
+
+impl Comm {
+    /// Sends each rank its part of `outgoing`, and receives a part of `incoming` from each, while
+    /// `meanwhile` runs. Collective, with the same pattern on all ranks and lengths that match.
+    ///
+    /// Each list has one range of its buffer for every rank. Those that are not empty are in
+    /// ascending order, apart, and below 2 GiB.
+    pub fn exchange<R>(
+        &self,
+        pattern: Pattern,
+        (outgoing, sent): (&[u8], &[Range<usize>]),
+        (incoming, received): (&mut [u8], &[Range<usize>]),
+        meanwhile: impl FnOnce() -> R,
+    ) -> Result<R> {
+        let sends = self.parts(sent, outgoing.len())?;
+        let receives = self.parts(received, incoming.len())?;
+        let (outgoing, incoming) = (outgoing.as_ptr(), incoming.as_mut_ptr());
+        let (comm, byte, permit) = (self.raw(), ffi::SHAREDFP_BYTE, Permit::get()?);
+        let mut requests = Vec::new();
+        let mut start = |name, call: &dyn Fn(*mut ffi::MPI_Request) -> c_int| {
+            permit.start(name, call).map(|request| requests.push((name, request)))
+        };
+        let started = match pattern {
+            // SAFETY: `parts` checked the ranges, and every request is finished below, even in a
+            // panic, before the buffers and the lists can go.
+            Pattern::AllToAll => start("MPI_Ialltoallv", &|request| unsafe {
+                let [send_at, send_lens] = sends.each_ref().map(|list| list.as_ptr());
+                let [receive_at, receive_lens] = receives.each_ref().map(|list| list.as_ptr());
+                let (from, to) = (outgoing.cast(), incoming.cast());
+                ffi::MPI_Ialltoallv(
+                    from,
+                    send_lens,
+                    send_at,
+                    byte,
+                    to,
+                    receive_lens,
+                    receive_at,
+                    byte,
+                    comm,
+                    request,
+                )
+            }),
+            Pattern::PointToPoint(tag) => {
+                let posted = nonempty(&receives).try_for_each(|(rank, at, len)| {
+                    // SAFETY: as above.
+                    start("MPI_Irecv", &|request| unsafe {
+                        ffi::MPI_Irecv(
+                            incoming.offset(at).cast(),
+                            len,
+                            byte,
+                            rank,
+                            tag.into(),
+                            comm,
+                            request,
+                        )
+                    })
+                });
+                posted.and(nonempty(&sends).try_for_each(|(rank, at, len)| {
+                    // SAFETY: as above.
+                    start("MPI_Isend", &|request| unsafe {
+                        ffi::MPI_Isend(
+                            outgoing.offset(at).cast(),
+                            len,
+                            byte,
+                            rank,
+                            tag.into(),
+                            comm,
+                            request,
+                        )
+                    })
+                }))
+            }
+        };
+        let result = panic::catch_unwind(AssertUnwindSafe(meanwhile));
+        let finished = requests.into_iter().map(|(name, request)| permit.finish(name, request));
+        let finished = finished.fold(started, Result::and);
+        let result = result.unwrap_or_else(|panic| panic::resume_unwind(panic));
+        finished.map(|()| result)
+    }
+
+    /// The starts and lengths of `ranges`, if they are fit for an exchange.
+    fn parts(&self, ranges: &[Range<usize>], len: usize) -> Result<[Vec<c_int>; 2]> {
+        let edges = ranges
+            .iter()
+            .filter(|range| !range.is_empty())
+            .flat_map(|range| [range.start, range.end]);
+        if ranges.len() != self.size() || !edges.chain([len]).is_sorted() {
+            return Err(Error::Invalid(
+                "an exchange needs a range of its buffer for each rank, in order".into(),
+            ));
+        }
+        let starts =
+            ranges.iter().map(|range| count(if range.is_empty() { 0 } else { range.start }));
+        let lens = ranges.iter().map(|range| count(range.len()));
+        Ok([starts.collect::<Result<_>>()?, lens.collect::<Result<_>>()?])
+    }
+}
+
+fn nonempty([starts, lens]: &[Vec<c_int>; 2]) -> impl Iterator<Item = (c_int, isize, c_int)> {
+    let parts = (0..).zip(starts).zip(lens).map(|((rank, &at), &len)| (rank, at as isize, len));
+    parts.filter(|&(_, _, len)| len > 0)
+}

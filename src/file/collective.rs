@@ -1,0 +1,88 @@
+//! All ranks reading or writing their own parts at once.
+
+use bytemuck::Pod;
+
+use super::views::shown;
+use super::{File, Transfer};
+use crate::team::{Ballot, Call};
+use crate::{Result, View};
+
+impl File {
+    /// Writes every rank's `data` at its own `offset`, under its own view. Collective; offsets and
+    /// lengths may differ, or be 0.
+    ///
+    /// Where the ranks' bytes interleave finely, they are first sent to a few ranks that join them
+    /// into large writes. Holes are never written. After an error, any of the bytes may be missing.
+    pub fn write_at_all<T: Pod>(&mut self, offset: u64, data: &[T]) -> Result<Transfer> {
+        self.write_at_all_from(offset, data, &View::default())
+    }
+
+    /// Fills every rank's `buffer` from its own `offset`, under its own view. Collective; offsets
+    /// and lengths may differ, or be 0. The count is short where the file ends.
+    pub fn read_at_all<T: Pod>(&mut self, offset: u64, buffer: &mut [T]) -> Result<Transfer> {
+        self.read_at_all_into(offset, buffer, &View::default())
+    }
+
+    /// [`write_at_all`](Self::write_at_all) at each rank's own pointer, which it moves. Collective.
+    pub fn write_collective<T: Pod>(&mut self, data: &[T]) -> Result<Transfer> {
+        self.write_at_all(self.individual, data)
+            .inspect(|done| self.individual += done.bytes as u64)
+    }
+
+    /// [`read_at_all`](Self::read_at_all) at each rank's own pointer, which it moves by the bytes
+    /// read. Collective.
+    pub fn read_collective<T: Pod>(&mut self, buffer: &mut [T]) -> Result<Transfer> {
+        self.read_at_all(self.individual, buffer)
+            .inspect(|done| self.individual += done.bytes as u64)
+    }
+
+    /// [`write_at_all`](Self::write_at_all) for the bytes of `data` that `memory` shows, such as the
+    /// interior of an array with ghost cells. Collective. It copies them a piece at a time.
+    pub fn write_at_all_from<T: Pod>(
+        &mut self,
+        offset: u64,
+        data: &[T],
+        memory: &View,
+    ) -> Result<Transfer> {
+        let data: &[u8] = bytemuck::cast_slice(data);
+        self.collective(Call::WriteAtAll, |file, call| {
+            let positions = shown(memory, data).and_then(|len| file.to_write(offset, len));
+            let Self { team, contents, two_phase, .. } = file;
+            let positions = team.agree(call, contents.flush_buffer().and(positions))?;
+            let written = match two_phase.plan(team.comm(), &contents.view, positions.clone())? {
+                Some(plan) => plan.write(&contents.storage, data, memory),
+                None => contents.write_from(positions.clone(), data, memory),
+            };
+            // An aggregator's gap is in nobody's view, and the other ranks stopped too.
+            team.agree(call, written.map_err(|error| error.leaving_only(0..0)))?;
+            Ok(Transfer::of(offset, positions))
+        })
+    }
+
+    /// [`read_at_all`](Self::read_at_all) into the bytes of `buffer` that `memory` shows.
+    /// Collective.
+    pub fn read_at_all_into<T: Pod>(
+        &mut self,
+        offset: u64,
+        buffer: &mut [T],
+        memory: &View,
+    ) -> Result<Transfer> {
+        let buffer: &mut [u8] = bytemuck::cast_slice_mut(buffer);
+        self.collective(Call::ReadAtAll, |file, call| {
+            let wanted = shown(memory, buffer).and_then(|len| file.to_read(offset, len));
+            let Self { team, contents, two_phase, .. } = file;
+            let ballot = contents.flush_buffer().and(wanted.clone()).map(|_| Ballot::default());
+            let len = team.round(call, ballot, |_| contents.storage.len())?.value;
+            let positions = contents.view.clip(&wanted?, &(0..len));
+            let read = match two_phase.plan(team.comm(), &contents.view, positions.clone())? {
+                Some(plan) => plan
+                    .read(&contents.storage, buffer, memory)
+                    .map(|()| Transfer::of(offset, positions)),
+                None => contents
+                    .read_into(positions, buffer, memory)
+                    .map(|bytes| Transfer { offset, bytes }),
+            };
+            team.agree(call, read)
+        })
+    }
+}

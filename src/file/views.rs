@@ -1,0 +1,98 @@
+//! Setting a view, and transfers whose memory has one too.
+
+use std::ops::Range;
+
+use bytemuck::Pod;
+
+use super::{File, Transfer};
+use crate::hash::fingerprint;
+use crate::team::{Ballot, Call};
+use crate::{Error, Result, View};
+
+impl File {
+    /// Sets which bytes of the file this rank sees, and puts the shared and individual pointers at
+    /// 0. Collective; views may differ.
+    ///
+    /// All reads, writes and seeks then count only those bytes. The shared pointer can be moved only
+    /// while all ranks have the same view. The file's length, its range locks and its metadata cache
+    /// still count the file's own bytes.
+    pub fn set_view(&mut self, view: View) -> Result<()> {
+        self.collective(Call::SetView, |file, call| {
+            let own = fingerprint(&view);
+            let ballot = file.contents.flush().map(|()| Ballot::default());
+            let of_rank_0 = file.team.round(call, ballot, |_| Ok(own))?.value;
+            file.two_phase.share_view(&mut file.team, call, &view)?;
+            let differs = Ok(Ballot::amount((own != of_rank_0).into()));
+            let reset = |_| file.pointer.set_alone(|_| Ok(0));
+            file.views_differ = file.team.round(call, differs, reset)?.total > 0;
+            file.pointer.limit = view.limit();
+            (file.contents.view, file.individual) = (view, 0);
+            Ok(())
+        })
+    }
+
+    /// This rank's view. Not collective.
+    pub fn view(&self) -> &View {
+        &self.contents.view
+    }
+
+    /// Like [`write_at`](Self::write_at), for the bytes of `data` that `memory` shows. Not
+    /// collective. It copies them a piece at a time.
+    pub fn write_at_from<T: Pod>(
+        &self,
+        offset: u64,
+        data: &[T],
+        memory: &View,
+    ) -> Result<Transfer> {
+        let data: &[u8] = bytemuck::cast_slice(data);
+        self.independent("write_at_from", || {
+            let positions = self.to_write(offset, shown(memory, data)?)?;
+            self.contents.write_from(positions.clone(), data, memory)?;
+            Ok(Transfer::of(offset, positions))
+        })
+    }
+
+    /// Like [`read_at`](Self::read_at), into the bytes of `buffer` that `memory` shows. Not
+    /// collective.
+    pub fn read_at_into<T: Pod>(
+        &self,
+        offset: u64,
+        buffer: &mut [T],
+        memory: &View,
+    ) -> Result<Transfer> {
+        let buffer: &mut [u8] = bytemuck::cast_slice_mut(buffer);
+        self.independent("read_at_into", || {
+            let positions = self.to_read(offset, shown(memory, buffer)?)?;
+            Ok(Transfer { offset, bytes: self.contents.read_into(positions, buffer, memory)? })
+        })
+    }
+
+    /// Refuses to move the shared pointer while it has no common meaning.
+    #[inline]
+    pub(super) fn same_views(&self) -> Result<()> {
+        if self.views_differ { Err(views_differ()) } else { Ok(()) }
+    }
+}
+
+impl Transfer {
+    pub(super) fn of(offset: u64, positions: Range<u64>) -> Self {
+        Self { offset, bytes: (positions.end - positions.start) as usize }
+    }
+}
+
+/// How many bytes `memory` shows of `buffer`.
+pub(super) fn shown(memory: &View, buffer: &[u8]) -> Result<usize> {
+    let shown = memory.shown_before(buffer.len() as u64);
+    if !shown.is_multiple_of(memory.period()) {
+        let cause =
+            format!("a buffer of {} bytes ends in the middle of its view's pattern", buffer.len());
+        return Err(Error::invalid(cause).cure("check the shape and the element size"));
+    }
+    Ok(shown as usize)
+}
+
+#[cold]
+fn views_differ() -> Error {
+    Error::invalid("the ranks have different views")
+        .cure("the shared pointer needs the same on all")
+}

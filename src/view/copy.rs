@@ -1,0 +1,68 @@
+//! Copying between packed bytes and their places in an *image*: memory that stands for the offsets
+//! from some base on.
+
+use std::convert::Infallible;
+use std::ops::{ControlFlow, Range};
+
+use super::{Run, View};
+
+impl View {
+    /// Spreads `packed`, the bytes from `position` on, over `image`.
+    pub(crate) fn scatter(&self, position: u64, packed: &[u8], image: &mut [u8], base: u64) {
+        self.each_block(position, packed.len(), base, |shown, place| {
+            image[place].copy_from_slice(&packed[shown])
+        });
+    }
+
+    /// Fills `packed` with the bytes from `position` on, out of `image`.
+    pub(crate) fn gather(&self, position: u64, packed: &mut [u8], image: &[u8], base: u64) {
+        self.each_block(position, packed.len(), base, |shown, place| {
+            packed[shown].copy_from_slice(&image[place])
+        });
+    }
+
+    /// Sets the places of `len` bytes from `position` on to 1.
+    pub(crate) fn mark(&self, position: u64, len: usize, image: &mut [u8], base: u64) {
+        self.each_block(position, len, base, |_, place| image[place].fill(1));
+    }
+
+    /// Gives `copy` each block's range in the packed bytes and in the image.
+    #[inline(always)]
+    fn each_block(
+        &self,
+        position: u64,
+        len: usize,
+        base: u64,
+        mut copy: impl FnMut(Range<usize>, Range<usize>),
+    ) {
+        let mut done = 0;
+        let ControlFlow::Continue(()) =
+            self.walk::<Infallible>(position..position + len as u64, |run| {
+                // With a constant length a copy is one or two instructions, and not a call.
+                match run.len {
+                    1 => each_of(run, 1, done, base, &mut copy),
+                    4 => each_of(run, 4, done, base, &mut copy),
+                    8 => each_of(run, 8, done, base, &mut copy),
+                    16 => each_of(run, 16, done, base, &mut copy),
+                    len => each_of(run, len as usize, done, base, &mut copy),
+                }
+                done += (run.len * run.count) as usize;
+                ControlFlow::Continue(())
+            });
+    }
+}
+
+#[inline(always)]
+fn each_of(
+    run: Run,
+    len: usize,
+    done: usize,
+    base: u64,
+    copy: &mut impl FnMut(Range<usize>, Range<usize>),
+) {
+    let first = (run.offset - base) as usize;
+    for index in 0..run.count as usize {
+        let (shown, place) = (done + index * len, first + index * run.stride as usize);
+        copy(shown..shown + len, place..place + len);
+    }
+}
