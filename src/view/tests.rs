@@ -9,7 +9,7 @@ proptest! {
 
     #[test]
     fn a_view_shows_the_bytes_that_its_definition_does(shape in shape(), from in 0..300usize, len in 0..300usize) {
-        let view = view_of!(&shape);
+        let view = view_of!(shape);
         prop_assert_eq!(View::decode(&view.encode()), Some(view.clone()));
         let shown: Vec<u64> = (0..1500).filter(|&offset| shape.shows(offset)).collect();
         for offset in 0..1500 {

@@ -75,7 +75,7 @@ pub fn shape() -> impl Strategy<Value = Shape> {
 #[macro_export]
 macro_rules! view_of {
     ($shape:expr) => {
-        match $shape {
+        match &$shape {
             $crate::shapes::Shape::Contiguous(start) => View::contiguous(*start),
             $crate::shapes::Shape::Blocks { start, blocks, stride } => {
                 View::blocks(*start, blocks, *stride)

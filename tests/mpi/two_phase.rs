@@ -47,7 +47,7 @@ fn interleaved(job: &Rank, file: &mut File, start: u64, block: u64, gap: u64) {
 #[test]
 fn random_views_match_a_byte_by_byte_model() {
     on_ranks(&[1, 2, 3, 4, 5], |job| {
-        let part = (shape(), 0..30usize, 0..250usize, any::<bool>());
+        let part = (shape().boxed(), 0..30usize, 0..250usize, any::<bool>());
         let part =
             part.prop_map(|(shape, offset, len, is_padded)| Part { shape, offset, len, is_padded });
         let calls = || prop::collection::vec(part.clone(), job.size);
@@ -72,14 +72,14 @@ fn random_views_match_a_byte_by_byte_model() {
             }
             let (own, offsets) = (&writes[job.rank], writes[job.rank].offsets());
             let data = own.in_memory(offsets.iter().map(|at| (at * 5 + job.rank) as u8));
-            file.set_view(view_of!(&own.shape)).unwrap();
+            file.set_view(view_of!(own.shape)).unwrap();
             let wrote = file.write_at_all_from(own.offset as u64, &data, &own.memory()).unwrap();
             assert_eq!(wrote.bytes, offsets.len());
             assert_eq!(std::fs::read(&setup.path).unwrap(), model, "{case:?}");
 
             let (own, offsets) = (&reads[job.rank], reads[job.rank].offsets());
             let mut buffer = own.in_memory(offsets.iter().map(|_| 0xee));
-            file.set_view(view_of!(&own.shape)).unwrap();
+            file.set_view(view_of!(own.shape)).unwrap();
             let read =
                 file.read_at_all_into(own.offset as u64, &mut buffer, &own.memory()).unwrap();
             assert_eq!(
