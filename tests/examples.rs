@@ -129,6 +129,69 @@ mod checkpoint {
     }
 }
 
+mod grid {
+    use super::*;
+
+    /// Runs `script` in `dir`. A distribution's NumPy is for its own Python, which need not be the
+    /// first on the path; scripts/setup looks in the same places.
+    #[track_caller]
+    fn numpy(dir: &Path, script: &str) {
+        let has_numpy = |python: &&str| {
+            let import = Command::new(python).args(["-c", "import numpy"]).output();
+            import.is_ok_and(|import| import.status.success())
+        };
+        let python = ["python3", "/usr/bin/python3"].into_iter().find(has_numpy);
+        let mut python = Command::new(python.expect("no NumPy; run `scripts/setup tests`"));
+        let script = format!("import numpy as np\n{script}");
+        let ran = python.current_dir(dir).args(["-c", &script]).output().unwrap();
+        assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stderr));
+    }
+
+    #[test]
+    fn restarts_on_other_ranks_and_agrees_with_numpy() {
+        let dir = tempdir().unwrap();
+        let [straight, restarted] = ["straight.npy", "restarted.npy"].map(|n| dir.path().join(n));
+        assert_succeeded(&run("grid", 1, &[&straight, &"--new", &"37", &"53", &"--steps=6"]));
+        numpy(dir.path(), "np.save('restarted.npy', np.arange(37.0 * 53).reshape(37, 53))");
+        for ranks in [4, 3] {
+            assert_succeeded(&run("grid", ranks, &[&restarted, &"--steps=3"]));
+        }
+        assert!(fs::read(restarted).unwrap() == fs::read(straight).unwrap());
+        numpy(
+            dir.path(),
+            "a = np.arange(37.0 * 53).reshape(37, 53)\n\
+             for _ in range(6): a = (sum(np.roll(a, d, x) for x in (0, 1) for d in (1, -1)) + a) / 5\n\
+             np.testing.assert_array_equal(np.load('restarted.npy'), a)",
+        );
+    }
+
+    #[test]
+    fn refuses_other_arrays_and_damaged_files_and_leaves_them_alone() {
+        let dir = tempdir().unwrap();
+        numpy(
+            dir.path(),
+            "a = np.ones((3, 4))\n\
+             np.savez('zip', a); np.save('single', a.astype('<f4')); np.save('fortran', a.T)\n\
+             np.save('flat', a.ravel()); np.save('whole', a)\n\
+             whole = open('whole.npy', 'rb').read()\n\
+             for len in (40, 223): open(f'cut{len}.npy', 'wb').write(whole[:len])",
+        );
+        for (name, message) in [
+            ("zip.npz", "not a .npy file"),
+            ("single.npy", "its dtype is \"<f4\""),
+            ("fortran.npy", "Fortran order"),
+            ("flat.npy", "not 2-D"),
+            ("cut40.npy", "header is damaged"),
+            ("cut223.npy", "has 223 bytes, not 224"),
+        ] {
+            let path = dir.path().join(name);
+            let before = fs::read(&path).unwrap();
+            assert_refused(&run("grid", 1, &[&path]), message);
+            assert_eq!(fs::read(&path).unwrap(), before);
+        }
+    }
+}
+
 mod search {
     use super::*;
 
