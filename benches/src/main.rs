@@ -6,6 +6,7 @@
 
 #![forbid(unsafe_code)]
 
+mod collective;
 mod contenders;
 mod counts;
 mod job;
@@ -37,6 +38,10 @@ enum Command {
     Locks { dir: PathBuf },
     /// Times uncontended remote locks, as one rank of a job, with files in a folder.
     RemoteLocks { dir: PathBuf },
+    /// Times collective writes and reads, as one rank of a job, with files in a folder.
+    Collective { dir: PathBuf },
+    /// Measures their peak memory, as one rank of a job, with files in a folder.
+    CollectiveMemory { dir: PathBuf },
     /// Counts the remote operations of reservations and locks at simulated job sizes.
     Counts,
 }
@@ -48,6 +53,8 @@ fn main() -> Result<()> {
         Command::Latency { dir } => latency::run(&dir),
         Command::Locks { dir } => locks::run(&dir),
         Command::RemoteLocks { dir } => latency::run_locks(&dir),
+        Command::Collective { dir } => collective::run(&dir, collective::rates),
+        Command::CollectiveMemory { dir } => collective::run(&dir, collective::memory),
         Command::Counts => counts::markdown().map(|table| print!("{table}")),
     }
 }

@@ -21,6 +21,8 @@ unsafe extern "C" {
     pub(crate) safe static SHAREDFP_INFO_NULL: MPI_Info;
     pub(crate) safe static SHAREDFP_MODE_READ: c_int;
     pub(crate) safe static SHAREDFP_MODE_CREATE: c_int;
+    pub(crate) safe static SHAREDFP_ORDER_C: c_int;
+    pub(crate) safe static SHAREDFP_ORDER_FORTRAN: c_int;
 }
 
 // SAFETY: `mpi-sys` defines these as C constants. They are declared again so that reading one

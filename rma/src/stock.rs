@@ -1,7 +1,8 @@
-//! The library's own file calls and locks, for benchmarks to compare with. Not a supported API.
+//! The library's own file calls and locks, for benchmarks and tests. Not a supported API.
 
 use std::ffi::{CString, c_int, c_void};
 use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr;
@@ -71,12 +72,86 @@ impl StockFile {
 
     /// `MPI_File_write_at`.
     pub fn write_at(&mut self, offset: u64, data: &[u8]) -> Result<usize> {
-        let offset = ffi::MPI_Offset::try_from(offset)
-            .map_err(|_| Error::Invalid(format!("offset {offset} is too large for MPI")))?;
+        let offset = narrow(offset)?;
         // SAFETY: see `raw`; `data` has `len` bytes.
         transfer("MPI_File_write_at", data.len(), |len, status| unsafe {
             ffi::MPI_File_write_at(self.raw, offset, data.as_ptr().cast(), len, BYTE, status)
         })
+    }
+
+    /// `MPI_File_write_at_all`. Collective.
+    pub fn write_at_all(&mut self, offset: u64, data: &[u8]) -> Result<usize> {
+        let offset = narrow(offset)?;
+        // SAFETY: see `raw`; `data` has `len` bytes.
+        transfer("MPI_File_write_at_all", data.len(), |len, status| unsafe {
+            ffi::MPI_File_write_at_all(self.raw, offset, data.as_ptr().cast(), len, BYTE, status)
+        })
+    }
+
+    /// `MPI_File_read_at_all`. Collective.
+    pub fn read_at_all(&mut self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+        let (offset, start) = (narrow(offset)?, buffer.as_mut_ptr().cast());
+        // SAFETY: see `raw`; `buffer` has room for `len` bytes.
+        transfer("MPI_File_read_at_all", buffer.len(), |len, status| unsafe {
+            ffi::MPI_File_read_at_all(self.raw, offset, start, len, BYTE, status)
+        })
+    }
+
+    /// `MPI_File_set_view` with an `MPI_Type_vector` of bytes, from byte `first` on. Collective.
+    pub fn set_vector_view(
+        &mut self,
+        first: u64,
+        blocks: u64,
+        len: u64,
+        stride: u64,
+    ) -> Result<()> {
+        let (blocks, len, stride) = (narrow(blocks)?, narrow(len)?, narrow(stride)?);
+        // SAFETY: `BYTE` is a live type, and the new one has a place.
+        self.set_view(first, "MPI_Type_vector", |made| unsafe {
+            ffi::MPI_Type_vector(blocks, len, stride, BYTE, made)
+        })
+    }
+
+    /// `MPI_File_set_view` with an `MPI_Type_create_subarray` of `f64`. Collective.
+    pub fn set_subarray_view(
+        &mut self,
+        shape: &[u64; 3],
+        part: &[Range<u64>; 3],
+        column_major: bool,
+    ) -> Result<()> {
+        let [mut sizes, mut lens, mut starts] = [[0; 3]; 3];
+        for (axis, range) in part.iter().enumerate() {
+            sizes[axis] = narrow(shape[axis])?;
+            lens[axis] = narrow(range.end.saturating_sub(range.start))?;
+            starts[axis] = narrow(range.start)?;
+        }
+        let order = if column_major { ffi::SHAREDFP_ORDER_FORTRAN } else { ffi::SHAREDFP_ORDER_C };
+        let [sizes, lens, starts] = [&sizes, &lens, &starts].map(|array| array.as_ptr());
+        // SAFETY: each array has 3 entries, the element type is a C constant, and the new type has
+        // a place.
+        self.set_view(0, "MPI_Type_create_subarray", |made| unsafe {
+            ffi::MPI_Type_create_subarray(3, sizes, lens, starts, order, ffi::RSMPI_DOUBLE, made)
+        })
+    }
+
+    /// Sets a view whose file type is the one that the MPI call `make` returns.
+    fn set_view(
+        &mut self,
+        displacement: u64,
+        name: &'static str,
+        make: impl FnOnce(*mut ffi::MPI_Datatype) -> c_int,
+    ) -> Result<()> {
+        let (permit, displacement, mut made) = (Permit::get()?, narrow(displacement)?, BYTE);
+        permit.call(name, || make(&mut made))?;
+        // SAFETY: see `raw`; `made` is a new type, and a view keeps its own reference to it.
+        unsafe {
+            permit.call("MPI_Type_commit", || ffi::MPI_Type_commit(&mut made))?;
+            let set = permit.call("MPI_File_set_view", || {
+                let (format, hints) = (c"native".as_ptr(), ffi::SHAREDFP_INFO_NULL);
+                ffi::MPI_File_set_view(self.raw, displacement, BYTE, made, format, hints)
+            });
+            set.and(permit.call("MPI_Type_free", || ffi::MPI_Type_free(&mut made)))
+        }
     }
 
     /// `MPI_File_sync`. Collective.
@@ -90,6 +165,11 @@ impl StockFile {
         // SAFETY: see `raw`, which is not used again.
         Permit::get()?.call("MPI_File_close", || unsafe { ffi::MPI_File_close(&mut self.raw) })
     }
+}
+
+/// `value` in the integer type that an MPI call takes.
+fn narrow<T: TryFrom<u64>>(value: u64) -> Result<T> {
+    T::try_from(value).map_err(|_| Error::Invalid(format!("{value} is too large for MPI")))
 }
 
 /// Gives `call` the length as MPI counts it and a status to fill, and returns the status's count.

@@ -1,0 +1,239 @@
+//! Collective writes and reads of interleaved data, beside the MPI library's own.
+//!
+//! A *pass* opens the file, sets the view, makes one call and closes. A *pair* is a write and a
+//! read by each library, and ratios are taken within pairs. Each 8-byte word of the file holds a
+//! value that follows from its place, so that every pass can be checked by itself.
+
+use std::fs;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use bytemuck::{cast_slice, cast_slice_mut};
+use mpi::collective::SystemOperation;
+use sharedfp::{File, Order, View};
+use sharedfp_rma::stock::StockFile;
+
+use crate::job::Job;
+use crate::latency::percentile;
+
+const MIB: u64 = 1 << 20;
+const WORD: u64 = 8;
+const BYTES_A_RANK: u64 = 32 * MIB;
+/// The two faster dimensions of one rank's part of the array.
+const ROWS: u64 = 256;
+const COLUMNS: u64 = 128;
+
+/// Name, layout and number of pairs. Open MPI takes seconds over a pass of the finest blocks.
+const CASES: [(&str, Layout, usize); 4] = [
+    ("8 B blocks", Layout::Blocks(8), 1),
+    ("256 B blocks", Layout::Blocks(256), 5),
+    ("64 KiB blocks", Layout::Blocks(64 << 10), 5),
+    ("3-D subarray of `f64`", Layout::Subarray, 5),
+];
+
+#[derive(Clone, Copy)]
+enum Layout {
+    /// The ranks take turns with blocks of this many bytes.
+    Blocks(u64),
+    /// A row-major array, split along its fastest dimension.
+    Subarray,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Library {
+    Ours,
+    Stock,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Direction {
+    Write,
+    Read,
+}
+
+/// Runs the pass that it is given, and returns what that cost this rank.
+type Meter = fn(&mut dyn FnMut() -> Result<()>) -> Result<u64>;
+
+/// Starts MPI, and prints on rank 0 the table that `measure` makes.
+pub fn run(dir: &Path, measure: fn(&Job, &Path) -> Result<String>) -> Result<()> {
+    let universe = mpi::initialize().context("MPI did not start")?;
+    let job = Job::new(universe.world());
+    let table = job.or_abort(measure(&job, &dir.join("collective")));
+    if job.rank == 0 {
+        print!("{table}");
+    }
+    Ok(())
+}
+
+pub fn memory(job: &Job, path: &Path) -> Result<String> {
+    let mut table = String::from(
+        "\nExtra peak memory of sharedfp at 8 B blocks, open to close, on the rank with most.\n\n\
+         | Data a rank, MiB | Write, MiB | Read, MiB |\n|--:|--:|--:|\n",
+    );
+    for bytes in [BYTES_A_RANK, 10 * BYTES_A_RANK] {
+        let case = Case { job, path, layout: Layout::Blocks(8), bytes };
+        let [write, read] = case.costs(Library::Ours, extra_peak_kib)?.map(|kib| kib / 1024.0);
+        table += &format!("| {} | {write:.1} | {read:.1} |\n", bytes / MIB);
+    }
+    Ok(table)
+}
+
+pub fn rates(job: &Job, path: &Path) -> Result<String> {
+    let mut table = format!(
+        "\nCollective calls of {} ranks with {} MiB each, open to close, with no sync: medians.\n\n\
+         | Layout | Call | Pairs | sharedfp, MB/s | Stock, MB/s | Ratio |\n|---|---|--:|--:|--:|--:|\n",
+        job.ranks,
+        BYTES_A_RANK / MIB
+    );
+    let rate = |nanos| (job.ranks * BYTES_A_RANK) as f64 * 1e3 / nanos;
+    for (name, layout, count) in CASES {
+        let case = Case { job, path, layout, bytes: BYTES_A_RANK };
+        let rates = |library| case.costs(library, nanoseconds).map(|times| times.map(rate));
+        let pairs = (0..count).map(|_| Ok((rates(Library::Ours)?, rates(Library::Stock)?)));
+        let pairs: Vec<_> = pairs.collect::<Result<_>>().context(name)?;
+        for (at, call) in ["write_at_all", "read_at_all"].into_iter().enumerate() {
+            let median = |of: fn(f64, f64) -> f64| {
+                let figures = pairs.iter().map(|(ours, stock)| of(ours[at], stock[at]));
+                percentile(&figures.collect::<Vec<_>>(), 50)
+            };
+            let (ours, stock) = (median(|ours, _| ours), median(|_, stock| stock));
+            let ratio = median(|ours, stock| ours / stock);
+            table += &format!(
+                "| {name} | `{call}` | {count} | {ours:.0} | {stock:.0} | {ratio:.2}× |\n"
+            );
+        }
+    }
+    Ok(table)
+}
+
+fn nanoseconds(pass: &mut dyn FnMut() -> Result<()>) -> Result<u64> {
+    let start = Instant::now();
+    pass()?;
+    Ok(start.elapsed().as_nanos().try_into()?)
+}
+
+fn extra_peak_kib(pass: &mut dyn FnMut() -> Result<()>) -> Result<u64> {
+    let peak = || -> Result<u64> {
+        let status = fs::read_to_string("/proc/self/status")?;
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
+        Ok(line.context("no VmHWM in the status")?.trim_end_matches("kB").trim().parse()?)
+    };
+    // This sets the peak to what is resident now.
+    fs::write("/proc/self/clear_refs", "5").context("resetting the peak memory")?;
+    let before = peak()?;
+    pass()?;
+    Ok(peak()?.saturating_sub(before))
+}
+
+struct Case<'a> {
+    job: &'a Job,
+    path: &'a Path,
+    layout: Layout,
+    /// On each rank.
+    bytes: u64,
+}
+
+impl Case<'_> {
+    /// Writes a new file and reads it back. Returns the highest cost of each on any rank.
+    fn costs(&self, library: Library, meter: Meter) -> Result<[f64; 2]> {
+        let job = self.job;
+        let cost = |direction, words: &mut [u64]| {
+            job.barrier();
+            let own = meter(&mut || self.pass(library, direction, cast_slice_mut(words)));
+            own.map(|own| job.reduce(own, SystemOperation::max()) as f64)
+        };
+        let mut words: Vec<u64> = self.own_words().collect();
+        let write = cost(Direction::Write, &mut words)?;
+        self.check_file().with_context(|| format!("after {library:?} wrote"))?;
+        words.iter_mut().for_each(|word| *word = !*word);
+        let read = cost(Direction::Read, &mut words)?;
+        ensure!(words.into_iter().eq(self.own_words()), "{library:?} read wrong bytes");
+        if job.rank == 0 {
+            fs::remove_file(self.path)?;
+        }
+        Ok([write, read])
+    }
+
+    fn pass(&self, library: Library, direction: Direction, data: &mut [u8]) -> Result<()> {
+        let moved = match library {
+            Library::Ours => self.ours(direction, data)?,
+            Library::Stock => self.stock(direction, data)?,
+        };
+        ensure!(moved == data.len(), "{library:?}, {direction:?}: {moved} of {} bytes", data.len());
+        Ok(())
+    }
+
+    fn ours(&self, direction: Direction, data: &mut [u8]) -> Result<usize> {
+        let Job { world, rank, ranks } = self.job;
+        let open = if direction == Direction::Write { File::create } else { File::open };
+        let mut file = open(world, self.path)?;
+        let (shape, part) = self.subarray();
+        file.set_view(match self.layout {
+            Layout::Blocks(len) => View::strided(rank * len, len, ranks * len)?,
+            Layout::Subarray => View::subarray(0, WORD, &shape, &part, Order::RowMajor)?,
+        })?;
+        let done = match direction {
+            Direction::Write => file.write_at_all(0, data)?,
+            Direction::Read => file.read_at_all(0, data)?,
+        };
+        file.close()?;
+        Ok(done.bytes)
+    }
+
+    fn stock(&self, direction: Direction, data: &mut [u8]) -> Result<usize> {
+        let Job { world, rank, ranks } = self.job;
+        let open = if direction == Direction::Write { StockFile::create } else { StockFile::open };
+        let mut file = open(world, self.path)?;
+        let (shape, part) = self.subarray();
+        match self.layout {
+            Layout::Blocks(len) => {
+                file.set_vector_view(rank * len, self.bytes / len, len, ranks * len)?
+            }
+            Layout::Subarray => file.set_subarray_view(&shape, &part, false)?,
+        }
+        let moved = match direction {
+            Direction::Write => file.write_at_all(0, data)?,
+            Direction::Read => file.read_at_all(0, data)?,
+        };
+        file.close()?;
+        Ok(moved)
+    }
+
+    /// The array's shape, and this rank's part of it.
+    fn subarray(&self) -> ([u64; 3], [Range<u64>; 3]) {
+        let (planes, first) = (self.bytes / (ROWS * COLUMNS * WORD), self.job.rank * COLUMNS);
+        ([planes, ROWS, self.job.ranks * COLUMNS], [0..planes, 0..ROWS, first..first + COLUMNS])
+    }
+
+    /// The file's words that this rank's view shows.
+    fn own_words(&self) -> impl Iterator<Item = u64> {
+        let Job { rank, ranks, .. } = *self.job;
+        let run = match self.layout {
+            Layout::Blocks(len) => len / WORD,
+            Layout::Subarray => COLUMNS,
+        };
+        (0..self.bytes / WORD).map(move |at| word((at / run * ranks + rank) * run + at % run))
+    }
+
+    /// Compares this rank's share of the file, read without either library.
+    fn check_file(&self) -> Result<()> {
+        let file = fs::File::open(self.path)?;
+        let len = file.metadata()?.len();
+        ensure!(len == self.job.ranks * self.bytes, "the file has {len} bytes");
+        let (start, mut found) = (self.job.rank * self.bytes, vec![0u8; MIB as usize]);
+        for offset in (start..start + self.bytes).step_by(found.len()) {
+            file.read_exact_at(&mut found, offset)?;
+            let expected: Vec<u64> = (offset / WORD..(offset + MIB) / WORD).map(word).collect();
+            ensure!(found == cast_slice::<_, u8>(&expected), "wrong bytes in the MiB at {offset}");
+        }
+        Ok(())
+    }
+}
+
+/// The file's word at `index`: no two are equal, and none is 0 like a hole.
+fn word(index: u64) -> u64 {
+    (index + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
