@@ -32,7 +32,8 @@ endif
 demo: setup
 	@scripts/demo
 
-test: setup
+test:
+	@scripts/setup tests
 	cargo test
 
 test-hosts:

@@ -31,7 +31,10 @@ impl Comm {
     ) -> Result<R> {
         let sends = self.parts(sent, outgoing.len())?;
         let receives = self.parts(received, incoming.len())?;
-        let (outgoing, incoming) = (outgoing.as_ptr(), incoming.as_mut_ptr());
+        // An empty slice's address is 1, which Open MPI takes for `MPI_IN_PLACE`.
+        let (no_bytes, mut no_room) = ([0], [0]);
+        let outgoing = if outgoing.is_empty() { &no_bytes } else { outgoing }.as_ptr();
+        let incoming = if incoming.is_empty() { &mut no_room } else { incoming }.as_mut_ptr();
         let (comm, byte, permit) = (self.raw(), ffi::SHAREDFP_BYTE, Permit::get()?);
         let mut requests = Vec::new();
         let mut start = |name, call: &dyn Fn(*mut ffi::MPI_Request) -> c_int| {

@@ -2,7 +2,6 @@
 
 use bytemuck::Pod;
 
-use super::views::shown;
 use super::{File, Transfer};
 use crate::team::{Ballot, Call};
 use crate::{Result, View};
@@ -46,7 +45,7 @@ impl File {
     ) -> Result<Transfer> {
         let data: &[u8] = bytemuck::cast_slice(data);
         self.collective(Call::WriteAtAll, |file, call| {
-            let positions = shown(memory, data).and_then(|len| file.to_write(offset, len));
+            let positions = memory.shown_of(data).and_then(|len| file.to_write(offset, len));
             let Self { team, contents, two_phase, .. } = file;
             let positions = team.agree(call, contents.flush_buffer().and(positions))?;
             let written = match two_phase.plan(team.comm(), &contents.view, positions.clone())? {
@@ -69,7 +68,7 @@ impl File {
     ) -> Result<Transfer> {
         let buffer: &mut [u8] = bytemuck::cast_slice_mut(buffer);
         self.collective(Call::ReadAtAll, |file, call| {
-            let wanted = shown(memory, buffer).and_then(|len| file.to_read(offset, len));
+            let wanted = memory.shown_of(buffer).and_then(|len| file.to_read(offset, len));
             let Self { team, contents, two_phase, .. } = file;
             let ballot = contents.flush_buffer().and(wanted.clone()).map(|_| Ballot::default());
             let len = team.round(call, ballot, |_| contents.storage.len())?.value;

@@ -97,7 +97,7 @@ impl Contents {
     pub fn write_from(&self, positions: Range<u64>, data: &[u8], memory: &View) -> Result<()> {
         let len = (positions.end - positions.start) as usize;
         if let Some(start) = memory.as_contiguous() {
-            return self.write(positions.start, &data[data.len().min(start as usize)..]);
+            return self.write(positions.start, &data[data.len().min(start as usize)..][..len]);
         }
         self.writing(
             || self.view.span(&positions),

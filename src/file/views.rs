@@ -18,7 +18,7 @@ impl File {
     /// still count the file's own bytes.
     pub fn set_view(&mut self, view: View) -> Result<()> {
         self.collective(Call::SetView, |file, call| {
-            let own = fingerprint(&view);
+            let own = fingerprint(view.encode());
             let ballot = file.contents.flush().map(|()| Ballot::default());
             let of_rank_0 = file.team.round(call, ballot, |_| Ok(own))?.value;
             file.two_phase.share_view(&mut file.team, call, &view)?;
@@ -46,7 +46,7 @@ impl File {
     ) -> Result<Transfer> {
         let data: &[u8] = bytemuck::cast_slice(data);
         self.independent("write_at_from", || {
-            let positions = self.to_write(offset, shown(memory, data)?)?;
+            let positions = self.to_write(offset, memory.shown_of(data)?)?;
             self.contents.write_from(positions.clone(), data, memory)?;
             Ok(Transfer::of(offset, positions))
         })
@@ -62,7 +62,7 @@ impl File {
     ) -> Result<Transfer> {
         let buffer: &mut [u8] = bytemuck::cast_slice_mut(buffer);
         self.independent("read_at_into", || {
-            let positions = self.to_read(offset, shown(memory, buffer)?)?;
+            let positions = self.to_read(offset, memory.shown_of(buffer)?)?;
             Ok(Transfer { offset, bytes: self.contents.read_into(positions, buffer, memory)? })
         })
     }
@@ -78,17 +78,6 @@ impl Transfer {
     pub(super) fn of(offset: u64, positions: Range<u64>) -> Self {
         Self { offset, bytes: (positions.end - positions.start) as usize }
     }
-}
-
-/// How many bytes `memory` shows of `buffer`.
-pub(super) fn shown(memory: &View, buffer: &[u8]) -> Result<usize> {
-    let shown = memory.shown_before(buffer.len() as u64);
-    if !shown.is_multiple_of(memory.period()) {
-        let cause =
-            format!("a buffer of {} bytes ends in the middle of its view's pattern", buffer.len());
-        return Err(Error::invalid(cause).cure("check the shape and the element size"));
-    }
-    Ok(shown as usize)
 }
 
 #[cold]

@@ -14,6 +14,7 @@ use bytemuck::{Pod, Zeroable};
 pub use self::locate::Run;
 pub use self::shapes::Order;
 use crate::pointer::MAX_OFFSET;
+use crate::{Error, Result};
 
 /// The bytes that a rank sees, of a file or of a buffer in memory.
 ///
@@ -45,6 +46,8 @@ pub struct View {
     loops: Vec<Loop>,
     /// The bytes that it shows below the largest offset.
     limit: u64,
+    /// For a subarray, where the first array ends.
+    array_end: Option<u64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Pod, Zeroable)]
@@ -77,7 +80,7 @@ impl Default for View {
 impl View {
     /// A view that shows nothing, for a rank that has no part in a collective call.
     pub fn empty() -> Self {
-        Self { start: 0, blocks: Vec::new(), loops: Vec::new(), limit: 0 }
+        Self { start: 0, blocks: Vec::new(), loops: Vec::new(), limit: 0, array_end: None }
     }
 
     fn from_offset(start: u64) -> Self {
@@ -87,6 +90,7 @@ impl View {
             blocks: vec![Block { offset: 0, len: limit, before: 0 }],
             loops: Vec::new(),
             limit,
+            array_end: None,
         }
     }
 
@@ -102,9 +106,19 @@ impl View {
         self.loops.is_empty().then_some(self.start)
     }
 
-    /// The bytes that one repetition of the whole pattern shows.
-    pub(crate) fn period(&self) -> u64 {
-        self.loops.last().map_or(1, |outermost| outermost.shows)
+    /// How many bytes it shows of `buffer`, if that has the right length for it.
+    pub(crate) fn shown_of(&self, buffer: &[u8]) -> Result<usize> {
+        let len = buffer.len() as u64;
+        let shown = self.shown_before(len);
+        let period = self.loops.last().map_or(1, |outermost| outermost.shows);
+        let cause = match self.array_end {
+            Some(end) if end != len => {
+                format!("the buffer has {len} bytes and its view's array {end}")
+            }
+            _ if shown.is_multiple_of(period) => return Ok(shown as usize),
+            _ => format!("a buffer of {len} bytes ends in the middle of its view's pattern"),
+        };
+        Err(Error::invalid(cause).cure("check the shape and the element size"))
     }
 
     /// About how many bytes in a row it shows.
@@ -112,7 +126,7 @@ impl View {
         self.loops.first().map_or(u64::MAX, |innermost| innermost.shows / self.blocks.len() as u64)
     }
 
-    /// The view as a message to another rank.
+    /// What it shows, as a message to another rank.
     pub(crate) fn encode(&self) -> Vec<u64> {
         let header = [self.start, self.limit, self.blocks.len() as u64];
         [&header, bytemuck::cast_slice(&self.blocks), bytemuck::cast_slice(&self.loops)].concat()
@@ -122,6 +136,12 @@ impl View {
         let (&[start, limit, blocks], rest) = words.split_first_chunk()?;
         let (blocks, loops) = rest.split_at_checked(3 * blocks as usize)?;
         let blocks = bytemuck::try_cast_slice(blocks).ok()?.to_vec();
-        Some(Self { start, blocks, loops: bytemuck::try_cast_slice(loops).ok()?.to_vec(), limit })
+        Some(Self {
+            start,
+            blocks,
+            loops: bytemuck::try_cast_slice(loops).ok()?.to_vec(),
+            limit,
+            array_end: None,
+        })
     }
 }

@@ -36,7 +36,7 @@ impl View {
 
     /// A box within an array of `shape` that starts at byte `displacement` and has elements of
     /// `element_size` bytes. `part` has the box's range of indices in each dimension. Further
-    /// arrays follow the first without a gap.
+    /// arrays follow the first without a gap in a file; in memory there is exactly one.
     ///
     /// ```
     /// use sharedfp::{Order, View};
@@ -75,7 +75,9 @@ impl View {
                 (start, stride) = (fit(start.checked_add(range.start * stride))?, next);
             }
             loops.push((ENDLESS, stride));
-            Ok(Self::nest(start, vec![Block { offset: 0, len: element_size, before: 0 }], loops))
+            let view =
+                Self::nest(start, vec![Block { offset: 0, len: element_size, before: 0 }], loops);
+            Ok(Self { array_end: Some(fit(displacement.checked_add(stride))?), ..view })
         })
     }
 
@@ -128,7 +130,7 @@ impl View {
             }
             shows = shows.saturating_mul(count);
         }
-        let view = Self { start, blocks, loops, limit: 0 };
+        let view = Self { start, blocks, loops, limit: 0, array_end: None };
         Self { limit: view.shown_before(MAX_OFFSET), ..view }
     }
 }

@@ -10,7 +10,7 @@ proptest! {
     #[test]
     fn a_view_shows_the_bytes_that_its_definition_does(shape in shape(), from in 0..300usize, len in 0..300usize) {
         let view = view_of!(shape);
-        prop_assert_eq!(View::decode(&view.encode()), Some(view.clone()));
+        prop_assert_eq!(View::decode(&view.encode()), Some(View { array_end: None, ..view.clone() }));
         let shown: Vec<u64> = (0..1500).filter(|&offset| shape.shows(offset)).collect();
         for offset in 0..1500 {
             prop_assert_eq!(view.shown_before(offset) as usize, shown.partition_point(|&at| at < offset));
@@ -60,6 +60,9 @@ fn a_view_stays_small_and_joins_what_touches() {
         View::subarray(0, 8, &[1 << 20; 3], &[5..9, 0..1 << 20, 0..1 << 20], Order::RowMajor);
     assert!(planes.is_err(), "2^63 bytes are one too many");
     let slab = View::subarray(0, 8, &[1000; 3], &[5..9, 0..1000, 0..1000], Order::RowMajor);
-    assert_eq!(slab, View::strided(40_000_000, 32_000_000, 8_000_000_000));
+    assert_eq!(
+        slab.unwrap().encode(),
+        View::strided(40_000_000, 32_000_000, 8_000_000_000).unwrap().encode()
+    );
     assert_eq!(View::strided(7, 3, 3), View::contiguous(7));
 }

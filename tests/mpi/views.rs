@@ -48,7 +48,7 @@ fn shared_and_ordered_calls_skip_the_holes() {
             file.read_ordered(&mut seen).unwrap();
             assert_eq!(seen, record(job.rank, 40));
 
-            let is_shown = |at: usize| at >= 3 && matches!((at - 3) % 16, 0..5 | 6..13);
+            let is_shown = |at: usize| at >= 3 && matches!((at - 3) % 16, 0..=4 | 6..=12);
             let (shown, holes): (Vec<_>, Vec<_>) =
                 setup.finish(file).into_iter().enumerate().partition(|&(at, _)| is_shown(at));
             assert!(holes.iter().all(|&(_, byte)| byte == b'.'));
@@ -91,9 +91,9 @@ fn atomic_mode_covers_all_blocks_of_a_call() {
         // Rank 1 sees every other one of rank 0's blocks.
         file.set_view(View::strided(0, 2, 4 << job.rank).unwrap()).unwrap();
         let mut seen = [0u8; 100];
-        for round in 0..200 {
+        for round in 0..200u8 {
             if job.rank == 0 {
-                file.write_at(0, &[round as u8; 200]).unwrap();
+                file.write_at(0, &[round; 200]).unwrap();
             } else {
                 file.read_at(0, &mut seen).unwrap();
                 assert_eq!(seen, [seen[0]; 100]);
@@ -114,7 +114,11 @@ fn an_arrays_interior_moves_without_its_ghost_cells() {
             |cell: &u32| (1..301).contains(&(cell / 402)) && (1..401).contains(&(cell % 402));
         let grid: Vec<u32> = (0..302 * 402).collect();
         assert_eq!(file.write_at_from(0, &grid, &interior).unwrap().bytes, 4 * 300 * 400);
-        assert_says(&file.write_at_from(0, &grid[..1000], &interior).unwrap_err(), "middle");
+        assert_says(
+            &file.write_at_from(0, &grid[..1000], &interior).unwrap_err(),
+            "has 4000 bytes",
+        );
+        assert_eq!(file.write_at_from(0, &grid, &View::empty()).unwrap().bytes, 0);
 
         let mut back = vec![0; grid.len()];
         assert_eq!(file.read_at_into(0, &mut back, &interior).unwrap().bytes, 4 * 300 * 400);
