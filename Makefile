@@ -34,7 +34,7 @@ demo: setup
 
 test:
 	@scripts/setup tests
-	cargo test
+	cargo test $(TEST_FLAGS)
 
 test-hosts:
 	@scripts/setup hosts

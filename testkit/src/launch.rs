@@ -8,7 +8,7 @@ use std::{env, fmt, fs, thread};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-const TIME_LIMIT: Duration = Duration::from_secs(90);
+const TIME_LIMIT: Duration = Duration::from_secs(150);
 const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts");
 
 /// Whether jobs of several ranks are spread over test hosts, as `make test-hosts` asks.
@@ -63,9 +63,10 @@ impl Launch {
         program: impl AsRef<Path>,
         arguments: impl IntoIterator<Item: AsRef<OsStr>>,
     ) -> Finished {
-        // Libraries spin while they wait, so jobs that share the cores crawl.
+        // MPICH spins while it waits, so jobs that share the cores crawl. Open MPI is told to yield.
         static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-        let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+        let yields = mpi::environment::library_version().unwrap().starts_with("Open MPI");
+        let _turn = (!yields).then(|| ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner));
 
         let log = tempfile::NamedTempFile::new().unwrap();
         let mut command = self.command();
@@ -105,7 +106,7 @@ impl Launch {
         if let Some(mpicc) = option_env!("MPICC") {
             command.env("MPICC", mpicc);
         }
-        command.arg("env");
+        command.env("OMPI_MCA_mpi_yield_when_idle", "1").arg("env");
         command
     }
 }
