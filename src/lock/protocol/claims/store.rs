@@ -20,7 +20,7 @@ const ID: usize = size_of::<Id>();
 const FIRST_WAITING: usize = size_of::<Pool>();
 const SPARE_PER_RANK: usize = 16;
 
-/// The sizes of the window's parts: a [`Pool`], the first waiting group, the chains' first nodes, and
+/// The sizes of the window's parts: a `Pool`, the first waiting group, the chains' first nodes, and
 /// the nodes.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
