@@ -123,7 +123,7 @@ impl OpenOptions {
     }
 
     /// Sets how many ranks, evenly spread, do the I/O of [`File::write_at_all`] and
-    /// [`File::read_at_all`]. The default is four for each node, and none for blocks of 32 KiB or
+    /// [`File::read_at_all`]. The default is four for each node, and none for blocks of 256 KiB or
     /// more. No more are used than there are ranks.
     pub fn aggregators(&mut self, count: usize) -> &mut Self {
         self.tuning.aggregators = Some(count);

@@ -48,7 +48,7 @@ const DEFAULT_ALIGNMENT: usize = 4096;
 /// MPI counts a message's bytes in an `int`.
 const LARGEST_ROUND: usize = 1 << 30;
 /// Blocks of this length go to the file faster by themselves than through another rank.
-const COARSE: u64 = 32 << 10;
+const COARSE: u64 = 256 << 10;
 
 /// One rank's part in a file's collective transfers.
 #[derive(Debug)]

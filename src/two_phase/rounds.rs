@@ -31,6 +31,7 @@ impl Image {
             let start = end + gap;
             end =
                 memchr::memchr(0, &self.given[start..]).map_or(self.given.len(), |len| start + len);
+            file.set_space_aside(self.base + start as u64, end - start);
             file.write_at(self.base + start as u64, &self.bytes[start..end])?;
         }
         self.given.clear();

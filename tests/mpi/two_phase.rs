@@ -96,8 +96,8 @@ fn random_views_match_a_byte_by_byte_model() {
 #[test]
 fn holes_in_a_filled_file_stay_as_they_were() {
     on_ranks(SIZES, |job| {
-        for (setup, block) in default_setups(job).zip([8, 40_000]) {
-            let (period, blocks) = (block * job.size + 5, 160_000 / block);
+        for (setup, block) in default_setups(job).zip([8, 300_000]) {
+            let (period, blocks) = (block * job.size + 5, (160_000 / block).max(4));
             let mut expected = vec![b'.'; 13 + period * blocks + 100];
             let mut file = setup.open(job, &expected);
             interleaved(job, &mut file, 13, block as u64, 5);
