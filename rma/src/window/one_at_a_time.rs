@@ -1,42 +1,54 @@
-//! Keeps sibling communicators from making windows on one node at the same moment.
+//! Keeps windows from being made at the same moment, where a library cannot bear that.
 //!
-//! Open MPI 4 names a window's backing file after the node and the communicator's number, which
-//! siblings share. Two such windows then become one, silently.
+//! Open MPI 5 crashes when two threads of a process make windows at once. Open MPI 4 names an
+//! allocated window's backing file after the node and the communicator's number, which sibling
+//! communicators share, so that two such windows silently become one.
 
+use std::hash::{BuildHasher, RandomState};
 use std::io::ErrorKind;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::sync::{Mutex, MutexGuard, TryLockError};
 use std::thread;
 use std::time::Duration;
 
+use super::raw::Flavor;
 use crate::{Comm, Error, Result};
 
-/// Held by a node's first rank. An abstract socket's name is a lock that leaves no file, and that
-/// the kernel releases. Nothing is ever sent to it.
-pub(super) struct NodeLocks(
-    #[expect(dead_code, reason = "held until dropped")] Option<UnixDatagram>,
-);
+static MAKING: Mutex<()> = Mutex::new(());
 
-impl NodeLocks {
-    /// Takes the lock on every node of `comm` that needs it. Collective.
-    pub(super) fn take(comm: &Comm) -> Result<Self> {
-        if !mpi::environment::library_version().is_ok_and(|name| name.starts_with("Open MPI v4")) {
-            return Ok(Self(None));
-        }
-        let (rank_on_node, ranks_on_node) = comm.place_on_node()?;
+/// The right to make a window, until it is dropped.
+pub(super) struct Turn {
+    _in_process: Option<MutexGuard<'static, ()>>,
+    /// Held by a node's first rank. An abstract socket's name is a lock that leaves no file, and
+    /// that the kernel releases. Nothing is ever sent to it.
+    _on_node: Option<UnixDatagram>,
+}
+
+impl Turn {
+    /// Takes the locks in every process and on every node of `comm`. Collective.
+    pub(super) fn take(comm: &Comm, flavor: Flavor) -> Result<Self> {
+        let names_collide = flavor == Flavor::Allocated
+            && mpi::environment::library_version()
+                .is_ok_and(|name| name.starts_with("Open MPI v4"));
+        let locks_node = names_collide && matches!(comm.place_on_node()?, (0, 2..));
         loop {
-            let held = (rank_on_node == 0 && ranks_on_node > 1).then(|| {
+            // A lock that was held while waiting for a late rank could be one that it needs first.
+            comm.barrier()?;
+            let in_process = MAKING.try_lock();
+            let on_node = locks_node.then(|| {
                 UnixDatagram::bind_addr(&SocketAddr::from_abstract_name("sharedfp-window")?)
             });
-            let is_taken =
-                matches!(&held, Some(Err(error)) if error.kind() == ErrorKind::AddrInUse);
+            let is_taken = matches!(in_process, Err(TryLockError::WouldBlock))
+                || matches!(&on_node, Some(Err(error)) if error.kind() == ErrorKind::AddrInUse);
             if !comm.all_gather(u8::from(is_taken))?.contains(&1) {
-                return comm.agree(held.transpose().map(Self).map_err(Error::SharedMemory));
+                let on_node = comm.agree(on_node.transpose().map_err(Error::SharedMemory))?;
+                return Ok(Self { _in_process: in_process.ok(), _on_node: on_node });
             }
-            // All or none, since a sibling may hold one of these nodes and want another. The
-            // pauses differ, so that the two don't meet again.
-            drop(held);
-            thread::sleep(Duration::from_micros(200 + u64::from(std::process::id()) * 137 % 1000));
+            // All or none, since a rival may hold one of these and want another. The pauses
+            // differ, so that the two don't meet again.
+            drop((in_process, on_node));
+            thread::sleep(Duration::from_micros(200 + RandomState::new().hash_one(()) % 1000));
         }
     }
 }

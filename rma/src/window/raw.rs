@@ -1,7 +1,7 @@
 use std::ffi::{c_int, c_void};
 use std::{ptr, thread};
 
-use super::one_at_a_time::NodeLocks;
+use super::one_at_a_time::Turn;
 use crate::error::member;
 use crate::runtime::Permit;
 use crate::{Comm, Error, Result, ffi};
@@ -35,7 +35,7 @@ impl RawWindow {
         if let Some(rank) = lens.iter().position(|&len| whole_pages(len).is_none()) {
             return Err(Error::Invalid(format!("rank {rank} asks for too large a window")));
         }
-        let _locks = (flavor == Flavor::Allocated).then(|| NodeLocks::take(comm)).transpose()?;
+        let _turn = Turn::take(comm, flavor)?;
         let handle = comm.agree(Self::create(comm, len, flavor))?;
         Ok(Self { handle: Some(handle), lens })
     }
