@@ -10,8 +10,9 @@
 //! work out where each rank's cells go, so nothing in it depends on the number of ranks.
 
 mod common;
+#[path = "common/replace.rs"]
+mod replace;
 
-use std::fs;
 use std::io::SeekFrom;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -95,13 +96,7 @@ impl State {
         let mut file = File::create(world, &partial).or_abort();
         file.write_ordered(if file.rank() == 0 { &header[..] } else { &[] }).or_abort();
         file.write_ordered(&self.cells).or_abort();
-        file.sync().or_abort();
-        file.close().or_abort();
-        if world.rank() == 0
-            && let Err(error) = fs::rename(&partial, path)
-        {
-            abort(format_args!("cannot rename {partial:?} to {path:?}: {error}"));
-        }
+        replace::with(file, path);
     }
 
     fn load(world: &SimpleCommunicator, path: &Path) -> Self {

@@ -12,8 +12,9 @@
 //! collective call saves or loads the grid, whatever the number of ranks.
 
 mod common;
+#[path = "common/replace.rs"]
+mod replace;
 
-use std::fs;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -139,13 +140,7 @@ impl Tile {
         }
         file.set_view(self.in_file(header.len() as u64)).or_abort();
         file.write_at_all_from(0, &self.cells, &self.in_memory()).or_abort();
-        file.sync().or_abort();
-        file.close().or_abort();
-        if world.rank() == 0
-            && let Err(error) = fs::rename(&partial, path)
-        {
-            abort(format_args!("cannot rename {partial:?} to {path:?}: {error}"));
-        }
+        replace::with(file, path);
     }
 
     fn load(world: &SimpleCommunicator, path: &Path) -> Self {
