@@ -31,6 +31,7 @@ impl Error {
     /// | Kind | Meaning |
     /// |---|---|
     /// | `InvalidInput` | An argument or setting was refused, or the ranks disagree |
+    /// | `InvalidData` | A set of subfiles is damaged |
     /// | `PermissionDenied` | The file is not open for this access, or the system denies it |
     /// | `Unsupported` | The call needs another option, thread level or network |
     /// | `Deadlock` | The call could wait for ever |
@@ -87,6 +88,17 @@ impl Error {
 
     pub(crate) fn cure(mut self, cure: impl fmt::Display) -> Self {
         self.0.cause = format!("{}; {cure}", self.0.cause);
+        self
+    }
+
+    pub(crate) fn cause(&self) -> &str {
+        &self.0.cause
+    }
+
+    /// Names a file other than the one that the call was on.
+    #[cold]
+    pub(crate) fn about(mut self, path: &Path) -> Self {
+        self.0.cause = format!("{path:?}: {}", self.0.cause);
         self
     }
 
@@ -173,7 +185,7 @@ impl Error {
 }
 
 /// The kinds that errors without an error number have.
-const OWN_KINDS: [ErrorKind; 9] = [
+const OWN_KINDS: [ErrorKind; 11] = [
     ErrorKind::Other,
     ErrorKind::InvalidInput,
     ErrorKind::PermissionDenied,
@@ -183,6 +195,8 @@ const OWN_KINDS: [ErrorKind; 9] = [
     ErrorKind::WriteZero,
     ErrorKind::TimedOut,
     ErrorKind::OutOfMemory,
+    ErrorKind::InvalidData,
+    ErrorKind::AlreadyExists,
 ];
 
 #[derive(Clone, Copy, Pod, Zeroable)]

@@ -32,6 +32,7 @@ mod node;
 mod pointer;
 mod service;
 mod storage;
+mod subfiling;
 mod team;
 mod two_phase;
 mod variables;
@@ -48,6 +49,7 @@ pub use file::{
 };
 pub use pointer::Strategy;
 pub use service::{Workers, set_aside};
+pub use subfiling::{Concentrators, SubfileSet, Subfiling};
 pub use two_phase::Exchange;
 pub use view::{Order, View};
 

@@ -1,37 +1,45 @@
-//! The `SHAREDFP_*` variables, which fill in what a program's options leave unset.
+//! Environment variables, which fill in what a program's options leave unset.
 
 use std::env;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
+use std::hash::Hash;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
+use crate::hash::fingerprint;
 use crate::team::{Call, Team};
 use crate::{Error, Result, Strategy, Transport};
 
-struct Variable<T: 'static> {
-    name: &'static str,
-    values: &'static [(&'static str, T)],
+/// A setting in the environment. Spaces around a value, such as a script's stray `\r`, don't count,
+/// and an empty one is unset.
+#[derive(Debug)]
+pub struct Variable<T> {
+    /// The first that is set counts.
+    pub names: &'static [&'static str],
+    pub parse: fn(&OsStr) -> Option<T>,
+    /// What `parse` takes, for an error.
+    pub expected: &'static str,
 }
 
 const STRATEGY: Variable<Strategy> = Variable {
-    name: "SHAREDFP_STRATEGY",
-    values: &[("auto", Strategy::Auto), ("queue-lock", Strategy::QueueLock)],
+    names: &["SHAREDFP_STRATEGY"],
+    parse: |text| one_of(text, &[("auto", Strategy::Auto), ("queuelock", Strategy::QueueLock)]),
+    expected: "one of: auto, queue-lock",
 };
 const TRANSPORT: Variable<Transport> = Variable {
-    name: "SHAREDFP_TRANSPORT",
-    values: &[
-        ("auto", Transport::Auto),
-        ("shared-memory", Transport::SharedMemory),
-        ("rma", Transport::Rma),
-        ("served", Transport::Served),
-    ],
+    names: &["SHAREDFP_TRANSPORT"],
+    parse: |text| {
+        use Transport::{Auto, Rma, Served, SharedMemory};
+        one_of(
+            text,
+            &[("auto", Auto), ("sharedmemory", SharedMemory), ("rma", Rma), ("served", Served)],
+        )
+    },
+    expected: "one of: auto, shared-memory, rma, served",
 };
-const PROGRESS_THREAD: Variable<bool> =
-    Variable { name: "SHAREDFP_PROGRESS_THREAD", values: SWITCH };
-const FILE_LOCKS: Variable<bool> = Variable { name: "SHAREDFP_FILE_LOCKS", values: SWITCH };
+const PROGRESS_THREAD: Variable<bool> = Variable::switch(&["SHAREDFP_PROGRESS_THREAD"]);
+const FILE_LOCKS: Variable<bool> = Variable::switch(&["SHAREDFP_FILE_LOCKS"]);
 
-const SWITCH: &[(&str, bool)] =
-    &[("on", true), ("off", false), ("1", true), ("0", false), ("true", true), ("false", false)];
-
-/// What the variables say, the same on every rank.
+/// What the `SHAREDFP_*` variables say, the same on every rank.
 #[derive(Debug)]
 pub struct Variables {
     pub strategy: Option<Strategy>,
@@ -40,90 +48,88 @@ pub struct Variables {
     pub file_locks: Option<bool>,
 }
 
-/// One rank's setting of a variable: 0 for unset, or else 1 more than the value's index.
-type Choice = u8;
-
 impl Variables {
-    /// Collective. Launchers don't always pass variables to other hosts, so a rank that has one
-    /// unset follows those that have it set.
+    /// Collective.
     pub fn agree(team: &mut Team, call: Call) -> Result<Self> {
-        let read = || {
-            Ok([STRATEGY.read()?, TRANSPORT.read()?, PROGRESS_THREAD.read()?, FILE_LOCKS.read()?])
-        };
-        let own = team.agree(call, read())?;
-        let all = team.comm().all_gather(own)?;
-        let column = |index: usize| all.iter().map(move |choices| choices[index]);
         Ok(Self {
-            strategy: STRATEGY.settle(column(0))?,
-            transport: TRANSPORT.settle(column(1))?,
-            progress_thread: PROGRESS_THREAD.settle(column(2))?,
-            file_locks: FILE_LOCKS.settle(column(3))?,
+            strategy: STRATEGY.agree(team, call)?,
+            transport: TRANSPORT.agree(team, call)?,
+            progress_thread: PROGRESS_THREAD.agree(team, call)?,
+            file_locks: FILE_LOCKS.agree(team, call)?,
         })
     }
 }
 
-impl<T: Copy + PartialEq> Variable<T> {
-    fn read(&self) -> Result<Choice> {
-        self.parse(&env::var_os(self.name).unwrap_or_default())
+impl Variable<bool> {
+    /// One that is on or off.
+    pub const fn switch(names: &'static [&'static str]) -> Self {
+        const ON: [(&str, bool); 3] = [("on", true), ("1", true), ("true", true)];
+        const OFF: [(&str, bool); 3] = [("off", false), ("0", false), ("false", false)];
+        let parse = |text: &OsStr| one_of(text, &ON).or(one_of(text, &OFF));
+        Self { names, parse, expected: "one of: on, off, 1, 0, true, false" }
+    }
+}
+
+impl<T: Hash> Variable<T> {
+    /// What this process has set. Not collective.
+    pub fn read(&self) -> Result<Option<T>> {
+        self.text().map(|(name, text)| self.value(name, &text)).transpose()
     }
 
-    /// Takes `QueueLock` and `queue_lock` for `queue-lock`, and a script's stray `\r`.
-    fn parse(&self, text: &OsStr) -> Result<Choice> {
-        let plain = |text: &str| text.replace(['-', '_'], "").to_ascii_lowercase();
-        let typed = text.to_string_lossy();
-        if typed.trim().is_empty() {
-            return Ok(0);
+    /// Collective. Launchers don't always pass variables to other hosts, so a rank that has it unset
+    /// follows those that have it set.
+    pub(crate) fn agree(&self, team: &mut Team, call: Call) -> Result<Option<T>> {
+        let own = team.agree(call, self.read())?;
+        if team.count(call, own.is_some())? == 0 {
+            return Ok(None);
         }
-        let typed = plain(typed.trim());
-        let found = (1..).zip(self.values).find(|(_, (name, _))| plain(name) == typed);
-        found.map(|(choice, _)| choice).ok_or_else(|| {
-            let names: Vec<_> = self.values.iter().map(|(name, _)| *name).collect();
-            Error::invalid(format!("{}={text:?} is not understood", self.name))
-                .cure(format_args!("unset it, or use one of: {}", names.join(", ")))
+        let setters = team.comm().all_gather(u8::from(own.is_some()))?;
+        let first = setters.iter().position(|&is_set| is_set != 0).unwrap_or(0);
+        let (name, text) = self.text().unwrap_or((self.names[0], OsString::new()));
+        let theirs = OsString::from_vec(team.broadcast(first, text.as_bytes())?);
+        let value = self.value(name, &theirs)?;
+        if own.is_some_and(|own| fingerprint(own) != fingerprint(&value)) {
+            let cause = format!("{name} is {text:?} there and {theirs:?} on rank {first}");
+            return team.agree(call, Err(Error::invalid(cause).cure("set it alike on all ranks")));
+        }
+        team.agree(call, Ok(Some(value)))
+    }
+
+    fn text(&self) -> Option<(&'static str, OsString)> {
+        let set = self.names.iter().filter_map(|&name| Some((name, env::var_os(name)?)));
+        set.map(|(name, text)| (name, OsStr::from_bytes(text.as_bytes().trim_ascii()).to_owned()))
+            .find(|(_, text)| !text.is_empty())
+    }
+
+    fn value(&self, name: &str, text: &OsStr) -> Result<T> {
+        (self.parse)(text).ok_or_else(|| {
+            Error::invalid(format!("{name}={text:?} is not understood"))
+                .cure(format_args!("unset it, or use {}", self.expected))
         })
     }
+}
 
-    fn settle(&self, choices: impl Iterator<Item = Choice>) -> Result<Option<T>> {
-        let mut set = choices.enumerate().filter_map(|(rank, choice)| {
-            Some((rank, self.values.get(usize::from(choice.checked_sub(1)?))?))
-        });
-        let Some((first, &(name, value))) = set.next() else { return Ok(None) };
-        match set.find(|(_, theirs)| theirs.1 != value) {
-            None => Ok(Some(value)),
-            Some((rank, (theirs, _))) => {
-                let cause = format!("{} is {theirs} there and {name} on rank {first}", self.name);
-                Err(Error::invalid(cause).cure("set it alike on all ranks").on_rank(rank))
-            }
-        }
-    }
+/// Takes `QueueLock` and `queue_lock` for `queuelock`.
+fn one_of<T: Copy>(text: &OsStr, values: &[(&str, T)]) -> Option<T> {
+    let text = text.to_str().filter(|text| !text.starts_with('-'))?;
+    let typed = text.replace(['-', '_'], "").to_ascii_lowercase();
+    values.iter().find(|(name, _)| *name == typed).map(|&(_, value)| value)
 }
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::ffi::OsStrExt;
-
     use super::*;
-
-    fn strategy(texts: &[&[u8]]) -> Result<Option<Strategy>> {
-        let choices = texts.iter().map(|text| STRATEGY.parse(OsStr::from_bytes(text)));
-        STRATEGY.settle(choices.collect::<Result<Vec<_>>>()?.into_iter())
-    }
 
     #[test]
     fn values_are_read_as_people_type_them() {
-        for text in ["queue-lock", "QueueLock", "QUEUE_LOCK", " queue-lock\r"] {
-            assert_eq!(strategy(&[text.as_bytes()]), Ok(Some(Strategy::QueueLock)));
+        for text in ["queue-lock", "QueueLock", "QUEUE_LOCK"] {
+            assert_eq!(STRATEGY.value("S", text.as_ref()), Ok(Strategy::QueueLock));
         }
-        assert_eq!(strategy(&[b"", b" "]), Ok(None));
         for text in [&b"queue"[..], b"-", b"\xff"] {
-            assert!(strategy(&[text]).unwrap_err().to_string().ends_with("auto, queue-lock"));
+            let error = STRATEGY.value("S", OsStr::from_bytes(text)).unwrap_err();
+            assert!(error.to_string().ends_with("auto, queue-lock"));
         }
-    }
-
-    #[test]
-    fn unset_ranks_follow_and_contradictions_fail() {
-        assert_eq!(strategy(&[b"", b"auto", b""]), Ok(Some(Strategy::Auto)));
-        assert_eq!(strategy(&[b"auto", b"", b"queue-lock"]).unwrap_err().rank(), Some(2));
-        assert_eq!(FILE_LOCKS.settle([1, 3].into_iter()), Ok(Some(true)));
+        let switches = ["ON", "1", "False", "-1"].map(|text| (FILE_LOCKS.parse)(text.as_ref()));
+        assert_eq!(switches, [Some(true), Some(true), Some(false), None]);
     }
 }

@@ -1,5 +1,5 @@
 use std::mem::{self, ManuallyDrop};
-use std::thread;
+use std::{slice, thread};
 
 use bytemuck::Pod;
 use mpi::raw::FromRaw;
@@ -173,13 +173,36 @@ impl Comm {
 
     /// Returns `root`'s `value`. Collective, with the same root and type on all ranks.
     pub fn broadcast<T: Pod>(&self, root: usize, mut value: T) -> Result<T> {
-        let (root, len) = (member(root, self.size)?, count(size_of::<T>())?);
-        // SAFETY: `value` is `len` bytes that may hold anything, borrowed until the end.
+        self.broadcast_into(root, slice::from_mut(&mut value)).map(|()| value)
+    }
+
+    /// Overwrites `values` with `root`'s. Collective, with the same root, type and length on all
+    /// ranks.
+    pub fn broadcast_into<T: Pod>(&self, root: usize, values: &mut [T]) -> Result<()> {
+        let (root, len) = (member(root, self.size)?, count(size_of_val(values))?);
+        // SAFETY: `values` is `len` bytes that may hold anything, borrowed until the end.
         Permit::get()?.complete("MPI_Ibcast", |request| unsafe {
-            let value = (&raw mut value).cast();
-            ffi::MPI_Ibcast(value, len, ffi::SHAREDFP_BYTE, root, self.raw, request)
+            let values = values.as_mut_ptr().cast();
+            ffi::MPI_Ibcast(values, len, ffi::SHAREDFP_BYTE, root, self.raw, request)
+        })
+    }
+
+    /// Returns, for each index, the largest of all ranks' `values`. Collective, with the same
+    /// length on all ranks.
+    pub fn all_max(&self, values: &[i64]) -> Result<Vec<i64>> {
+        let len = count(size_of_val(values))? / 8;
+        let mut largest = vec![0; values.len()];
+        if values.is_empty() {
+            // The libraries refuse two buffers at one address.
+            return Ok(largest);
+        }
+        // SAFETY: both buffers are `len` such integers, borrowed until the end.
+        Permit::get()?.complete("MPI_Iallreduce", |request| unsafe {
+            let (mine, all) = (values.as_ptr().cast(), largest.as_mut_ptr().cast());
+            let (kind, max) = (ffi::RSMPI_INT64_T, ffi::RSMPI_MAX);
+            ffi::MPI_Iallreduce(mine, all, len, kind, max, self.raw, request)
         })?;
-        Ok(value)
+        Ok(largest)
     }
 
     /// Returns once every rank has called it. Collective.

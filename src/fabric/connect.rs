@@ -27,6 +27,12 @@ pub struct Routing {
     pub wants_epochs: bool,
 }
 
+impl Routing {
+    pub fn allows_thread(self, variables: &Variables) -> bool {
+        self.progress_thread.or(variables.progress_thread).unwrap_or(true)
+    }
+}
+
 /// Opens a window of `layout` for `team`, as a step of `call`.
 pub fn connect(
     team: &mut Team,
@@ -36,10 +42,10 @@ pub fn connect(
     variables: &Variables,
 ) -> Result<(Home, Route)> {
     let asked = routing.transport.or(variables.transport).unwrap_or_default();
-    let wants_thread = routing.progress_thread.or(variables.progress_thread).unwrap_or(true);
+    let wants_thread = routing.allows_thread(variables);
     let home_has_threads = |_| Ok((threading_support() == Threading::Multiple).into());
     let home_has_threads = team.round(call, Ok(Ballot::default()), home_has_threads)?.value != 0;
-    let set_aside = Port::to_set_aside_rank(team, call)?;
+    let set_aside = Port::to_set_aside_ranks(team, call)?.into_iter().next();
     let mut route = Route::choose(Facts {
         asked,
         layout,
@@ -50,7 +56,7 @@ pub fn connect(
         may_use_thread: wants_thread && home_has_threads,
     })?;
     let port = match route.progress {
-        Progress::Thread => Some(Port::to_progress_thread(team, call)?),
+        Progress::Thread => Some(Port::to_progress_threads(team, call, &[0])?),
         Progress::SetAsideRank => set_aside,
         Progress::Unneeded | Progress::DependsOnHome => None,
     };

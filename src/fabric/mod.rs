@@ -20,7 +20,7 @@ use sharedfp_rma::{AtomicOp, Backoff};
 pub use self::connect::{Routing, connect};
 pub use self::home::Home;
 pub use self::memory::MemoryFabric;
-pub use self::route::{Progress, Route, Transport};
+pub use self::route::{CURES, Progress, Route, Transport};
 use crate::service::Procedure;
 use crate::{Error, Result};
 

@@ -55,7 +55,7 @@ pub(super) struct Facts {
     pub may_use_thread: bool,
 }
 
-pub(super) const CURES: &str = "initialize MPI with `Threading::Multiple` and leave the progress \
+pub const CURES: &str = "initialize MPI with `Threading::Multiple` and leave the progress \
     thread on, or split a rank off with `sharedfp::set_aside`";
 
 impl Route {

@@ -1,6 +1,5 @@
 use std::mem;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use sharedfp_rma::{AtomicOp, Backoff};
@@ -8,13 +7,13 @@ use sharedfp_rma::{AtomicOp, Backoff};
 use super::wake::WakeUps;
 use super::{Fabric, Layout, Payload, Transaction};
 use crate::Result;
-use crate::service::{Operation, Port};
+use crate::service::{Lease, Operation, Port};
 use crate::team::{Ballot, Call, Team};
 
 /// The fabric of requests to a progress thread or a set-aside rank: one round trip for each call.
 #[derive(Debug)]
 pub struct ServedFabric {
-    port: Arc<Port>,
+    port: Lease,
     window: u64,
     wake_ups: WakeUps,
     closed: bool,
@@ -25,7 +24,7 @@ impl ServedFabric {
     pub fn new(team: &mut Team, call: Call, layout: Layout, port: Arc<Port>) -> Result<Self> {
         let create = |_| port.ask(Operation::Create, 0, [layout.words, layout.bytes]);
         let window = team.round(call, Ok(Ballot::default()), create)?.value;
-        port.open_windows.fetch_add(1, Relaxed);
+        let port = Lease::new(port);
         Ok(Self { port, window, wake_ups: WakeUps::new(team, Backoff::new()), closed: false })
     }
 
@@ -33,17 +32,14 @@ impl ServedFabric {
         if mem::replace(&mut self.closed, true) {
             return Ok(());
         }
-        self.port.open_windows.fetch_sub(1, Relaxed);
         if self.rank() == 0 { self.port.ask(Operation::Free, self.window, ()) } else { Ok(()) }
     }
 }
 
 impl Drop for ServedFabric {
     fn drop(&mut self) {
-        if std::thread::panicking() {
-            // The other ranks may still be using the window, so the service must go on.
-            mem::forget(Arc::clone(&self.port));
-        } else {
+        // In a panic, the other ranks may still be using the window.
+        if !std::thread::panicking() {
             let _ = self.close();
         }
     }
@@ -74,7 +70,8 @@ impl Fabric for ServedFabric {
     ) -> Result<T::Reply> {
         let procedure =
             const { T::PROCEDURE.expect("the service lists every shipped transaction") };
-        self.port.ask_with(Operation::Transact(procedure), self.window, transaction, payload)
+        let operation = Operation::Transact(procedure);
+        self.port.ask_rank(self.port.home(), operation, self.window, transaction, payload)
     }
 
     fn wake(&self, rank: usize, value: u64) -> Result<()> {

@@ -8,7 +8,7 @@ use crate::lock::Mode;
 use crate::lock::protocol::Patience;
 use crate::lock::protocol::claims::{Claim, Claims};
 use crate::pointer::seek_target;
-use crate::storage::{PlainFile, Viewed};
+use crate::storage::{Storage, Viewed};
 use crate::{Result, View};
 
 /// The metadata cache's write-out lock, among the ranges but past any byte.
@@ -21,7 +21,7 @@ const PIECE: usize = 256 << 10;
 /// been checked.
 #[derive(Debug)]
 pub struct Contents {
-    pub storage: PlainFile,
+    pub storage: Storage,
     pub view: View,
     /// It holds positions under the view, and is empty and unused in atomic mode.
     pub buffer: Option<Buffer>,

@@ -1,6 +1,6 @@
 use std::fmt;
 
-use crate::storage::Access;
+use crate::storage::{Access, Storage, Striping};
 use crate::{Buffering, Route, Strategy};
 
 /// The path that a file's shared calls take, and why. Its text is one line for a log. No call
@@ -10,10 +10,24 @@ pub struct Description {
     pub(super) strategy: Strategy,
     pub(super) route: Route,
     pub(super) file_locks: bool,
+    pub(super) subfiles: Option<Subfiles>,
     pub(super) is_unlocked_nfs: bool,
     pub(super) access: Access,
     pub(super) buffering: Buffering,
     pub(super) writes_behind: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Subfiles {
+    striping: Striping,
+    are_served: bool,
+}
+
+impl Subfiles {
+    pub fn of(storage: &Storage) -> Option<Self> {
+        let Storage::Set(set) = storage else { return None };
+        Some(Self { striping: set.data.striping, are_served: !set.leases.is_empty() })
+    }
 }
 
 impl Description {
@@ -32,6 +46,21 @@ impl Description {
         self.writes_behind
     }
 
+    /// The stripe size in bytes, if the file is subfiled.
+    pub fn stripe_size(&self) -> Option<u64> {
+        self.subfiles.map(|subfiles| subfiles.striping.stripe())
+    }
+
+    /// The number of subfiles, if the file is subfiled.
+    pub fn subfile_count(&self) -> Option<usize> {
+        self.subfiles.map(|subfiles| subfiles.striping.count())
+    }
+
+    /// Whether any rank reaches a subfile through its concentrator.
+    pub fn uses_concentrators(&self) -> bool {
+        self.subfiles.is_some_and(|subfiles| subfiles.are_served)
+    }
+
     /// Whether each transfer takes an `fcntl` lock.
     pub fn file_locks(&self) -> bool {
         self.file_locks
@@ -48,6 +77,11 @@ impl fmt::Display for Description {
         }
         if self.buffering == Buffering::Node && self.access.read {
             write!(f, "; small reads are read ahead")?;
+        }
+        if let Some(Subfiles { striping, are_served }) = self.subfiles {
+            let way = if are_served { "through concentrators" } else { "directly" };
+            let (count, stripe) = (striping.count(), striping.stripe());
+            write!(f, "; {count} subfiles with stripes of {stripe} bytes are reached {way}")?;
         }
         if self.file_locks {
             write!(f, "; each transfer locks its range, as NFS needs")?;

@@ -3,7 +3,7 @@
 use super::File;
 use crate::Result;
 use crate::pointer::end_of;
-use crate::storage::PlainFile;
+use crate::storage::Storage;
 use crate::team::{Ballot, Call};
 
 impl File {
@@ -20,21 +20,16 @@ impl File {
     /// Cuts the file to `len` bytes, or extends it with zeros. Collective, with the same `len` on
     /// all ranks. No pointer moves.
     pub fn set_len(&mut self, len: u64) -> Result<()> {
-        self.resize(Call::SetLen, len, PlainFile::set_len)
+        self.resize(Call::SetLen, len, Storage::set_len)
     }
 
     /// Sets disk space aside for the first `len` bytes, extending a shorter file with zeros.
     /// Collective, with the same `len` on all ranks. No pointer moves.
     pub fn preallocate(&mut self, len: u64) -> Result<()> {
-        self.resize(Call::Preallocate, len, PlainFile::preallocate)
+        self.resize(Call::Preallocate, len, Storage::preallocate)
     }
 
-    fn resize(
-        &mut self,
-        call: Call,
-        len: u64,
-        how: fn(&PlainFile, u64) -> Result<()>,
-    ) -> Result<()> {
+    fn resize(&mut self, call: Call, len: u64, how: fn(&Storage, u64) -> Result<()>) -> Result<()> {
         self.collective(call, |file, call| {
             let ballot = file
                 .writable()

@@ -17,7 +17,7 @@ mod transfer;
 mod views;
 
 use std::path::{Path, PathBuf};
-use std::{fmt, fs, mem, thread};
+use std::{fmt, mem, thread};
 
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::Communicator;
@@ -32,9 +32,9 @@ pub use self::transfer::Transfer;
 use crate::fabric::Home;
 use crate::pointer::Pointer;
 use crate::storage::Access;
-use crate::team::{Ballot, Call, Team};
+use crate::team::{Call, Team};
 use crate::two_phase::TwoPhase;
-use crate::{Error, Result};
+use crate::{Error, Result, subfiling};
 
 /// A file that the ranks of a communicator have open together.
 ///
@@ -82,16 +82,13 @@ impl File {
         Self::options().write(true).create(true).truncate(true).open(comm, path)
     }
 
-    /// Removes the file at rank 0's `path`. Collective.
+    /// Removes the file at rank 0's `path`, and the whole set if it is the stub of a
+    /// [subfiled](crate::Subfiling) one. Collective.
     pub fn delete<C: Communicator + ?Sized>(comm: &C, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
-        let named = |error: Error| error.during(Call::Delete, Some(path));
-        let remove = |_| match fs::remove_file(path) {
-            Ok(()) => Ok(0),
-            Err(error) => Err(named(Error::os(error).on_rank(0))),
-        };
-        let mut team = Team::new(comm, Call::Delete).map_err(named)?;
-        team.round(Call::Delete, Ok(Ballot::default()), remove).map(drop).map_err(named)
+        Team::new(comm, Call::Delete)
+            .and_then(|mut team| subfiling::delete(&mut team, path))
+            .map_err(|error| error.during(Call::Delete, Some(path)))
     }
 
     /// This process's rank among those that opened the file.
@@ -161,9 +158,7 @@ impl File {
                 return result;
             }
             file.team.await_closing()?;
-            if file.delete_on_close && file.rank() == 0 {
-                result = result.and(file.contents.storage.remove());
-            }
+            result = result.and(file.contents.storage.release(file.rank(), file.delete_on_close));
             // A rank that closed later may have lost more.
             let result = file.contents.check().and(result);
             file.team.agree(

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use mpi::traits::Communicator;
 
+use super::description::Subfiles;
 use super::{Contents, Description, File, OpenOptions};
 use crate::buffer::{self, Buffer};
 use crate::cache::Cache;
@@ -12,11 +13,11 @@ use crate::fabric::{self, Home, Routing};
 use crate::hash::fingerprint;
 use crate::lock::protocol::claims::{Claims, Shape};
 use crate::pointer::Pointer;
-use crate::storage::{Access, Creation, PlainFile};
+use crate::storage::{Access, Creation, PlainFile, Storage};
 use crate::team::{Ballot, Call, Team};
 use crate::two_phase::TwoPhase;
 use crate::variables::Variables;
-use crate::{Buffering, Error, Result, Strategy, View};
+use crate::{Buffering, Error, Result, Strategy, View, subfiling};
 
 const RANGE_LOCKS: usize = 1024;
 const RANGE_LOCKS_PER_RANK: usize = 16;
@@ -58,11 +59,25 @@ pub fn open<C: Communicator + ?Sized>(
         Buffering::None => None,
         Buffering::Node => Some(Buffer::new(&mut team, Call::Open, access, buffer_size)?),
     };
-    let two_phase = TwoPhase::new(&mut team, options.tuning)?;
-    let mut storage = open_everywhere(&mut team, path, access, creation)?;
+    let mut two_phase = TwoPhase::new(&mut team, options.tuning)?;
+    let mut storage = match &options.subfiling {
+        None => Storage::Plain(open_everywhere(&mut team, path, access, creation)?),
+        Some(subfiling) => {
+            let request = subfiling::Request {
+                subfiling,
+                access,
+                creation,
+                truncates: options.truncate,
+                deletes: options.delete_on_close,
+                allows_threads: options.routing.allows_thread(&variables),
+            };
+            let set = subfiling::open(&mut team, path, request)?;
+            two_phase.line_up(options.tuning, set.data.striping.stripe());
+            Storage::Set(set)
+        }
+    };
 
-    let on_nfs = storage.identity().map(|identity| Ballot::amount(identity.is_on_nfs().into()));
-    let on_nfs = team.round(Call::Open, on_nfs, |_| Ok(0))?.total > 0;
+    let on_nfs = team.count(Call::Open, storage.is_on_nfs())? > 0;
     let file_locks = options.file_locks.or(variables.file_locks);
     let file_locks = file_locks.unwrap_or(on_nfs && access.write && team.nodes() > 1);
     if file_locks {
@@ -70,17 +85,26 @@ pub fn open<C: Communicator + ?Sized>(
     }
 
     let start = team.round(Call::Open, Ok(Ballot::default()), |_| {
-        if options.truncate && storage.is_regular() && storage.len()? > 0 {
-            storage.set_len(0)?;
+        if let Storage::Plain(file) = &storage
+            && options.truncate
+            && file.is_regular()
+            && file.len()? > 0
+        {
+            file.set_len(0)?;
         }
         if options.append { pointer.set_alone(|_| storage.len()) } else { Ok(0) }
     });
-    let start = undo_if_failed(&mut team, start, Some(&storage))?;
+    if start.is_err() {
+        let is_new = matches!(&storage, Storage::Plain(file) if file.is_new());
+        team.agree(Call::Open, storage.release(team.rank(), is_new))?;
+    }
+    let start = start?;
 
     let description = Description {
         strategy,
         route,
         file_locks,
+        subfiles: Subfiles::of(&storage),
         is_unlocked_nfs: on_nfs && team.nodes() > 1 && !file_locks,
         access,
         buffering: options.buffering,
@@ -118,12 +142,18 @@ fn open_everywhere(
 ) -> Result<PlainFile> {
     // Ranks may spell the path differently, and all report the spelling that failed.
     let named = |error: Error| error.during(Call::Open, Some(path));
-    let first = (team.rank() == 0).then(|| PlainFile::open(path, access, creation));
+    let first = (team.rank() == 0).then(|| {
+        let file = PlainFile::open(path, access, creation)?;
+        if !file.is_new() && file.is_regular() && file.len()? == 0 {
+            subfiling::refuse_stub(path)?;
+        }
+        Ok(file)
+    });
     let first = team.agree(Call::Open, first.transpose().map_err(named))?;
 
     let own = first.map_or_else(|| PlainFile::open(path, access, Creation::Never), Ok);
     let identity = match &own {
-        Ok(file) => file.identity(),
+        Ok(file) => Ok(file.identity()),
         Err(error) if error.kind() == ErrorKind::NotFound => Err(error.clone().cure(SAME_FILE)),
         Err(error) => Err(error.clone()),
     };
@@ -132,14 +162,9 @@ fn open_everywhere(
         let other = || named(Error::invalid("rank 0 has another file open").cure(SAME_FILE));
         team.agree(Call::Open, if identity.differs_from(of_rank_0) { Err(other()) } else { Ok(()) })
     });
-    undo_if_failed(team, checked, own.as_ref().ok()).and(own)
-}
-
-/// Removes a file that was just made, if a step has failed on all ranks. Collective.
-fn undo_if_failed<T>(team: &mut Team, step: Result<T>, file: Option<&PlainFile>) -> Result<T> {
-    if step.is_err() {
-        let undone = file.filter(|file| file.is_new()).map_or(Ok(()), PlainFile::remove);
-        team.agree(Call::Open, undone)?;
+    if checked.is_err() {
+        let made = own.as_ref().ok().filter(|file| file.is_new());
+        team.agree(Call::Open, made.map_or(Ok(()), PlainFile::remove))?;
     }
-    step
+    checked.and(own)
 }

@@ -7,7 +7,7 @@ use crate::fabric::Routing;
 use crate::storage::{Access, Creation};
 use crate::team::Call;
 use crate::two_phase::Tuning;
-use crate::{Buffering, Error, Exchange, Result, Strategy, Transport};
+use crate::{Buffering, Error, Exchange, Result, Strategy, Subfiling, Transport};
 
 /// How to open a [`File`]. All ranks must give the same options.
 ///
@@ -25,6 +25,7 @@ pub struct OpenOptions {
     pub(super) strategy: Option<Strategy>,
     pub(super) buffering: Buffering,
     pub(super) buffer_size: Option<usize>,
+    pub(super) subfiling: Option<Subfiling>,
     pub(super) atomic: bool,
     pub(super) range_lock_capacity: Option<usize>,
     pub(super) metadata_cache: Option<usize>,
@@ -76,7 +77,7 @@ impl OpenOptions {
         self
     }
 
-    /// Removes the file when it is closed.
+    /// Removes the file, or the whole subfiled set, when it is closed.
     pub fn delete_on_close(&mut self, delete_on_close: bool) -> &mut Self {
         self.delete_on_close = delete_on_close;
         self
@@ -99,6 +100,15 @@ impl OpenOptions {
     /// The default is 8 MiB, and the least is 6 KiB for each rank of a node.
     pub fn buffer_size(&mut self, bytes: usize) -> &mut Self {
         self.buffer_size = Some(bytes);
+        self
+    }
+
+    /// Stripes the file over subfiles, or opens one that is. All calls then work as on one file.
+    ///
+    /// The path names a stub, which stays empty, and only rank 0 needs to reach it. Without this
+    /// option a stub is refused.
+    pub fn subfiling(&mut self, subfiling: Subfiling) -> &mut Self {
+        self.subfiling = Some(subfiling);
         self
     }
 
@@ -138,7 +148,7 @@ impl OpenOptions {
     }
 
     /// Makes aggregators' realms start at multiples of this many bytes, such as the file system's
-    /// stripe size. The default is 4 KiB.
+    /// stripe size. The default is 4 KiB, and with subfiling their stripe.
     pub fn collective_alignment(&mut self, bytes: usize) -> &mut Self {
         self.tuning.alignment = Some(bytes);
         self
@@ -156,7 +166,7 @@ impl OpenOptions {
         self
     }
 
-    /// Allows or forbids a progress thread on rank 0. Unless it is called,
+    /// Allows or forbids a progress thread on rank 0 and on concentrators. Unless it is called,
     /// `SHAREDFP_PROGRESS_THREAD` decides. By default one is used where the route needs it and MPI
     /// gives `MPI_THREAD_MULTIPLE`.
     pub fn progress_thread(&mut self, allowed: bool) -> &mut Self {

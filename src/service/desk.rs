@@ -1,24 +1,30 @@
 //! The serving side.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
-use sharedfp_rma::{Comm, Tag};
+use sharedfp_rma::Comm;
 
-use super::request::{DONE, Header, Operation, REQUEST, answer, garbled, parse};
+use super::request::{Header, Operation, REQUEST, answer, append_outcome, garbled, parse};
+use super::shelf::Shelf;
 use crate::Result;
 
-/// The windows of one port.
+/// The windows and files of one port, in one server.
 #[derive(Debug, Default)]
-pub struct Desk(Mutex<State>);
+pub struct Desk {
+    state: Mutex<State>,
+    shelf: Shelf,
+    stopped_clients: AtomicUsize,
+}
 
 #[derive(Debug, Default)]
 struct State {
     windows: BTreeMap<u64, Window>,
     windows_made: u64,
-    stopped_clients: usize,
 }
 
 #[derive(Debug)]
@@ -28,17 +34,17 @@ struct Window {
 }
 
 impl Desk {
-    /// Carries out one request, from a message or from the server's own process, and returns the
-    /// tag for its reply.
-    pub fn answer(&self, request: &[u8], reply: &mut Vec<u8>) -> Result<Tag> {
+    /// Carries out one request, from a message or from the server's own process, and returns its
+    /// header.
+    pub fn answer(&self, request: &[u8], reply: &mut Vec<u8>) -> Result<Header> {
         let (header, argument) =
             request.split_at_checked(size_of::<Header>()).ok_or_else(garbled)?;
         let header: Header = parse(header)?;
         reply.resize(header.result_len as usize, 0);
         let handled = Operation::decode(&header)
             .and_then(|operation| self.handle(operation, header.window, argument, reply));
-        reply.push(if handled.is_ok() { DONE } else { !DONE });
-        Ok(header.reply_tag)
+        append_outcome(reply, handled);
+        Ok(header)
     }
 
     fn handle(
@@ -48,36 +54,47 @@ impl Desk {
         argument: &[u8],
         result: &mut [u8],
     ) -> Result<()> {
-        let state = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let found = state.windows.get_mut(&window).ok_or_else(garbled);
+        let state = || self.state.lock().unwrap_or_else(PoisonError::into_inner);
         let update: fn(u64, u64) -> u64 = match operation {
             Operation::Load => |old, _| old,
             Operation::Add => u64::wrapping_add,
             Operation::Swap => |_, new| new,
             Operation::Transact(procedure) => {
-                return procedure.run(&mut found?.bytes, argument, result);
+                return procedure.run(&mut state().window(window)?.bytes, argument, result);
             }
             Operation::Create => {
                 let [words, bytes] = parse(argument)?;
+                let mut state = state();
                 state.windows_made += 1;
                 let window = Window { words: vec![0; words], bytes: vec![0; bytes] };
-                state.windows.insert(state.windows_made, window);
-                return answer(result, state.windows_made);
+                let number = state.windows_made;
+                state.windows.insert(number, window);
+                return answer(result, number);
             }
-            Operation::Free => return state.windows.remove(&window).map(drop).ok_or_else(garbled),
-            Operation::Rouse => return Ok(()),
-            Operation::Stop => {
-                state.stopped_clients += 1;
-                return Ok(());
+            Operation::Free => {
+                return state().windows.remove(&window).map(drop).ok_or_else(garbled);
+            }
+            Operation::Rouse | Operation::Stop => return Ok(()),
+            Operation::File(verb) => {
+                let (&number, input) = argument.split_first_chunk().ok_or_else(garbled)?;
+                let argument = (u64::from_ne_bytes(number), input);
+                return self.shelf.handle(verb, window, argument, result);
             }
         };
         let [index, operand]: [u64; 2] = parse(argument)?;
-        let word = found?.words.get_mut(index as usize).ok_or_else(garbled)?;
+        let mut state = state();
+        let word = state.window(window)?.words.get_mut(index as usize).ok_or_else(garbled)?;
         answer(result, mem::replace(word, update(*word, operand)))
     }
 
     pub fn stopped_clients(&self) -> usize {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).stopped_clients
+        self.stopped_clients.load(Acquire)
+    }
+}
+
+impl State {
+    fn window(&mut self, number: u64) -> Result<&mut Window> {
+        self.windows.get_mut(&number).ok_or_else(garbled)
     }
 }
 
@@ -116,8 +133,12 @@ impl Server {
         let Some(envelope) = comm.probe(None, REQUEST)? else { return Ok(false) };
         self.request.resize(envelope.len, 0);
         comm.receive(envelope.source, REQUEST, &mut self.request)?;
-        let reply_tag = desk.answer(&self.request, &mut self.reply)?;
-        comm.send(envelope.source, reply_tag, &self.reply)?;
+        let header = desk.answer(&self.request, &mut self.reply)?;
+        comm.send(envelope.source, header.reply_tag, &self.reply)?;
+        // Only now, or this process might end MPI with the reply still to send.
+        if Operation::decode(&header) == Ok(Operation::Stop) {
+            desk.stopped_clients.fetch_add(1, Release);
+        }
         self.last_request = Instant::now();
         Ok(true)
     }

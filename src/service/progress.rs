@@ -18,7 +18,10 @@ pub fn serve(port: &Arc<Port>) -> Result<()> {
         let started = thread::Builder::new().name("sharedfp".into()).spawn(run);
         started.map_err(|error| Error::os(error).cure("that was starting the progress thread"))?;
     }
-    served.get_or_insert_default().push(Arc::downgrade(port));
+    let (list, port) = (served.get_or_insert_default(), Arc::downgrade(port));
+    if !list.iter().any(|listed| listed.ptr_eq(&port)) {
+        list.push(port);
+    }
     PORT_ADDED.notify_one();
     Ok(())
 }
@@ -30,8 +33,7 @@ fn run() {
         await_ports(&mut ports);
         let mut busy = false;
         for port in ports.drain(..) {
-            let Some(desk) = &port.desk else { continue };
-            match server.poll(&port.comm, desk) {
+            match server.poll(&port.comm, &port.desk) {
                 Ok(served) => busy |= served,
                 Err(_) if sharedfp_rma::check_thread().is_err() => return,
                 Err(error) => tracing::error!(%error, "a request was not served"),

@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 use sharedfp_rma::Tag;
 
+use super::shelf::Verb;
 use crate::cache::steps as cache;
 use crate::fabric::{Epoch, Payload, Transaction};
 use crate::lock::protocol::claims::steps as claims;
@@ -13,13 +14,15 @@ pub const REQUEST: Tag = 0;
 /// A client picks a reply tag, from this one up, that none of its other threads is using.
 pub const FIRST_REPLY: Tag = 1;
 
-/// The last byte of a reply, after a result of the length that the client asked for.
-pub const DONE: u8 = 1;
+/// A reply is a result of the length that the client asked for, and then its *outcome*: two bytes
+/// with the length of an error, and that error. So an outcome of length 0 is success.
+pub const LONGEST_OUTCOME: usize = 1024;
 
 /// The start of a request. Its argument follows.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Header {
+    /// Or a file's handle.
     pub window: u64,
     pub result_len: u32,
     pub reply_tag: Tag,
@@ -41,6 +44,7 @@ pub enum Operation {
     Add,
     Swap,
     Transact(Procedure),
+    File(Verb),
 }
 
 impl Operation {
@@ -54,14 +58,19 @@ impl Operation {
             Self::Add => (5, 0),
             Self::Swap => (6, 0),
             Self::Transact(procedure) => (7, procedure as u8),
+            Self::File(verb) => (8, verb as u8),
         }
     }
 
     pub fn decode(header: &Header) -> Result<Self> {
-        use Operation::{Add, Create, Free, Load, Rouse, Stop, Swap, Transact};
-        let transact = Procedure::ALL.get(usize::from(header.procedure)).copied().map(Transact);
-        let mut all = [Create, Free, Rouse, Stop, Load, Add, Swap].into_iter().chain(transact);
-        all.nth(header.operation.into()).ok_or_else(garbled)
+        use Operation::{Add, Create, File, Free, Load, Rouse, Stop, Swap, Transact};
+        let procedure = usize::from(header.procedure);
+        let operation = match usize::from(header.operation) {
+            7 => Procedure::ALL.get(procedure).copied().map(Transact),
+            8 => Verb::ALL.get(procedure).copied().map(File),
+            plain => [Create, Free, Rouse, Stop, Load, Add, Swap].get(plain).copied(),
+        };
+        operation.ok_or_else(garbled)
     }
 }
 
@@ -125,6 +134,21 @@ pub fn answer(result: &mut [u8], value: impl Pod) -> Result<()> {
     Ok(())
 }
 
+pub fn append_outcome(reply: &mut Vec<u8>, outcome: Result<()>) {
+    let mut error = outcome.err().map_or_else(Vec::new, |error| error.encode());
+    error.truncate(LONGEST_OUTCOME - size_of::<u16>());
+    reply.extend_from_slice(&(error.len() as u16).to_ne_bytes());
+    reply.extend_from_slice(&error);
+}
+
+pub fn outcome(bytes: &[u8]) -> Result<()> {
+    let (&len, rest) = bytes.split_first_chunk().ok_or_else(garbled)?;
+    match rest.get(..u16::from_ne_bytes(len).into()).ok_or_else(garbled)? {
+        [] => Ok(()),
+        error => Err(Error::decode(error)),
+    }
+}
+
 pub fn garbled() -> Error {
-    Error::invalid("the home could not serve a request").cure("all ranks must run one build")
+    Error::invalid("a server could not follow a request").cure("all ranks must run one build")
 }

@@ -42,14 +42,12 @@ fn split_and_serve<C: Communicator + ?Sized>(comm: &C, home: usize) -> Result<Op
     let port = Port::new(team.agree(Call::SetAside, private)?, Staff::SetAside { rank: home })?;
     drop(team);
 
-    let color = if port.desk.is_some() { Color::undefined() } else { Color::with_value(0) };
+    let color = if port.comm.rank() == home { Color::undefined() } else { Color::with_value(0) };
     let workers = comm.split_by_color(color);
-    if let Some(desk) = &port.desk {
-        let mut server = Server::new();
-        while desk.stopped_clients() < size - 1 {
-            if !server.poll(&port.comm, desk)? {
-                server.idle();
-            }
+    let mut server = Server::new();
+    while port.is_needed() {
+        if !server.poll(&port.comm, &port.desk)? {
+            server.idle();
         }
     }
     Ok(workers.map(|communicator| Workers { communicator, _port: port }))

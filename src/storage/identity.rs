@@ -1,4 +1,4 @@
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::os::unix::fs::MetadataExt;
 
 use bytemuck::{Pod, Zeroable};
@@ -36,8 +36,7 @@ pub struct Identity {
 }
 
 impl Identity {
-    pub(super) fn of(file: &File) -> Result<Self> {
-        let metadata = file.metadata().map_err(Error::os)?;
+    pub(super) fn of(file: &File, metadata: &Metadata) -> Result<Self> {
         let file_system = statfs::fstatfs(file).map_err(Error::os)?.filesystem_type();
         Ok(Self {
             kernel: Place::here()?.kernel,
@@ -45,6 +44,15 @@ impl Identity {
             inode: metadata.ino(),
             file_system: code(file_system),
         })
+    }
+
+    pub fn inode(self) -> u64 {
+        self.inode
+    }
+
+    /// Whether `metadata`, from the same host, is of this file.
+    pub fn is(self, metadata: &Metadata) -> bool {
+        (self.device, self.inode) == (metadata.dev(), metadata.ino())
     }
 
     /// Whether two ranks certainly have different files open.

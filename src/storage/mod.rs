@@ -3,11 +3,20 @@
 mod identity;
 mod plain;
 mod range_lock;
+mod set;
+mod striped;
+mod striping;
+mod subfile;
 mod viewed;
 
-pub use identity::Identity;
-pub use plain::PlainFile;
-pub use viewed::Viewed;
+pub use self::identity::Identity;
+pub use self::plain::{PlainFile, check_size_limit, sync_name};
+pub use self::set::OpenSet;
+pub use self::striped::Striped;
+pub use self::striping::Striping;
+pub use self::subfile::Subfile;
+pub use self::viewed::Viewed;
+use crate::Result;
 
 /// What a file is open for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -16,10 +25,106 @@ pub struct Access {
     pub write: bool,
 }
 
+impl Access {
+    pub const READ: Self = Self { read: true, write: false };
+}
+
 /// Whether opening may, or must, make the file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Creation {
     Never,
     IfMissing,
     Always,
+}
+
+/// One file, or subfiles. [`PlainFile`] says what each call does.
+#[derive(Debug)]
+pub enum Storage {
+    Plain(PlainFile),
+    Set(OpenSet),
+}
+
+impl Storage {
+    #[inline]
+    pub fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+        match self {
+            Self::Plain(file) => file.read_at(offset, buffer),
+            Self::Set(set) => set.data.read_at(offset, buffer),
+        }
+    }
+
+    #[inline]
+    pub fn write_at(&self, offset: u64, data: &[u8]) -> Result<()> {
+        match self {
+            Self::Plain(file) => file.write_at(offset, data),
+            Self::Set(set) => set.data.write_at(offset, data),
+        }
+    }
+
+    pub fn set_space_aside(&self, offset: u64, len: usize) {
+        match self {
+            Self::Plain(file) => file.set_space_aside(offset, len),
+            Self::Set(set) => set.data.set_space_aside(offset, len),
+        }
+    }
+
+    pub fn len(&self) -> Result<u64> {
+        match self {
+            Self::Plain(file) => file.len(),
+            Self::Set(set) => set.data.len(),
+        }
+    }
+
+    pub fn set_len(&self, len: u64) -> Result<()> {
+        match self {
+            Self::Plain(file) => file.set_len(len),
+            Self::Set(set) => set.data.resize(len, Subfile::set_len),
+        }
+    }
+
+    pub fn preallocate(&self, len: u64) -> Result<()> {
+        match self {
+            Self::Plain(file) => file.preallocate(len),
+            Self::Set(set) => set.data.resize(len, Subfile::preallocate),
+        }
+    }
+
+    pub fn sync(&mut self) -> Result<()> {
+        match self {
+            Self::Plain(file) => file.sync(),
+            Self::Set(set) => set.sync(),
+        }
+    }
+
+    pub fn is_on_nfs(&self) -> bool {
+        let is_on_nfs = |file: &PlainFile| file.identity().is_on_nfs();
+        match self {
+            Self::Plain(file) => is_on_nfs(file),
+            Self::Set(set) => set.data.subfiles.iter().filter_map(Subfile::direct).any(is_on_nfs),
+        }
+    }
+
+    pub fn lock_transfers(&mut self) {
+        match self {
+            Self::Plain(file) => file.lock_transfers(),
+            Self::Set(set) => set.lock_transfers(),
+        }
+    }
+
+    /// Ends this rank's own transfers.
+    pub fn close(&mut self) -> Result<()> {
+        match self {
+            Self::Plain(file) => file.close(),
+            Self::Set(set) => set.close(),
+        }
+    }
+
+    /// The last step of closing, which each rank takes once all have closed.
+    pub fn release(&mut self, rank: usize, removes: bool) -> Result<()> {
+        match self {
+            Self::Plain(file) if removes && rank == 0 => file.remove(),
+            Self::Plain(_) => Ok(()),
+            Self::Set(set) => set.release(removes),
+        }
+    }
 }

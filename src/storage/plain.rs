@@ -1,11 +1,12 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, FileTypeExt, OpenOptionsExt};
 use std::path::{self, Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::fcntl::{self, OFlag};
 use nix::sys::resource::{self, Resource};
+use nix::unistd::{self, Whence};
 
 use super::range_lock::{self, Kind};
 use super::{Access, Creation, Identity};
@@ -19,7 +20,7 @@ pub struct PlainFile {
     file: Option<File>,
     /// Absolute, so that it outlasts a change of directory.
     path: PathBuf,
-    device_and_inode: (u64, u64),
+    identity: Identity,
     /// Not a device such as `/dev/null`, which has no length and nothing to sync.
     is_regular: bool,
     /// Whether this rank made the file.
@@ -36,7 +37,7 @@ pub struct PlainFile {
 impl PlainFile {
     pub fn open(path: &Path, access: Access, creation: Creation) -> Result<Self> {
         let absolute = path::absolute(path).map_err(Error::os)?;
-        let (size_limit, _) = resource::getrlimit(Resource::RLIMIT_FSIZE).map_err(Error::os)?;
+        let size_limit = size_limit()?;
         let (file, is_new) = open_or_create(path, access, creation).map_err(Error::os)?;
         let metadata = file.metadata().map_err(Error::os)?;
         if metadata.is_dir() {
@@ -45,9 +46,9 @@ impl PlainFile {
             return Err(Error::os(Errno::ESPIPE).cure("a pipe has no offsets, so name a file"));
         }
         Ok(Self {
+            identity: Identity::of(&file, &metadata)?,
             file: Some(file),
             path: absolute,
-            device_and_inode: (metadata.dev(), metadata.ino()),
             is_regular: metadata.is_file(),
             is_new,
             name_is_durable: !is_new,
@@ -70,8 +71,20 @@ impl PlainFile {
         self.is_regular
     }
 
-    pub fn identity(&self) -> Result<Identity> {
-        Identity::of(self.file()?)
+    pub fn identity(&self) -> Identity {
+        self.identity
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The first offset from `offset` on that may hold data, unless only holes follow.
+    pub fn next_data(&self, offset: u64) -> Result<Option<u64>> {
+        match unistd::lseek(self.file()?, offset.cast_signed(), Whence::SeekData) {
+            Err(Errno::ENXIO) => Ok(None),
+            found => found.map(|at| Some(at.cast_unsigned())).map_err(Error::os),
+        }
     }
 
     /// Fills `buffer` unless the file ends first, and returns the bytes read.
@@ -161,35 +174,23 @@ impl PlainFile {
             self.failed_sync = self.file()?.sync_data().map_err(Error::os).err();
         }
         self.failed_sync.clone().map_or(Ok(()), Err)?;
-        if !self.name_is_durable
-            && let Some(folder) = self.path.parent()
-        {
-            match File::open(folder).and_then(|folder| folder.sync_all()) {
-                // A drop box cannot be opened, and some file systems cannot sync a folder.
-                Err(error)
-                    if !matches!(
-                        error.kind(),
-                        ErrorKind::PermissionDenied | ErrorKind::InvalidInput
-                    ) =>
-                {
-                    return Err(Error::os(error).cure("that was the file's folder"));
-                }
-                _ => self.name_is_durable = true,
-            }
+        if !self.name_is_durable {
+            sync_name(&self.path)?;
+            self.name_is_durable = true;
         }
         Ok(())
     }
 
     /// Network file systems report failed writes as late as this.
     pub fn close(&mut self) -> Result<()> {
-        let closed = self.file.take().map_or(Ok(()), nix::unistd::close).map_err(Error::os);
+        let closed = self.file.take().map_or(Ok(()), unistd::close).map_err(Error::os);
         self.failed_sync.take().map_or(closed, Err)
     }
 
     /// Removes the file's name, unless that is gone or has passed to another file.
     pub fn remove(&self) -> Result<()> {
         let removed = fs::metadata(&self.path).and_then(|named| {
-            let is_ours = self.is_regular && (named.dev(), named.ino()) == self.device_and_inode;
+            let is_ours = self.is_regular && self.identity.is(&named);
             if is_ours { fs::remove_file(&self.path) } else { Ok(()) }
         });
         match removed {
@@ -218,11 +219,38 @@ impl PlainFile {
     }
 
     fn check_size(&self, size: u64) -> Result<()> {
-        if size > self.size_limit {
-            let cure = format!("raise the limit of {} bytes (`ulimit -f`)", self.size_limit);
-            return Err(Error::os(Errno::EFBIG).cure(cure));
+        check_size(size, self.size_limit)
+    }
+}
+
+/// Fails if making a file of `size` bytes would raise a signal.
+pub fn check_size_limit(size: u64) -> Result<()> {
+    check_size(size, size_limit()?)
+}
+
+fn size_limit() -> Result<u64> {
+    Ok(resource::getrlimit(Resource::RLIMIT_FSIZE).map_err(Error::os)?.0)
+}
+
+fn check_size(size: u64, limit: u64) -> Result<()> {
+    if size > limit {
+        let cure = format!("raise the limit of {limit} bytes (`ulimit -f`)");
+        return Err(Error::os(Errno::EFBIG).cure(cure));
+    }
+    Ok(())
+}
+
+/// Makes the folder entry of `path`, which is absolute, durable.
+pub fn sync_name(path: &Path) -> Result<()> {
+    let Some(folder) = path.parent() else { return Ok(()) };
+    match File::open(folder).and_then(|folder| folder.sync_all()) {
+        // A drop box cannot be opened, and some file systems cannot sync a folder.
+        Err(error)
+            if !matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::InvalidInput) =>
+        {
+            Err(Error::os(error).cure("that was the file's folder"))
         }
-        Ok(())
+        _ => Ok(()),
     }
 }
 

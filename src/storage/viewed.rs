@@ -1,6 +1,6 @@
 use std::ops::ControlFlow::{Break, Continue};
 
-use super::PlainFile;
+use super::Storage;
 use crate::Result;
 use crate::view::{Run, View};
 
@@ -11,7 +11,7 @@ const SIEVE: u64 = 256 << 10;
 /// A file through a view. Positions end within the view's limit.
 #[derive(Debug, Clone, Copy)]
 pub struct Viewed<'f> {
-    pub file: &'f PlainFile,
+    pub file: &'f Storage,
     pub view: &'f View,
 }
 

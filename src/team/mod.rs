@@ -228,6 +228,24 @@ impl Team {
         local
     }
 
+    /// How many ranks say yes. Collective.
+    pub fn count(&mut self, call: Call, yes: bool) -> Result<usize> {
+        Ok(self.round(call, Ok(Ballot::amount(yes.into())), |_| Ok(0))?.total as usize)
+    }
+
+    /// Returns `root`'s `values`. Collective.
+    pub fn broadcast<T: Pod>(&self, root: usize, values: &[T]) -> Result<Vec<T>> {
+        let len = self.comm().broadcast(root, values.len())?;
+        let mut values = if self.rank() == root { values.to_vec() } else { vec![T::zeroed(); len] };
+        self.comm().broadcast_into(root, &mut values)?;
+        Ok(values)
+    }
+
+    /// Each rank's node. Collective.
+    pub fn node_of_each_rank(&self) -> Result<Vec<u64>> {
+        Ok(self.comm().all_gather(Place::here()?.node)?)
+    }
+
     /// Runs one round. Once all ranks have entered and agree, rank 0 calls `decide` with the total
     /// of their amounts. Collective.
     pub fn round(

@@ -45,6 +45,8 @@ pub struct Tuning {
 const AGGREGATORS_PER_NODE: usize = 4;
 const DEFAULT_BUFFER: usize = 1 << 20;
 const DEFAULT_ALIGNMENT: usize = 4096;
+/// The default buffer grows to give an aggregator whole stripes of up to this length.
+const LONGEST_WHOLE_STRIPE: u64 = 4 << 20;
 /// MPI counts a message's bytes in an `int`.
 const LARGEST_ROUND: usize = 1 << 30;
 /// Blocks of this length go to the file faster by themselves than through another rank.
@@ -92,6 +94,13 @@ impl TwoPhase {
         })
     }
 
+    /// Makes realms fit a subfiled file's stripes, unless the options gave an alignment.
+    pub fn line_up(&mut self, tuning: Tuning, stripe: u64) {
+        if tuning.alignment.is_none() {
+            self.realm = lined_up(self.realm, tuning.buffer.is_none(), stripe);
+        }
+    }
+
     /// Sends this rank's new view to each aggregator. Collective.
     pub fn share_view(&mut self, team: &mut Team, call: Call, view: &View) -> Result<()> {
         let (comm, own) = (team.comm(), view.encode());
@@ -124,6 +133,17 @@ impl TwoPhase {
     }
 }
 
+/// Whole stripes if they fit, so that aggregators write to different subfiles. Otherwise an equal
+/// part of one, if it has such a part that is not much shorter than `realm`.
+fn lined_up(realm: u64, may_grow: bool, stripe: u64) -> u64 {
+    if stripe <= realm || may_grow && stripe <= LONGEST_WHOLE_STRIPE {
+        return (realm / stripe).max(1) * stripe;
+    }
+    let parts = (stripe.div_ceil(realm)..).take(4096).map(|parts| stripe / parts);
+    let mut parts = parts.take_while(|&part| part > realm / 8);
+    parts.find(|&part| stripe.is_multiple_of(part)).unwrap_or(realm)
+}
+
 /// Ranges of these lengths, one after another from 0.
 fn back_to_back(lens: impl Iterator<Item = usize>) -> Vec<Range<usize>> {
     let mut end = 0;
@@ -132,4 +152,24 @@ fn back_to_back(lens: impl Iterator<Item = usize>) -> Vec<Range<usize>> {
         end - len..end
     })
     .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn realms_are_whole_stripes_or_equal_parts_of_one() {
+        const HALF: u64 = 512 << 10;
+        for (may_grow, stripe, realm) in [
+            (false, 7, HALF - HALF % 7),
+            (true, 1 << 20, 1 << 20),
+            (false, 1 << 20, HALF),
+            (true, 32 << 20, HALF),
+            (true, 10_000_000, 500_000),
+            (true, 10_000_019, HALF),
+        ] {
+            assert_eq!(lined_up(HALF, may_grow, stripe), realm, "{stripe}");
+        }
+    }
 }

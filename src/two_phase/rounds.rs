@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::plan::Round;
 use super::{Plan, back_to_back};
-use crate::storage::PlainFile;
+use crate::storage::Storage;
 use crate::{Error, Result, View};
 
 /// A stretch of the file in an aggregator's memory.
@@ -25,7 +25,7 @@ impl Image {
     }
 
     /// Writes the bytes that were given, and never the holes between them.
-    fn write(&mut self, file: &PlainFile) -> Result<()> {
+    fn write(&mut self, file: &Storage) -> Result<()> {
         let mut end = 0;
         while let Some(gap) = memchr::memchr(1, &self.given[end..]) {
             let start = end + gap;
@@ -38,7 +38,7 @@ impl Image {
         Ok(())
     }
 
-    fn read(&mut self, file: &PlainFile) -> Result<()> {
+    fn read(&mut self, file: &Storage) -> Result<()> {
         if file.read_at(self.base, &mut self.bytes)? < self.bytes.len() {
             return Err(Error::new(ErrorKind::Other, "the file shrank during the call"));
         }
@@ -67,7 +67,7 @@ struct Parts {
 
 impl Plan<'_> {
     /// Writes the bytes that `memory` shows of `data`. Collective.
-    pub fn write(&self, file: &PlainFile, data: &[u8], memory: &View) -> Result<()> {
+    pub fn write(&self, file: &Storage, data: &[u8], memory: &View) -> Result<()> {
         let (mut image, mut inbox, mut packed) = (Image::default(), Vec::new(), Vec::new());
         let (mut done, mut written) = (0, Ok(()));
         while let Some(round) =
@@ -103,7 +103,7 @@ impl Plan<'_> {
     }
 
     /// Fills the bytes that `memory` shows of `buffer`, all of which the file has. Collective.
-    pub fn read(&self, file: &PlainFile, buffer: &mut [u8], memory: &View) -> Result<()> {
+    pub fn read(&self, file: &Storage, buffer: &mut [u8], memory: &View) -> Result<()> {
         let (mut image, mut outbox, mut packed) = (Image::default(), Vec::new(), Vec::new());
         let packs = memory.as_contiguous().is_none();
         let load = |image: &mut Image, round: &Option<Round>| {
