@@ -18,6 +18,7 @@ mod plot;
 mod records;
 mod results;
 mod rows;
+mod subfiling;
 mod table;
 
 use std::fs;
@@ -42,6 +43,8 @@ enum Command {
     Collective { dir: PathBuf },
     /// Measures their peak memory, as one rank of a job, with files in a folder.
     CollectiveMemory { dir: PathBuf },
+    /// Times writes into subfiles, as one rank of a job, with files in a folder.
+    Subfiling { dir: PathBuf },
     /// Counts the remote operations of reservations and locks at simulated job sizes.
     Counts,
 }
@@ -55,6 +58,7 @@ fn main() -> Result<()> {
         Command::RemoteLocks { dir } => latency::run_locks(&dir),
         Command::Collective { dir } => collective::run(&dir, collective::rates),
         Command::CollectiveMemory { dir } => collective::run(&dir, collective::memory),
+        Command::Subfiling { dir } => subfiling::run(&dir),
         Command::Counts => counts::markdown().map(|table| print!("{table}")),
     }
 }
