@@ -110,12 +110,7 @@ impl SubfileSet {
     pub fn join(&self, output: impl AsRef<Path>, mut progress: impl FnMut(u64)) -> Result<()> {
         let output = output.as_ref();
         let mut join = || {
-            let stub = fs::symlink_metadata(output).ok();
-            let is_stub = |file: &fs::Metadata| file.len() == 0 && is_same(output, &self.stub);
-            if stub.as_ref().is_some_and(|file| !is_stub(file)) {
-                let error = Error::new(ErrorKind::AlreadyExists, "a join overwrites nothing");
-                return Err(error.about(output).cure("remove that file, or name another"));
-            }
+            let stub = self.stub_to_replace(output)?;
             let staged = Staged::write(output, |file| {
                 let failed = |error| Error::os(error).about(output);
                 if let Some(stub) = &stub {
@@ -125,9 +120,29 @@ impl SubfileSet {
                 file.set_len(self.len()).map_err(failed)?;
                 self.copy(&mut progress, |at, bytes| file.write_all_at(bytes, at).map_err(failed))
             })?;
-            staged.publish(stub.is_some())
+            // A long copy gives others time to write there.
+            staged.publish(self.stub_to_replace(output)?.is_some())
         };
         join().map_err(|error| error.during("join", Some(&self.stub)))
+    }
+
+    /// This set's empty stub if that is at `output`, and an error if anything else is.
+    fn stub_to_replace(&self, output: &Path) -> Result<Option<fs::Metadata>> {
+        let file = match fs::symlink_metadata(output) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            file => file.map_err(|error| Error::os(error).about(output))?,
+        };
+        if file.is_file() && file.len() == 0 {
+            // Its name is not enough: the stub may have been renamed, and a newer set's put there.
+            let stub = Stub::at(output)?;
+            let stem = stub.find_stem()?;
+            if stem.is_some_and(|stem| is_same(&stub.config_path(&stem), &self.config)) {
+                return Ok(Some(file));
+            }
+        }
+        let error =
+            Error::new(ErrorKind::AlreadyExists, "it exists, and a join overwrites nothing");
+        Err(error.about(output).cure("name another output"))
     }
 
     /// Gives `write` each run of blocks that are not all zeros.
