@@ -45,7 +45,7 @@ test-libraries:
 
 lint: setup
 	cargo fmt --all --check
-	cargo clippy --workspace --all-targets --test hosts -- -D warnings
+	cargo clippy --workspace --all-targets --test hosts --test h5fuse -- -D warnings
 	cargo check --package sharedfp
 	RUSTDOCFLAGS='-D warnings' cargo doc --workspace --no-deps
 

@@ -1,0 +1,92 @@
+//! Inspects a set of subfiles, and joins it into one plain file. It makes no MPI call.
+
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::{Args, Parser};
+use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use sharedfp::SubfileSet;
+
+/// Inspects a set of subfiles, and joins it into one plain file.
+#[derive(Parser)]
+#[command(version)]
+enum Command {
+    /// Show a set's layout, its logical length and its subfiles
+    Info(Source),
+    /// Write a set's bytes to one plain file, and leave the subfiles as they are
+    Join {
+        #[command(flatten)]
+        source: Source,
+        /// The file to make, which must not exist [default: the set's empty stub]
+        output: Option<PathBuf>,
+        /// Show no progress bar
+        #[arg(short, long)]
+        quiet: bool,
+    },
+}
+
+#[derive(Args)]
+struct Source {
+    /// The set's stub or config
+    path: PathBuf,
+    /// Where the subfiles are, if they were moved
+    #[arg(long, value_name = "DIR")]
+    folder: Option<PathBuf>,
+}
+
+impl Source {
+    fn open(self) -> io::Result<SubfileSet> {
+        // Each subfile takes a descriptor, and a large job makes more than the usual 1024.
+        let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+        Ok(match self.folder {
+            Some(folder) => SubfileSet::open_in(self.path, folder)?,
+            None => SubfileSet::open(self.path)?,
+        })
+    }
+}
+
+fn main() -> ExitCode {
+    match run(Command::parse()) {
+        // A reader such as `head` may stop when it has seen enough.
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            let _ = writeln!(io::stderr(), "sharedfp-subfiles: {error}");
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+fn run(command: Command) -> io::Result<()> {
+    match command {
+        Command::Info(source) => describe(&source.open()?, io::stdout().lock()),
+        Command::Join { source, output, quiet } => {
+            let set = source.open()?;
+            Ok(join(&set, output.as_deref().unwrap_or(set.stub()), quiet)?)
+        }
+    }
+}
+
+fn describe(set: &SubfileSet, mut out: impl Write) -> io::Result<()> {
+    let size = |bytes| match bytes {
+        ..1024 => format!("{bytes} bytes"),
+        _ => format!("{bytes} bytes ({})", HumanBytes(bytes)),
+    };
+    writeln!(out, "stub         {}", set.stub().display())?;
+    writeln!(out, "config       {}", set.config().display())?;
+    writeln!(out, "length       {}", size(set.len()))?;
+    writeln!(out, "stripe size  {}", size(set.stripe_size()))?;
+    writeln!(out, "subfiles     {}", set.subfiles().len())?;
+    let width = set.len().to_string().len();
+    set.subfiles().try_for_each(|(path, len)| writeln!(out, "  {len:width$}  {}", path.display()))
+}
+
+fn join(set: &SubfileSet, output: &Path, quiet: bool) -> sharedfp::Result<()> {
+    let style = ProgressStyle::with_template("{wide_bar} {bytes} of {total_bytes}, {eta} left");
+    // It draws only on a terminal, and a drop clears it.
+    let bar = if quiet { ProgressBar::hidden() } else { ProgressBar::new(set.len()) };
+    bar.set_style(style.expect("the template is valid"));
+    set.join(output, |done| bar.set_position(done))
+}
