@@ -15,6 +15,7 @@ mod ranges;
 mod routes;
 mod set_aside;
 mod shared;
+mod subfiling;
 mod support;
 mod table;
 mod threads;

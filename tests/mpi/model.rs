@@ -8,7 +8,7 @@ use proptest::test_runner::TestRunner;
 use sharedfp::{Buffering, File};
 use sharedfp_testkit::{Rank, on_ranks, seeded};
 
-use crate::support::{SIZES, Setup, setups};
+use crate::support::{SIZES, setups};
 
 /// Every rank knows every step, and so keeps the whole model.
 #[derive(Debug, Clone)]
@@ -215,24 +215,30 @@ impl Model {
     }
 }
 
-fn run(job: &Rank, setup: &Setup, steps: &[Step]) {
-    let mut file = setup.open(job, b"");
+/// Makes random calls on an empty `file`, and returns what it must then hold.
+pub fn exercise(
+    job: &Rank,
+    file: &mut File,
+    buffering: Buffering,
+    runner: &mut TestRunner,
+) -> Vec<u8> {
+    let steps = &steps(job.size).new_tree(runner).unwrap().current();
     let mut model = Model::default();
     let mut has_written = vec![false; job.size];
     for step in steps {
         // A rank's read-ahead need not show what others wrote since it last flushed.
         let others_wrote = (0..job.size).any(|rank| rank != job.rank && has_written[rank]);
-        if setup.buffering == Buffering::Node && others_wrote && step.reads_shared() {
-            File::flush(&file).unwrap();
+        if buffering == Buffering::Node && others_wrote && step.reads_shared() {
+            File::flush(file).unwrap();
             has_written.fill(false);
         }
         (0..job.size).for_each(|rank| has_written[rank] |= step.may_write_on(rank));
-        model.step(&mut file, step);
+        model.step(file, step);
         job.barrier();
     }
     assert_eq!(file.position_shared().unwrap() as usize, model.shared, "{steps:?}");
     assert_eq!(file.len().unwrap() as usize, model.content.len(), "{steps:?}");
-    assert_eq!(setup.finish(file), model.content, "{steps:?}");
+    model.content
 }
 
 #[test]
@@ -241,7 +247,9 @@ fn random_calls_do_what_the_model_does() {
         let mut runner = TestRunner::new(seeded(0));
         for setup in setups(job) {
             for _ in 0..if job.size > 2 { 5 } else { 30 } {
-                run(job, &setup, &steps(job.size).new_tree(&mut runner).unwrap().current());
+                let mut file = setup.open(job, b"");
+                let expected = exercise(job, &mut file, setup.buffering, &mut runner);
+                assert_eq!(setup.finish(file), expected);
             }
         }
     });

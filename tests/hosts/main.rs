@@ -1,7 +1,11 @@
 //! What shows only across hosts. `make test-hosts` runs this beside the whole contract.
 
 #[expect(dead_code, reason = "the contract's tests use the rest")]
-#[path = "mpi/support.rs"]
+#[path = "../mpi/subfiling/parts.rs"]
+mod parts;
+mod subfiling;
+#[expect(dead_code, reason = "the contract's tests use the rest")]
+#[path = "../mpi/support.rs"]
 mod support;
 
 use std::fs;

@@ -1,0 +1,7 @@
+//! One logical file on several. Jobs are dear, so each runs many cases.
+
+mod calls;
+mod concentrators;
+mod parts;
+mod sets;
+mod variables;
