@@ -134,10 +134,10 @@ impl Server {
         self.request.resize(envelope.len, 0);
         comm.receive(envelope.source, REQUEST, &mut self.request)?;
         let header = desk.answer(&self.request, &mut self.reply)?;
-        comm.send(envelope.source, header.reply_tag, &self.reply)?;
-        // Only now, or this process might end MPI with the reply still to send.
         if Operation::decode(&header) == Ok(Operation::Stop) {
             desk.stopped_clients.fetch_add(1, Release);
+        } else {
+            comm.send(envelope.source, header.reply_tag, &self.reply)?;
         }
         self.last_request = Instant::now();
         Ok(true)

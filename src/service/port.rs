@@ -8,13 +8,13 @@ use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError, Weak};
 use std::time::Instant;
 use std::{mem, thread};
 
-use sharedfp_rma::{Backoff, Comm};
+use bytemuck::Zeroable;
+use sharedfp_rma::Comm;
 
 use super::desk::{Desk, Server};
 use super::lanes::Lanes;
 use super::progress;
-use super::request::Operation;
-use crate::fabric::Payload;
+use super::request::{Header, Operation, REQUEST};
 use crate::hash::unique_number;
 use crate::team::{Ballot, Call, Team};
 use crate::{Error, Result};
@@ -156,10 +156,11 @@ impl Port {
         if self.stopped.swap(true, Relaxed) {
             return;
         }
+        let (operation, procedure) = Operation::Stop.encode();
+        let stop = [Header { operation, procedure, ..Header::zeroed() }];
         for &server in self.servers().iter().filter(|&&server| server != self.comm.rank()) {
-            let stopped = self.ask_rank::<()>(server, Operation::Stop, 0, (), Payload::default());
-            if let Err(error) = stopped {
-                error.during("stopping the server", None).report_from_drop();
+            if let Err(error) = self.comm.send(server, REQUEST, &stop) {
+                Error::from(error).during("stopping the server", None).report_from_drop();
             }
         }
     }
@@ -210,14 +211,21 @@ impl Drop for Lease {
 /// With handles that were never closed, a server must neither go on for ever nor end while slower
 /// ranks still need it.
 fn wind_up() {
+    // MPICH takes no locks once `MPI_Finalize` has begun, so this thread alone calls it, and serves.
+    let _paused = progress::pause();
     let mut ports = Port::all();
     ports.retain(|port| port.is_set_aside() || port.leases.load(Relaxed) > 0);
     ports.iter().for_each(|port| port.stop());
-    for port in ports {
-        let mut backoff = Backoff::new();
-        // A panic ends the job instead.
-        while port.is_needed() && !thread::panicking() {
-            backoff.pause();
+    let mut server = Server::new();
+    // A panic ends the job instead.
+    while ports.iter().any(|port| port.is_needed()) && !thread::panicking() {
+        let mut polls = ports.iter().map(|port| server.poll(&port.comm, &port.desk));
+        match polls.try_fold(false, |busy, served| served.map(|served| busy | served)) {
+            Ok(true) => {}
+            Ok(false) => server.idle(),
+            Err(error) => {
+                return error.during("serving the last requests", None).report_from_drop();
+            }
         }
     }
 }

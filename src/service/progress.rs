@@ -1,6 +1,6 @@
 //! The progress thread: one per process, for all the ports that the process serves.
 
-use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
 use std::thread;
 
 use super::Port;
@@ -10,6 +10,8 @@ use crate::{Error, Result};
 /// `None` until the thread is started. With no port left it blocks, and makes no MPI call.
 static SERVED: Mutex<Option<Vec<Weak<Port>>>> = Mutex::new(None);
 static PORT_ADDED: Condvar = Condvar::new();
+/// The thread holds this while it may call MPI.
+static POLLING: Mutex<()> = Mutex::new(());
 
 /// Has the thread answer on `port` for as long as that exists.
 pub fn serve(port: &Arc<Port>) -> Result<()> {
@@ -26,12 +28,18 @@ pub fn serve(port: &Arc<Port>) -> Result<()> {
     Ok(())
 }
 
+/// Keeps the thread out of MPI for as long as the guard lives.
+pub fn pause() -> MutexGuard<'static, ()> {
+    POLLING.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 fn run() {
     let mut server = Server::new();
     let mut ports = Vec::new();
     loop {
         await_ports(&mut ports);
         let mut busy = false;
+        let polling = pause();
         for port in ports.drain(..) {
             match server.poll(&port.comm, &port.desk) {
                 Ok(served) => busy |= served,
@@ -39,6 +47,7 @@ fn run() {
                 Err(error) => tracing::error!(%error, "a request was not served"),
             }
         }
+        drop(polling);
         if !busy {
             server.idle();
         }

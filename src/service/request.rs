@@ -37,7 +37,8 @@ pub enum Operation {
     Free,
     /// Does nothing, but keeps the server from dozing.
     Rouse,
-    /// Tells the server that this client is done.
+    /// Tells the server that this client is done. It gets no reply, so that two servers can tell
+    /// each other while neither is answering.
     Stop,
     /// These three take a word's index and an operand.
     Load,
