@@ -53,7 +53,7 @@ pub use subfiling::{Concentrators, SubfileSet, Subfiling};
 pub use two_phase::Exchange;
 pub use view::{Order, View};
 
-/// The protocols and their seams, for this workspace's models and benchmarks. Not a supported API.
+/// The protocols and their seams, for this workspace's drop-in, models and benchmarks. Not a supported API.
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals {
@@ -68,9 +68,11 @@ pub mod internals {
     pub use crate::lock::protocol::relay::Relay;
     pub use crate::lock::protocol::{Attempt, Blocked, Patience};
     pub use crate::node::{Memory, Word};
+    pub use crate::pointer::bare::{BarePointer, Refusal};
     pub use crate::pointer::{MAX_OFFSET, Pointer};
     pub use crate::service::Procedure;
     pub use crate::team::mailbox::Mailbox;
+    pub use crate::variables::Variable;
 }
 
 static_assertions::assert_impl_all!(File: Send, Sync);

@@ -15,6 +15,7 @@ use crate::{Error, Result, Strategy, Transport};
 pub struct Variable<T> {
     /// The first that is set counts.
     pub names: &'static [&'static str],
+    /// Gives `None` for a value that it does not take.
     pub parse: fn(&OsStr) -> Option<T>,
     /// What `parse` takes, for an error.
     pub expected: &'static str,
@@ -73,13 +74,17 @@ impl Variable<bool> {
 impl<T: Hash> Variable<T> {
     /// What this process has set. Not collective.
     pub fn read(&self) -> Result<Option<T>> {
+        self.parsed().map_err(|error| error.during("reading a variable", None))
+    }
+
+    fn parsed(&self) -> Result<Option<T>> {
         self.text().map(|(name, text)| self.value(name, &text)).transpose()
     }
 
     /// Collective. Launchers don't always pass variables to other hosts, so a rank that has it unset
     /// follows those that have it set.
     pub(crate) fn agree(&self, team: &mut Team, call: Call) -> Result<Option<T>> {
-        let own = team.agree(call, self.read())?;
+        let own = team.agree(call, self.parsed())?;
         if team.count(call, own.is_some())? == 0 {
             return Ok(None);
         }

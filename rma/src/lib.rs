@@ -47,7 +47,7 @@ pub use comm::{Comm, Envelope, Tag};
 pub use error::{Error, Result};
 pub use exchange::Pattern;
 pub use memory::{MemoryKey, SharedMemory};
-pub use runtime::{before_finalize, check_thread};
+pub use runtime::{before_finalize, check_thread, trust_all_threads};
 pub use window::{AtomicOp, AtomicWindow, Epoch, Window};
 
 static_assertions::assert_impl_all!(Comm: Send, Sync);

@@ -16,6 +16,7 @@ use crate::error::check;
 use crate::{Backoff, Error, Result, ffi};
 
 static FINALIZING: AtomicBool = AtomicBool::new(false);
+static TRUSTS_ALL: AtomicBool = AtomicBool::new(false);
 static PERMITS: AtomicUsize = AtomicUsize::new(0);
 /// Held for each MPI call at `MPI_THREAD_SERIALIZED`.
 static TURN: Mutex<()> = Mutex::new(());
@@ -48,6 +49,18 @@ pub fn check_thread() -> Result<()> {
         Some(_) => Ok(()),
         None => Permit::get().map(drop),
     }
+}
+
+/// Treats the thread levels below `MPI_THREAD_SERIALIZED` as that level. Not collective.
+///
+/// This is for code that stands in for MPI calls, and must not refuse a thread that the library
+/// would have put up with.
+///
+/// # Safety
+/// No type of this crate has been made yet, and from now on they are used only when and where the
+/// program could call MPI itself.
+pub unsafe fn trust_all_threads() {
+    TRUSTS_ALL.store(true, SeqCst);
 }
 
 /// Has `last_call` run at the start of `MPI_Finalize`, while this crate's types still work. It runs
@@ -108,6 +121,7 @@ fn admit_thread() -> Result<Access> {
     let access = match environment::threading_support() {
         Threading::Multiple => Access::Free,
         Threading::Serialized => Access::InTurn,
+        _ if TRUSTS_ALL.load(SeqCst) => Access::InTurn,
         Threading::Single | Threading::Funneled if is_main != 0 => Access::Alone,
         Threading::Single | Threading::Funneled => return Err(Error::WrongThread),
     };

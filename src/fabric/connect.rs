@@ -12,11 +12,11 @@ use super::rma::RmaFabric;
 use super::route::{CURES, Facts};
 use super::served::ServedFabric;
 use super::{Fabric, Home, Layout, MemoryFabric, Progress, Route, Transport};
-use crate::Result;
 use crate::node::NodeMemory;
 use crate::service::Port;
 use crate::team::{Ballot, Call, Team};
 use crate::variables::Variables;
+use crate::{Error, Result};
 
 /// What a program's options say about the route. Variables fill in the rest.
 #[derive(Debug, Clone, Copy, Default, Hash)]
@@ -25,6 +25,8 @@ pub struct Routing {
     pub progress_thread: Option<bool>,
     /// Whether MPI's own epochs are to be used on one node too.
     pub wants_epochs: bool,
+    /// Whether to fail rather than depend on rank 0 entering MPI.
+    pub shuns_busy_home: bool,
 }
 
 impl Routing {
@@ -55,6 +57,10 @@ pub fn connect(
         has_set_aside_rank: set_aside.is_some(),
         may_use_thread: wants_thread && home_has_threads,
     })?;
+    if routing.shuns_busy_home && route.progress == Progress::DependsOnHome {
+        return Err(Error::unsupported("other ranks would wait while rank 0 computes")
+            .cure("a progress thread needs MPI_THREAD_MULTIPLE; set SHAREDFP_THREAD_MULTIPLE=1"));
+    }
     let port = match route.progress {
         Progress::Thread => Some(Port::to_progress_threads(team, call, &[0])?),
         Progress::SetAsideRank => set_aside,

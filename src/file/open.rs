@@ -9,7 +9,7 @@ use super::description::Subfiles;
 use super::{Contents, Description, File, OpenOptions};
 use crate::buffer::{self, Buffer};
 use crate::cache::Cache;
-use crate::fabric::{self, Home, Routing};
+use crate::fabric::{self, Home};
 use crate::hash::fingerprint;
 use crate::lock::protocol::claims::{Claims, Shape};
 use crate::pointer::Pointer;
@@ -17,7 +17,7 @@ use crate::storage::{Access, Creation, PlainFile, Storage};
 use crate::team::{Ballot, Call, Team};
 use crate::two_phase::TwoPhase;
 use crate::variables::Variables;
-use crate::{Buffering, Error, Result, Strategy, View, subfiling};
+use crate::{Buffering, Error, Result, View, subfiling};
 
 const RANGE_LOCKS: usize = 1024;
 const RANGE_LOCKS_PER_RANK: usize = 16;
@@ -37,23 +37,17 @@ pub fn open<C: Communicator + ?Sized>(
 
     let strategy = options.strategy.or(variables.strategy).unwrap_or_default();
     let ranks = team.size();
+    let (pointer, route) = Pointer::connect(&mut team, strategy, options.routing, &variables)?;
     let mut connect =
-        |layout, routing| fabric::connect(&mut team, Call::Open, layout, routing, &variables);
-    let layout = Pointer::<Home>::layout(strategy, ranks);
-    let (home, route) = connect(
-        layout,
-        Routing { wants_epochs: strategy == Strategy::QueueLock, ..options.routing },
-    )?;
+        |layout| fabric::connect(&mut team, Call::Open, layout, options.routing, &variables);
     let capacity =
         options.range_lock_capacity.unwrap_or(RANGE_LOCKS + RANGE_LOCKS_PER_RANK * ranks);
     let shape = Shape::for_ranges(ranks, Shape::check_capacity(capacity)?);
-    let ranges = Claims::new(connect(Claims::<Home>::layout(shape), options.routing)?.0, shape);
-    let cache = options.metadata_cache.map(|size| {
-        connect(Cache::<Home>::layout(size)?, options.routing)
-            .map(|(home, _)| Cache::new(home, size))
-    });
+    let ranges = Claims::new(connect(Claims::<Home>::layout(shape))?.0, shape);
+    let cache = options
+        .metadata_cache
+        .map(|size| connect(Cache::<Home>::layout(size)?).map(|(home, _)| Cache::new(home, size)));
     let cache = cache.transpose()?;
-    let pointer = Pointer::new(home, strategy);
     let buffer_size = options.buffer_size.unwrap_or(buffer::DEFAULT_SIZE);
     let buffer = match options.buffering {
         Buffering::None => None,

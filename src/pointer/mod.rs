@@ -1,14 +1,18 @@
 //! The shared pointer: all that differs between strategies.
 
+#[cfg(feature = "internals")]
+pub mod bare;
 mod counter;
 mod offset;
 
 use std::fmt;
 
 pub use self::offset::{MAX_OFFSET, end_of, end_within, seek_target};
-use crate::fabric::{Fabric, Layout};
+use crate::fabric::{self, Fabric, Home, Layout, Route, Routing};
 use crate::lock::protocol::queue::QueueLock;
 use crate::lock::protocol::{Pass, Patience, Turnstile};
+use crate::team::{Call, Team};
+use crate::variables::Variables;
 use crate::{Error, Result};
 
 /// The most that one independent call may reserve.
@@ -44,6 +48,21 @@ pub struct Pointer<F> {
     pub limit: u64,
     strategy: Strategy,
     turnstile: Turnstile,
+}
+
+impl Pointer<Home> {
+    /// Collective, as a step of opening.
+    pub(crate) fn connect(
+        team: &mut Team,
+        strategy: Strategy,
+        routing: Routing,
+        variables: &Variables,
+    ) -> Result<(Self, Route)> {
+        let layout = Self::layout(strategy, team.size());
+        let routing = Routing { wants_epochs: strategy == Strategy::QueueLock, ..routing };
+        let (home, route) = fabric::connect(team, Call::Open, layout, routing, variables)?;
+        Ok((Self::new(home, strategy), route))
+    }
 }
 
 impl<F: Fabric> Pointer<F> {
