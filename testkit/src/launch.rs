@@ -51,6 +51,12 @@ impl Launch {
         Self { ranks: None, spread: false, private_dir: None, variables: Vec::new() }
     }
 
+    /// Keeps the ranks on this host, also where other jobs are spread over several.
+    pub fn on_one_host(&mut self) -> &mut Self {
+        self.spread = false;
+        self
+    }
+
     /// Sets an environment variable in every rank.
     pub fn variable(&mut self, name: &str, value: impl AsRef<OsStr>) -> &mut Self {
         self.variables.push([name.as_ref(), value.as_ref()].join("=".as_ref()));

@@ -1,0 +1,6 @@
+//! Unchanged MPI programs, run as real jobs under the drop-in.
+//!
+//! A call that the drop-in missed would also write a correct file, so every test checks the lines
+//! that `SHAREDFP_STATS` prints, as well as the bytes.
+
+mod support;

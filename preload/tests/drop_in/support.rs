@@ -1,0 +1,158 @@
+//! Compiles the programs, runs them under the drop-in, and reads what it printed.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::{env, fs};
+
+use sharedfp_testkit::{Launch, across_hosts};
+use tempfile::TempDir;
+
+pub const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs");
+
+/// The drop-in, which cargo builds beside the test's own binary.
+pub fn library() -> PathBuf {
+    env::current_exe().unwrap().with_file_name("libsharedfp_preload.so")
+}
+
+/// The compiler wrapper, such as `mpifort`, of the MPI library that the drop-in was built for.
+pub fn wrapper(name: &str) -> String {
+    let (before, after) = option_env!("MPICC").unwrap_or("mpicc").rsplit_once("mpicc").unwrap();
+    format!("{before}{name}{after}")
+}
+
+/// Compiles a file in [`PROGRAMS`], once for each `name`, which the program gets.
+pub fn compile(name: &str, wrapper_name: &str, source: &str, flags: &[&str]) -> PathBuf {
+    static BUILT: Mutex<BTreeMap<String, Arc<OnceLock<PathBuf>>>> = Mutex::new(BTreeMap::new());
+    let built = BUILT.lock().unwrap().entry(name.into()).or_default().clone();
+    let build = || {
+        let folder = library().with_file_name("drop_in_programs").join(name);
+        fs::create_dir_all(&folder).unwrap();
+        let mut command = Command::new(wrapper(wrapper_name));
+        command.arg(Path::new(PROGRAMS).join(source)).args(["-o", name]).args(flags);
+        let result = command.current_dir(&folder).output();
+        let result = result.unwrap_or_else(|error| panic!("{command:?}: {error}"));
+        assert!(result.status.success(), "{}", String::from_utf8_lossy(&result.stderr));
+        folder.join(name)
+    };
+    built.get_or_init(build).clone()
+}
+
+/// A job under the drop-in, which starts in an empty folder.
+pub struct Job {
+    launch: Launch,
+    dir: TempDir,
+}
+
+impl Job {
+    /// Across the test hosts, if there are any, with the thread level that serving them needs.
+    pub fn ranks(ranks: usize) -> Self {
+        let job = Self::new(Launch::ranks(ranks));
+        if across_hosts() { job.variable("SHAREDFP_THREAD_MULTIPLE", "1") } else { job }
+    }
+
+    /// On this host in any case.
+    pub fn on_one_host(ranks: usize) -> Self {
+        let mut launch = Launch::ranks(ranks);
+        launch.on_one_host();
+        Self::new(launch)
+    }
+
+    /// With no launcher.
+    pub fn alone() -> Self {
+        Self::new(Launch::alone())
+    }
+
+    fn new(launch: Launch) -> Self {
+        let job = Self { launch, dir: tempfile::tempdir().unwrap() };
+        job.variable("LD_PRELOAD", library()).variable("SHAREDFP_STATS", "1")
+    }
+
+    /// Sets an environment variable in every rank. The last value given counts.
+    pub fn variable(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.launch.variable(name, value);
+        self
+    }
+
+    /// Passes if the job exits with status 0.
+    pub fn run(self, program: impl AsRef<Path>, arguments: &[&str]) -> Report {
+        let report = self.run_to_any_end(program, arguments);
+        assert!(report.success, "{}", report.output);
+        report
+    }
+
+    pub fn run_to_any_end(self, program: impl AsRef<Path>, arguments: &[&str]) -> Report {
+        let in_folder = ["-C".as_ref(), self.dir.path().as_os_str(), program.as_ref().as_os_str()];
+        let arguments = in_folder.into_iter().chain(arguments.iter().map(OsStr::new));
+        let finished = self.launch.run("env", arguments);
+        let stats = finished.output.lines().filter_map(Stat::parse).collect();
+        Report { success: finished.success, output: finished.output, stats, dir: self.dir }
+    }
+}
+
+/// What one rank printed on closing one file.
+#[derive(Debug)]
+pub struct Stat {
+    pub file: String,
+    pub rank: usize,
+    /// `None` if the file was left to the stock pointer.
+    pub calls: Option<u64>,
+    /// The path that the calls took, or the reason for the stock pointer.
+    pub detail: String,
+}
+
+impl Stat {
+    fn parse(line: &str) -> Option<Self> {
+        let (_, line) = line.split_once("sharedfp: ")?;
+        let (outcome, rest) = line.split_once(" on \"")?;
+        let calls = match outcome {
+            "stock pointer" => None,
+            _ => Some(outcome.strip_prefix("served ")?.strip_suffix(" calls")?.parse().ok()?),
+        };
+        let (file, rest) = rest.split_once("\", rank ")?;
+        let (rank, detail) = rest.split_once(": ")?;
+        Some(Self { file: file.into(), rank: rank.parse().ok()?, calls, detail: detail.into() })
+    }
+}
+
+/// What a job left.
+pub struct Report {
+    pub success: bool,
+    /// Its standard output and standard error.
+    pub output: String,
+    pub stats: Vec<Stat>,
+    pub dir: TempDir,
+}
+
+impl Report {
+    /// The bytes of a file in the job's folder.
+    pub fn read(&self, file: impl AsRef<Path>) -> Vec<u8> {
+        let path = self.dir.path().join(file);
+        fs::read(&path).unwrap_or_else(|error| panic!("{path:?}: {error}\n{}", self.output))
+    }
+
+    /// The lines for `file`, by rank, and within a rank in the order of closing.
+    pub fn stats_of(&self, file: &str) -> Vec<&Stat> {
+        let mut stats: Vec<_> = self.stats.iter().filter(|stat| stat.file == file).collect();
+        stats.sort_by_key(|stat| stat.rank);
+        stats
+    }
+
+    /// Each closing of `file` was served, with these numbers of calls, in the order of `stats_of`.
+    #[track_caller]
+    pub fn assert_served(&self, file: &str, calls: &[u64]) {
+        let served: Vec<_> = self.stats_of(file).iter().map(|stat| stat.calls).collect();
+        let expected: Vec<_> = calls.iter().copied().map(Some).collect();
+        assert_eq!(served, expected, "calls on {file:?}\n{}", self.output);
+    }
+
+    /// `file` was closed so many times, each left to the stock pointer for this reason.
+    #[track_caller]
+    pub fn assert_stock(&self, file: &str, closings: usize, reason: &str) {
+        let stats = self.stats_of(file);
+        let is_stock = |stat: &&Stat| stat.calls.is_none() && stat.detail.contains(reason);
+        assert!(stats.len() == closings && stats.iter().all(is_stock), "{file:?}\n{}", self.output);
+    }
+}
