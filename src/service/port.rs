@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError, Weak};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{mem, thread};
 
 use bytemuck::Zeroable;
@@ -227,5 +227,9 @@ fn wind_up() {
                 return error.during("serving the last requests", None).report_from_drop();
             }
         }
+    }
+    if !ports.is_empty() {
+        // MPICH 4.0 over TCP hangs if one rank goes on while another is still in its last poll.
+        thread::sleep(Duration::from_millis(200));
     }
 }
