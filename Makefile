@@ -1,36 +1,42 @@
 # Every target first installs what it lacks. MPICC chooses the library: make test MPICC=mpicc.mpich
 #
 #   make demo [FILE=...] [PATTERN=...] [RANKS=...]   a parallel search, checked against grep
+#   make install [PREFIX=/usr/local] [DESTDIR=...]   the drop-in, and the sharedfp-subfiles command
 #   make test             the tests, as real MPI jobs
 #   make test-hosts       the MPI tests across network namespaces; needs root
 #   make test-libraries   both on Open MPI 4.1 and 5.0 and MPICH 4.0 and 5.0; needs micromamba too
 #   make lint             format, clippy and documentation
 #   make bench            the benchmarks, beside the library's own shared pointer
 
-.PHONY: demo test test-hosts test-libraries lint bench setup
+.PHONY: demo install test test-hosts test-libraries lint bench setup
 
 # MPI jobs that share the cores crawl, and two installers cannot run at once.
 .NOTPARALLEL:
 
+# These are the user's text, in which make must not expand a `$`.
+define keep_as_text
+ifneq ($$(origin $1),undefined)
+override $1 := $$(value $1)
+export $1
+endif
+endef
+PREFIX ?= /usr/local
+$(foreach name,FILE PATTERN PREFIX DESTDIR MPICC,$(eval $(call keep_as_text,$(name))))
+
 # Cargo rebuilds nothing when MPICC changes, so each library builds in a folder of its own.
 ifdef MPICC
-export MPICC
 override CARGO_TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)/$(subst /,_,$(MPICC))
 export CARGO_TARGET_DIR
 endif
 
-# These are the user's text, in which make must not expand a `$`.
-ifneq ($(origin FILE),undefined)
-override FILE := $(value FILE)
-export FILE
-endif
-ifneq ($(origin PATTERN),undefined)
-override PATTERN := $(value PATTERN)
-export PATTERN
-endif
-
 demo: setup
 	@scripts/demo
+
+install: built = "$${CARGO_TARGET_DIR:-target}"
+install: setup
+	cargo build --release --target-dir $(built) -p sharedfp-preload -p sharedfp-subfiles
+	install -D -- $(built)/release/libsharedfp_preload.so "$$DESTDIR$$PREFIX/lib/libsharedfp_preload.so"
+	install -D -- $(built)/release/sharedfp-subfiles "$$DESTDIR$$PREFIX/bin/sharedfp-subfiles"
 
 test:
 	@scripts/setup tests
@@ -38,14 +44,14 @@ test:
 
 test-hosts:
 	@scripts/setup hosts
-	TESTKIT_HOSTS=1 cargo test -p sharedfp --test hosts --test mpi
+	TESTKIT_HOSTS=1 cargo test -p sharedfp -p sharedfp-preload --test hosts --test mpi --test drop_in
 
 test-libraries:
 	@scripts/test-libraries
 
 lint: setup
 	cargo fmt --all --check
-	cargo clippy --workspace --all-targets --test hosts --test h5fuse -- -D warnings
+	cargo clippy --workspace --all-targets --test hosts --test h5fuse --test other_library -- -D warnings
 	cargo check --package sharedfp
 	RUSTDOCFLAGS='-D warnings' cargo doc --workspace --no-deps
 

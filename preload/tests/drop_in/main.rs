@@ -3,4 +3,8 @@
 //! A call that the drop-in missed would also write a correct file, so every test checks the lines
 //! that `SHAREDFP_STATS` prints, as well as the bytes.
 
+mod fortran;
+mod install;
+mod mpi4py;
+mod python;
 mod support;
