@@ -42,9 +42,11 @@ test:
 	@scripts/setup tests
 	cargo test $(TEST_FLAGS)
 
+# The drop-in's Fortran and linking tests stay on one host, so `make test` has covered them.
 test-hosts:
 	@scripts/setup hosts
-	TESTKIT_HOSTS=1 cargo test -p sharedfp -p sharedfp-preload --test hosts --test mpi --test drop_in
+	TESTKIT_HOSTS=1 cargo test -p sharedfp -p sharedfp-preload --test hosts --test mpi --test drop_in \
+	  -- --skip fortran:: --skip install::
 
 test-libraries:
 	@scripts/test-libraries

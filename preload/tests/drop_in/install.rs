@@ -16,7 +16,7 @@ fn with_link_flags(test: impl FnOnce(&[&str])) {
 }
 
 fn without_preload(ranks: usize) -> Job {
-    Job::ranks(ranks).variable("LD_PRELOAD", "")
+    Job::on_one_host(ranks).variable("LD_PRELOAD", "")
 }
 
 /// The benchmark, which checks every byte itself.
@@ -33,6 +33,6 @@ fn a_linked_c_program_is_served() {
 fn a_linked_fortran_program_is_served() {
     with_link_flags(|flags| {
         let flags = [flags, &["-DUSE_MPI_F08"]].concat();
-        fortran::check("linked_fortran", &flags, without_preload(fortran::ranks()));
+        fortran::check("linked_fortran", &flags, without_preload(fortran::RANKS));
     });
 }

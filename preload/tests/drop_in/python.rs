@@ -1,6 +1,7 @@
 //! An mpi4py program. Python starts slowly, so one job has all the cases.
 
-use crate::fortran::ranks;
+use sharedfp_testkit::across_hosts;
+
 use crate::mpi4py;
 use crate::support::{Job, PROGRAMS, Report};
 
@@ -8,6 +9,11 @@ use crate::support::{Job, PROGRAMS, Report};
 const CALLS: u64 = 22;
 const THREADS: usize = 3;
 const LINES: usize = 40;
+
+/// Three give unequal sizes beside an empty one, but make MPICH 4.0 more likely to hang over TCP.
+fn ranks() -> usize {
+    if across_hosts() { 2 } else { 3 }
+}
 
 #[test]
 fn every_call_threads_and_a_log_handler() {

@@ -1,7 +1,9 @@
 """Uses shared pointers as mpi4py programs do. Leaves three files in the folder that it is given."""
 
 import logging
+import os
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -135,3 +137,7 @@ folder = Path(sys.argv[1])
 every_call(str(folder / "calls"))
 append_from_threads(str(folder / "threads"))
 log_twice(str(folder / "log"))
+if "TESTKIT_HOSTS" in os.environ:
+    # Over TCP, MPICH 4.0 can hang in MPI_Finalize while a peer is still polling.
+    world.Barrier()
+    time.sleep(0.2)
