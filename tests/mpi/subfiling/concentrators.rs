@@ -7,7 +7,7 @@ use mpi::Threading;
 use nix::libc;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use sharedfp::{File, Subfiling, set_aside};
-use sharedfp_testkit::{Job, Rank, on_ranks};
+use sharedfp_testkit::{Job, Rank};
 
 use super::parts::*;
 use crate::support::*;
@@ -18,7 +18,8 @@ fn served(count: usize) -> Subfiling {
 
 #[test]
 fn a_progress_thread_serves_to_the_end() {
-    on_ranks(&[2], |job| {
+    // Over TCP, MPICH 4.0 cannot be relied on to get through `MPI_Finalize`.
+    Job::new(&[2]).on_one_host().run(|job| {
         a_busy_concentrator_still_serves(job);
         a_concentrators_error_reaches_the_caller(job);
 
