@@ -1,8 +1,8 @@
-//! Compiles the library's constants, and finds out whether it has the large-count calls.
+//! Compiles the library's constants, and finds out which it is and whether it has the large-count calls.
 
 fn main() -> Result<(), String> {
     println!("cargo::rerun-if-changed=src/constants.c");
-    println!("cargo::rustc-check-cfg=cfg(large_counts)");
+    println!("cargo::rustc-check-cfg=cfg(large_counts, open_mpi)");
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libsharedfp_preload.so");
     let library = build_probe_mpi::probe().map_err(|reasons| {
         format!("no MPI library found; install one, or set MPICC to its mpicc: {reasons:?}")
@@ -12,8 +12,12 @@ fn main() -> Result<(), String> {
     if let Some(mpicc) = &library.mpicc {
         build.compiler(mpicc);
     }
+    let header = String::from_utf8_lossy(&build.expand()).into_owned();
+    if header.contains("ompi_communicator_t") {
+        println!("cargo::rustc-cfg=open_mpi");
+    }
     // mpi4py calls these forms if anything defines them, so they must not exist without cause.
-    if String::from_utf8_lossy(&build.expand()).contains("MPI_File_write_shared_c") {
+    if header.contains("MPI_File_write_shared_c") {
         println!("cargo::rustc-cfg=large_counts");
     }
     build.compile("sharedfp_constants");

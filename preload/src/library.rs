@@ -28,6 +28,7 @@ macro_rules! constants {
 
 constants! {
     c_int: MODE_RDONLY MODE_WRONLY MODE_RDWR MODE_APPEND MODE_SEQUENTIAL SEEK_SET SEEK_CUR SEEK_END;
+    c_int: MODE_DELETE_ON_CLOSE;
     c_int: ERR_ACCESS ERR_ARG ERR_COUNT ERR_INTERN ERR_IO ERR_NOT_SAME ERR_READ_ONLY ERR_TYPE;
     c_int: ERR_UNSUPPORTED_OPERATION THREAD_MULTIPLE;
     Offset: DISPLACEMENT_CURRENT;
@@ -75,6 +76,14 @@ next! {
     fn Type_size_x(datatype: Datatype, size: *mut Count);
     fn Type_get_extent_x(datatype: Datatype, start: *mut Count, extent: *mut Count);
     fn Type_get_true_extent_x(datatype: Datatype, start: *mut Count, extent: *mut Count);
+    fn Pack(
+        items: Buffer, count: c_int, datatype: Datatype,
+        packed: *mut u8, size: c_int, position: *mut c_int, comm: Comm
+    );
+    fn Unpack(
+        packed: *const u8, size: c_int, position: *mut c_int,
+        items: Buffer, count: c_int, datatype: Datatype, comm: Comm
+    );
     fn Status_set_elements_x(status: *mut Status, datatype: Datatype, count: Count);
     fn File_open(comm: Comm, name: *const c_char, mode: c_int, info: Info, file: *mut File);
     fn File_close(file: *mut File);

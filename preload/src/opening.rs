@@ -1,8 +1,10 @@
 //! Opening and closing, and the choice between our pointer and the library's.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::env;
+use std::ffi::{CStr, CString, OsStr, c_char, c_int};
 use std::io::ErrorKind;
 use std::mem::ManuallyDrop;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::sync::{Arc, LazyLock, Mutex, Once, PoisonError};
 
 use mpi::raw::FromRaw;
@@ -12,8 +14,8 @@ use sharedfp::internals::{BarePointer, Variable};
 use crate::failure::{Failure, Outcome, SUCCESS, ask, check};
 use crate::files::{self, Entry};
 use crate::library::{
-    self, COMM_NULL, COMM_SELF, COMM_WORLD, Comm, File, Info, MODE_APPEND, MODE_RDWR,
-    MODE_SEQUENTIAL,
+    self, COMM_NULL, COMM_SELF, COMM_WORLD, Comm, File, Info, MODE_APPEND, MODE_DELETE_ON_CLOSE,
+    MODE_RDWR, MODE_SEQUENTIAL,
 };
 use crate::served::Served;
 use crate::start;
@@ -34,14 +36,21 @@ pub unsafe fn open(
     start::prepare();
     // SAFETY: the caller's contract, throughout. `file` holds a handle once the opening succeeded.
     unsafe {
-        let open = |mode| library::File_open(comm, name, mode, info, file);
+        let open = |name, mode| library::File_open(comm, name, mode, info, file);
         let is_misuse = name.is_null() || mode & MODE_SEQUENTIAL != 0 && mode & MODE_RDWR != 0;
-        let Some((rank, size)) = place_in(comm).filter(|_| !is_misuse) else { return open(mode) };
+        let Some((rank, size)) = place_in(comm).filter(|_| !is_misuse) else {
+            return open(name, mode);
+        };
 
         let pointer = new_pointer(comm, size);
-        // The first forbids explicit offsets, and the second sets up the library's own pointer.
-        let code =
-            open(if pointer.is_ok() { mode & !(MODE_SEQUENTIAL | MODE_APPEND) } else { mode });
+        let code = if pointer.is_ok() {
+            let anchored = anchored(CStr::from_ptr(name), mode);
+            let name = anchored.as_deref().map_or(name, CStr::as_ptr);
+            // The first forbids explicit offsets, and the second sets up the library's own pointer.
+            open(name, mode & !(MODE_SEQUENTIAL | MODE_APPEND))
+        } else {
+            open(name, mode)
+        };
         if code != SUCCESS {
             // With no round first: a library may leave other ranks waiting inside its opening.
             return code;
@@ -52,6 +61,19 @@ pub unsafe fn open(
         files::insert(*file, Entry { name, rank, served });
         started.map_or_else(|failure| failure.raise(*file), |()| SUCCESS)
     }
+}
+
+/// A name that survives `chdir`, for a file that the library would delete by its relative one.
+fn anchored(name: &CStr, mode: c_int) -> Option<CString> {
+    // Open MPI remembers the folder itself, and crashes on long paths.
+    if mode & MODE_DELETE_ON_CLOSE == 0 || cfg!(open_mpi) {
+        return None;
+    }
+    let folder = env::current_dir().ok().filter(|folder| folder.exists())?;
+    let path = folder.join(OsStr::from_bytes(name.to_bytes())).into_os_string().into_vec();
+    // What precedes a colon is taken for a driver's name.
+    let is_usable = !path.contains(&b':') && path.len() < libc::PATH_MAX as usize;
+    CString::new(path).ok().filter(|_| is_usable)
 }
 
 /// This rank and the size, if `comm` is an intra-communicator.

@@ -9,9 +9,9 @@ use sharedfp::internals::BarePointer;
 
 use crate::failure::{Failure, Outcome, ask, check};
 use crate::library::{
-    self, DISPLACEMENT_CURRENT, Datatype, ERR_ACCESS, ERR_ARG, ERR_IO, ERR_READ_ONLY,
-    ERR_UNSUPPORTED_OPERATION, File, Info, MODE_APPEND, MODE_RDONLY, MODE_SEQUENTIAL, MODE_WRONLY,
-    Offset, Request, SEEK_CUR, SEEK_END, SEEK_SET, Status,
+    self, BYTE, DISPLACEMENT_CURRENT, Datatype, ERR_ACCESS, ERR_ARG, ERR_IO, ERR_READ_ONLY,
+    ERR_TYPE, ERR_UNSUPPORTED_OPERATION, File, Info, MODE_APPEND, MODE_RDONLY, MODE_SEQUENTIAL,
+    MODE_WRONLY, Offset, Request, SEEK_CUR, SEEK_END, SEEK_SET, Status,
 };
 use crate::status::Finished;
 use crate::transfer::{Direction, Transfer};
@@ -38,6 +38,8 @@ struct State {
     view: View,
     /// The bytes under the view that the file was last seen to have.
     present: u64,
+    /// The datatype that the library last accepted.
+    accepted: Datatype,
     /// The split collective call that has begun.
     begun: Option<(Direction, Finished)>,
 }
@@ -53,7 +55,8 @@ struct Reserved {
 
 impl Served {
     pub fn new(file: File, mode: c_int, pointer: BarePointer) -> Self {
-        let state = Mutex::new(State { view: View::BYTES, present: 0, begun: None });
+        let state =
+            Mutex::new(State { view: View::BYTES, present: 0, accepted: BYTE, begun: None });
         Self { file, mode, pointer, state, calls: AtomicU64::new(0) }
     }
 
@@ -202,10 +205,14 @@ impl Served {
     unsafe fn reserve_ordered(&self, transfer: Transfer, allowed: Outcome) -> Outcome<Reserved> {
         // SAFETY: the caller's contract.
         let measured = allowed.and(unsafe { self.measure(transfer) });
-        let etypes = measured.map(|(_, etypes)| etypes).map_err(Failure::code);
-        let offset =
-            self.pointer.reserve_ordered(transfer.direction == Direction::Write, etypes)?;
-        Ok(Reserved { transfer, offset, bytes: measured?.0 })
+        let etypes = measured.map(|(_, etypes)| etypes).map_err(|failure| match failure {
+            // The library's code means nothing to another process.
+            Failure::Raised(_) => ERR_TYPE,
+            Failure::Refused(class) => class,
+        });
+        let offset = self.pointer.reserve_ordered(transfer.direction == Direction::Write, etypes);
+        let (bytes, _) = measured?;
+        Ok(Reserved { transfer, offset: offset?, bytes })
     }
 
     /// Checks a transfer before the pointer moves, and gives its length in bytes and in etypes.
@@ -221,7 +228,14 @@ impl Served {
         }
         // SAFETY: the caller's contract.
         let bytes = unsafe { transfer.bytes() }?;
-        Ok((bytes, self.state().view.etypes(bytes)?))
+        let State { view, accepted, .. } = *self.state();
+        let etypes = view.etypes(bytes)?;
+        if transfer.datatype != accepted && bytes > 0 {
+            // SAFETY: the caller's contract.
+            unsafe { transfer.rehearse(self.file) }?;
+            self.state().accepted = transfer.datatype;
+        }
+        Ok((bytes, etypes))
     }
 
     #[inline]
@@ -258,11 +272,8 @@ impl Served {
         match within(present) {
             present if present >= bytes => return Ok(None),
             0 => {}
-            present => {
-                let cut = transfer.cut(bytes, present);
-                // SAFETY: the caller's contract, for fewer items.
-                Finished::by(|status| unsafe { cut.run(self.file, offset, status) })?;
-            }
+            // SAFETY: the caller's contract.
+            present => unsafe { transfer.read_start(self.file, offset, bytes, present) }?,
         }
         Finished::of(within(present)).map(Some)
     }

@@ -2,10 +2,12 @@
 
 use std::ffi::c_int;
 
-use crate::failure::{Failure, Outcome, check};
+use crate::failure::{Failure, Outcome, ask, check};
 use crate::library::{
-    self, Buffer, Count, DATATYPE_NULL, Datatype, ERR_COUNT, ERR_TYPE, File, Request, Status,
+    self, Buffer, COMM_SELF, Count, DATATYPE_NULL, Datatype, ERR_COUNT, ERR_TYPE, File, Request,
+    Status,
 };
+use crate::status::Finished;
 use crate::view;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -52,10 +54,39 @@ impl Transfer {
             .ok_or(Failure::Refused(ERR_COUNT))
     }
 
-    /// The fewest of its items that hold `present` of its `bytes`.
-    pub fn cut(self, bytes: u64, present: u64) -> Self {
+    /// Has the library judge the datatype, which alone knows whether it is committed.
+    #[cold]
+    pub unsafe fn rehearse(self, file: File) -> Outcome {
+        // SAFETY: the caller's contract, for no items.
+        Finished::by(|status| unsafe { Self { count: 0, ..self }.run(file, 0, status) }).map(drop)
+    }
+
+    /// Reads the first `present` of its `bytes`, and leaves the rest of the buffer as it was.
+    #[cold]
+    pub unsafe fn read_start(self, file: File, offset: u64, bytes: u64, present: u64) -> Outcome {
         let item = bytes / self.count.unsigned_abs();
-        Self { count: present.div_ceil(item).cast_signed(), ..self }
+        let cut = Self { count: present.div_ceil(item).cast_signed(), ..self };
+        // SAFETY: the caller's contract, for fewer items.
+        let read = || Finished::by(|status| unsafe { cut.run(file, offset, status) }).map(drop);
+        let (Ok(size), valid @ 1..) = (c_int::try_from(item), (present % item) as usize) else {
+            return read();
+        };
+        // The file ends within the last item, whose remainder MPICH fills with stale bytes.
+        // SAFETY: the caller's contract. `last` is an item of the buffer, and packs to `size` bytes.
+        unsafe {
+            let extent = ask(|extent| library::Type_get_extent_x(self.datatype, &mut 0, extent))?;
+            let last = self.buffer.wrapping_byte_offset(((cut.count - 1) * extent) as isize);
+            let pack = || {
+                let mut packed = vec![0; item as usize];
+                let into = packed.as_mut_ptr();
+                check(library::Pack(last, 1, self.datatype, into, size, &mut 0, COMM_SELF))
+                    .map(|()| packed)
+            };
+            let mut packed = pack()?;
+            read()?;
+            packed[..valid].copy_from_slice(&pack()?[..valid]);
+            check(library::Unpack(packed.as_ptr(), size, &mut 0, last, 1, self.datatype, COMM_SELF))
+        }
     }
 
     #[inline]
