@@ -135,6 +135,36 @@ fn a_newer_set_of_the_same_name_keeps_its_stub() {
 }
 
 #[test]
+fn a_copy_beside_its_original_is_a_set_of_its_own() {
+    let (dir, set) = small_set();
+    for (name, bytes) in contents(dir.path()) {
+        fs::write(dir.path().join(name.to_str().unwrap().replace("state", "copy")), bytes).unwrap();
+    }
+    let set = set.with(0, b"changed");
+    join(&dir.path().join("copy"), &dir.path().join("copy")).unwrap();
+    assert_eq!(fs::read(dir.path().join("copy")).unwrap(), pattern(20));
+    assert_eq!(SubfileSet::open(&set.stub).unwrap().config(), set.config);
+}
+
+/// A folder that is removed and restored gets its old inodes back, in another order.
+#[test]
+fn stubs_with_each_others_inodes_are_not_mixed_up() {
+    let dir = tempdir().unwrap();
+    let [a, b] = ["a", "b"].map(|name| Set::new(dir.path().join(name), 7, 2));
+    let spare = dir.path().join("spare");
+    for (from, to) in [(&a.stub, &spare), (&b.stub, &a.stub), (&spare, &b.stub)] {
+        fs::rename(from, to).unwrap();
+    }
+    for set in [&a, &b] {
+        fs::write(&set.config, fs::read(&set.config).unwrap()).unwrap();
+    }
+    for set in [&a, &b] {
+        let error = SubfileSet::open(&set.stub).unwrap_err().to_string();
+        assert!(error.contains("could be its config"), "{error}");
+    }
+}
+
+#[test]
 fn a_file_that_is_written_during_the_join_is_kept() {
     for name in ["whole", "state"] {
         let (dir, set) = small_set();

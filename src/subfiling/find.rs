@@ -80,10 +80,15 @@ impl Stub {
             let claims = |name: &OsStr, theirs| {
                 let path = (theirs == inode && !config::is_part_name(name))
                     .then(|| self.folder.join(name))?;
-                fs::symlink_metadata(path).ok().filter(is_its_stub)
+                fs::symlink_metadata(path).ok().filter(is_its_stub).map(|_| name.to_owned())
             };
-            let is_ours =
-                if has_our_name { self.entries(claims)?.is_empty() } else { is_its_stub(&own) };
+            let is_ours = if has_our_name {
+                // A file with a config of its own name may have the inode by a copy or by chance.
+                let mut rivals = self.entries(claims)?.into_iter();
+                rivals.try_fold(true, |all, it| self.has_config_for(&it).map(|has| all && has))?
+            } else {
+                is_its_stub(&own)
+            };
             if is_ours {
                 stems.push(stem);
             }
@@ -106,6 +111,12 @@ impl Stub {
         Error::new(ErrorKind::NotFound, cause)
     }
 
+    fn has_config_for(&self, stub_name: &OsStr) -> Result<bool> {
+        let is_for_it =
+            |name: &OsStr, _| (config::split_config_name(name)?.0 == stub_name).then_some(());
+        Ok(!self.entries(is_for_it)?.is_empty())
+    }
+
     /// What `pick` makes of each name and inode in the folder.
     fn entries<T>(&self, pick: impl Fn(&OsStr, u64) -> Option<T>) -> Result<Vec<T>> {
         let picked = fs::read_dir(&self.folder).and_then(|entries| {
@@ -120,12 +131,14 @@ impl Stub {
     }
 }
 
-/// A file that was given a deleted stub's inode is younger than that stub's config.
+/// A file that was given a deleted stub's inode is younger than that stub's config. Its birth
+/// tells best, where that is recorded: `touch` and a restore both set the other time.
 fn could_be_stub(file: &Metadata, config: &Path) -> bool {
-    let time = |file: &Metadata| (file.mtime(), file.mtime_nsec());
+    let born = file.created().or_else(|_| file.modified());
+    let written = fs::metadata(config).and_then(|config| config.modified());
     file.is_file()
         && file.len() == 0
-        && fs::metadata(config).is_ok_and(|it| time(file) <= time(&it))
+        && matches!((born, written), (Ok(born), Ok(written)) if born <= written)
 }
 
 impl Found {
@@ -151,7 +164,7 @@ impl Found {
             let was_left_out = folder != self.stub.folder
                 && folder.starts_with(self.first_folder())
                 && self.borrows(&folder);
-            if !was_left_out && !folders.contains(&folder) {
+            if !was_left_out && !self.is_outdated_for(&folder) && !folders.contains(&folder) {
                 folders.push(folder);
             }
         }
@@ -164,6 +177,14 @@ impl Found {
         (folder == recorded || is_same(folder, &recorded))
             && original.exists()
             && !is_same(&original, &self.config_path())
+    }
+
+    /// Whether `folder` has the original's subfiles, and those have another layout by now.
+    fn is_outdated_for(&self, folder: &Path) -> bool {
+        let differs = |original: Config| original.striping != self.config.striping;
+        folder != self.stub.folder
+            && self.borrows(folder)
+            && Config::read(&self.first_config_path()).is_ok_and(differs)
     }
 
     fn recorded_folder(&self) -> PathBuf {

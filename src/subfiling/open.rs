@@ -246,8 +246,8 @@ fn check_reopening(found: &Found, stub: &PlainFile, request: Request<'_>) -> Res
         contradiction("stripe_size", has.stripe(), stripe)
     } else if let Some(count) = asked.subfile_count.filter(|&it| it != has.count()) {
         contradiction("subfile_count", has.count() as u64, count as u64)
-    } else if request.access.write && stub.len()? > 0 {
-        Error::invalid("this set's stub has data, as after a join, and would fall behind")
+    } else if stub.len()? > 0 {
+        Error::invalid("this set's stub has data, as after a join, and the two may differ")
             .cure("open it without `subfiling`, or empty the stub")
     } else {
         return Ok(());

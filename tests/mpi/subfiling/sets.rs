@@ -13,7 +13,7 @@ use crate::support::*;
 
 #[test]
 fn a_set_is_found_again_or_the_error_names_the_file() {
-    let cases: [fn(&Scene<'_>); 12] = [
+    let cases: [fn(&Scene<'_>); 13] = [
         the_config_is_hdf5s_and_may_be_edited,
         a_copy_is_a_set_of_its_own,
         a_copy_without_its_subfiles_only_reads_the_originals,
@@ -21,6 +21,7 @@ fn a_set_is_found_again_or_the_error_names_the_file() {
         a_renamed_stub_keeps_its_data,
         moved_subfiles_are_found_by_their_folder,
         a_stub_is_no_plain_file,
+        a_filled_stub_never_reads_as_its_old_set,
         damage_is_named,
         contradictions_are_named,
         truncation_leaves_no_old_part,
@@ -149,6 +150,11 @@ fn a_copy_without_its_subfiles_only_reads_the_originals(it: &Scene<'_>) {
     let stub = it.carry(&listing(&it.dir), copy).join("f");
     it.assert_holds(&stub, &old());
     it.assert_names(it.update(&stub, Subfiling::new()), ErrorKind::InvalidInput, &far);
+
+    // The subfiles keep their names, and the copy's config no longer describes them.
+    it.make(&it.stub, striped(3).stripe_size(4).folder(&far), &old());
+    let result = reading(it.way(Subfiling::new())).open(&it.job.world, &stub);
+    it.assert_names(result, ErrorKind::NotFound, &it.subfiles(3)[0]);
     File::delete(&it.job.world, &stub).unwrap();
     it.assert_holds(&it.stub, &old());
 }
@@ -194,6 +200,14 @@ fn a_stub_is_no_plain_file(it: &Scene<'_>) {
     on_rank_0(it.job, || fs::write(&plain, "data").unwrap());
     it.assert_names(it.update(&plain, Subfiling::new()), ErrorKind::NotFound, &plain);
     assert_eq!(fs::read(plain).unwrap(), b"data");
+}
+
+fn a_filled_stub_never_reads_as_its_old_set(it: &Scene<'_>) {
+    on_rank_0(it.job, || fs::write(&it.stub, "newer").unwrap());
+    let result = reading(it.way(Subfiling::new())).open(&it.job.world, &it.stub);
+    it.assert_names(result, ErrorKind::InvalidInput, &config(&it.stub));
+    on_rank_0(it.job, || fs::write(&it.stub, "").unwrap());
+    it.assert_holds(&it.stub, &old());
 }
 
 fn damage_is_named(it: &Scene<'_>) {
