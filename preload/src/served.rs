@@ -91,6 +91,7 @@ impl Served {
 
     pub unsafe fn nonblocking(&self, transfer: Transfer, request: *mut Request) -> Outcome {
         if request.is_null() {
+            self.count();
             return Err(Failure::Refused(ERR_ARG));
         }
         // SAFETY: the caller's contract.
