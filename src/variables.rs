@@ -6,7 +6,7 @@ use std::hash::Hash;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use crate::hash::fingerprint;
-use crate::team::{Call, Team};
+use crate::team::{Ballot, Call, Team};
 use crate::{Error, Result, Strategy, Transport};
 
 /// A setting in the environment. Spaces around a value, such as a script's stray `\r`, don't count,
@@ -84,10 +84,12 @@ impl<T: Hash> Variable<T> {
     /// Collective. Launchers don't always pass variables to other hosts, so a rank that has it unset
     /// follows those that have it set.
     pub(crate) fn agree(&self, team: &mut Team, call: Call) -> Result<Option<T>> {
-        let own = team.agree(call, self.parsed())?;
-        if team.count(call, own.is_some())? == 0 {
+        let own = self.parsed();
+        let is_set = own.as_ref().map(|own| Ballot::amount(own.is_some().into()));
+        if team.round(call, is_set.map_err(Error::clone), |_| Ok(0))?.total == 0 {
             return Ok(None);
         }
+        let own = own?;
         let setters = team.comm().all_gather(u8::from(own.is_some()))?;
         let first = setters.iter().position(|&is_set| is_set != 0).unwrap_or(0);
         let (name, text) = self.text().unwrap_or((self.names[0], OsString::new()));

@@ -1,5 +1,11 @@
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 use std::{hint, thread};
+
+thread_local! {
+    /// The call whose long waits this thread reports.
+    static REPORTED: Cell<Option<&'static str>> = const { Cell::new(None) };
+}
 
 /// Paces a polling loop: it spins briefly, then yields the core, then sleeps.
 ///
@@ -10,6 +16,8 @@ pub struct Backoff {
     since: Option<Instant>,
     has_spun: bool,
     never_sleeps: bool,
+    /// The whole seconds that it had waited when it last looked whether to report.
+    seconds_seen: u64,
 }
 
 impl Backoff {
@@ -29,6 +37,15 @@ impl Backoff {
         Self { never_sleeps: true, ..Self::default() }
     }
 
+    /// Runs `body`, and emits a `tracing` event after 1, 2, 4 and so on seconds of any one wait in it.
+    ///
+    /// No write may run like this, because it may be the sink of that event.
+    #[inline]
+    pub fn report_waits_of<T>(call: &'static str, body: impl FnOnce() -> T) -> T {
+        let _outer = Reported::now(Some(call));
+        body()
+    }
+
     /// Whether the wait is still so young that [`pause`](Self::pause) only spins.
     #[inline]
     pub fn is_spinning(&self) -> bool {
@@ -40,6 +57,9 @@ impl Backoff {
         let now = Instant::now();
         let waited = now.duration_since(*self.since.get_or_insert(now));
         self.has_spun = waited >= Self::SPIN_FOR;
+        if waited.as_secs() > self.seconds_seen {
+            self.report(waited.as_secs());
+        }
         if self.is_spinning() {
             hint::spin_loop();
         } else if self.never_sleeps || waited < Self::YIELD_FOR {
@@ -48,5 +68,32 @@ impl Backoff {
             // Oversleeping then adds only a small share to the wait.
             thread::sleep((waited / 16).min(Self::LONGEST_SLEEP));
         }
+    }
+
+    #[cold]
+    fn report(&mut self, seconds: u64) {
+        self.seconds_seen = (seconds + 1).next_power_of_two() - 1;
+        // The subscriber's own waits are not reported.
+        let outer = Reported::now(None);
+        if let Some(call) = outer.0 {
+            tracing::debug!(target: "sharedfp::wait", call, seconds, "still waiting for another rank");
+        }
+    }
+}
+
+/// Puts back what was reported before.
+struct Reported(Option<&'static str>);
+
+impl Reported {
+    #[inline]
+    fn now(call: Option<&'static str>) -> Self {
+        Self(REPORTED.replace(call))
+    }
+}
+
+impl Drop for Reported {
+    #[inline]
+    fn drop(&mut self) {
+        REPORTED.set(self.0);
     }
 }

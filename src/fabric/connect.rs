@@ -5,13 +5,12 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use mpi::environment::{Threading, threading_support};
 use sharedfp_rma::{AtomicOp, Backoff};
 
 use super::rma::RmaFabric;
 use super::route::{CURES, Facts};
 use super::served::ServedFabric;
-use super::{Fabric, Home, Layout, MemoryFabric, Progress, Route, Transport};
+use super::{Fabric, Home, Layout, MemoryFabric, Progress, Route, Surroundings, Transport};
 use crate::node::NodeMemory;
 use crate::service::Port;
 use crate::team::{Ballot, Call, Team};
@@ -41,21 +40,18 @@ pub fn connect(
     call: Call,
     layout: Layout,
     routing: Routing,
-    variables: &Variables,
+    surroundings: &Surroundings,
 ) -> Result<(Home, Route)> {
+    let Surroundings { variables, set_aside, home_has_threads, .. } = surroundings;
     let asked = routing.transport.or(variables.transport).unwrap_or_default();
-    let wants_thread = routing.allows_thread(variables);
-    let home_has_threads = |_| Ok((threading_support() == Threading::Multiple).into());
-    let home_has_threads = team.round(call, Ok(Ballot::default()), home_has_threads)?.value != 0;
-    let set_aside = Port::to_set_aside_ranks(team, call)?.into_iter().next();
     let mut route = Route::choose(Facts {
         asked,
         layout,
         wants_epochs: routing.wants_epochs,
         ranks: team.size(),
         nodes: team.nodes(),
-        has_set_aside_rank: set_aside.is_some(),
-        may_use_thread: wants_thread && home_has_threads,
+        has_set_aside_rank: !set_aside.is_empty(),
+        may_use_thread: routing.allows_thread(variables) && *home_has_threads,
     })?;
     if routing.shuns_busy_home && route.progress == Progress::DependsOnHome {
         return Err(Error::unsupported("other ranks would wait while rank 0 computes")
@@ -63,7 +59,7 @@ pub fn connect(
     }
     let port = match route.progress {
         Progress::Thread => Some(Port::to_progress_threads(team, call, &[0])?),
-        Progress::SetAsideRank => set_aside,
+        Progress::SetAsideRank => set_aside.first().cloned(),
         Progress::Unneeded | Progress::DependsOnHome => None,
     };
 

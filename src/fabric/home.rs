@@ -7,6 +7,7 @@ use super::served::ServedFabric;
 use super::{Fabric, MemoryFabric, Payload, Transaction};
 use crate::Result;
 use crate::node::NodeMemory;
+use crate::team::Closing;
 
 /// Whichever fabric the ranks chose at opening.
 #[derive(Debug)]
@@ -26,9 +27,8 @@ macro_rules! dispatch {
     };
 }
 
-impl Home {
-    /// Collective, once no rank uses the window any more.
-    pub fn close(&mut self) -> Result<()> {
+impl Closing for Home {
+    fn free(&mut self) -> Result<()> {
         match self {
             Self::Memory(_) => Ok(()),
             Self::Rma(fabric) => fabric.close(),

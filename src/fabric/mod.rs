@@ -10,6 +10,7 @@ mod memory;
 mod rma;
 mod route;
 mod served;
+mod surroundings;
 mod wake;
 
 use std::time::Instant;
@@ -21,6 +22,7 @@ pub use self::connect::{Routing, connect};
 pub use self::home::Home;
 pub use self::memory::MemoryFabric;
 pub use self::route::{CURES, Progress, Route, Transport};
+pub use self::surroundings::Surroundings;
 use crate::service::Procedure;
 use crate::{Error, Result};
 

@@ -125,12 +125,24 @@ impl<F: Borrow<File>> Write for BatchWriter<F> {
     fn write_fmt(&mut self, text: fmt::Arguments<'_>) -> io::Result<()> {
         // The length is not known yet, so a batch can run over by one record.
         self.make_room(1)?;
-        let whole = self.batch.len();
-        self.batch.write_fmt(text).inspect_err(|_| self.batch.truncate(whole))
+        let mut record = Unfinished { start: self.batch.len(), batch: &mut self.batch };
+        record.batch.write_fmt(text).map(|()| record.start = record.batch.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(Self::flush(self)?)
+    }
+}
+
+/// Takes a record back out of its batch if formatting it fails or panics.
+struct Unfinished<'b> {
+    batch: &'b mut Vec<u8>,
+    start: usize,
+}
+
+impl Drop for Unfinished<'_> {
+    fn drop(&mut self) {
+        self.batch.truncate(self.start);
     }
 }
 

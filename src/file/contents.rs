@@ -154,12 +154,6 @@ impl Contents {
         }
     }
 
-    /// Frees the windows. Collective, once no rank uses them any more.
-    pub fn close_windows(&mut self) -> Result<()> {
-        let cache = self.cache.as_mut().map_or(Ok(()), |cache| cache.fabric.close());
-        cache.and(self.ranges.fabric.close())
-    }
-
     fn drain(&self) -> Result<()> {
         self.buffer_in_use().map_or(Ok(()), |buffer| buffer.drain(self.viewed()))
     }
@@ -213,19 +207,19 @@ impl Contents {
     }
 }
 
+fn no_span() -> Range<u64> {
+    0..0
+}
+
 /// The cache has its own all-or-nothing rule. It takes no range locks, which could deadlock with the
 /// write-out lock.
 impl Backing for Contents {
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
-        self.drain()?;
-        self.storage.read_at(offset, buffer)
+        self.reading(no_span, || self.storage.read_at(offset, buffer))
     }
 
     fn write_at(&self, offset: u64, data: &[u8]) -> Result<()> {
-        self.drain()?;
-        let written = self.storage.write_at(offset, data);
-        self.forget_read_ahead();
-        written
+        self.writing(no_span, || self.storage.write_at(offset, data))
     }
 
     fn exclusively(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {

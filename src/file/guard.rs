@@ -2,6 +2,8 @@
 
 use std::io::{self, Read, Seek, SeekFrom, Write};
 
+use sharedfp_rma::Backoff;
+
 use super::File;
 use crate::Result;
 use crate::fabric::Home;
@@ -35,7 +37,8 @@ impl File {
     pub fn hold_pointer(&self) -> Result<PointerGuard<'_>> {
         self.independent("hold_pointer", || {
             self.same_views()?;
-            Ok(PointerGuard { file: self, held: self.pointer.hold()? })
+            let held = Backoff::report_waits_of("hold_pointer", || self.pointer.hold())?;
+            Ok(PointerGuard { file: self, held })
         })
     }
 }

@@ -16,8 +16,8 @@ mod shared;
 mod transfer;
 mod views;
 
+use std::fmt;
 use std::path::{Path, PathBuf};
-use std::{fmt, mem, thread};
 
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::Communicator;
@@ -32,7 +32,7 @@ pub use self::transfer::Transfer;
 use crate::fabric::Home;
 use crate::pointer::Pointer;
 use crate::storage::Access;
-use crate::team::{Call, Team};
+use crate::team::{Call, Closing, Team};
 use crate::two_phase::TwoPhase;
 use crate::{Error, Result, subfiling};
 
@@ -63,7 +63,6 @@ pub struct File {
     path: PathBuf,
     description: Description,
     delete_on_close: bool,
-    closed: bool,
 }
 
 impl File {
@@ -148,23 +147,10 @@ impl File {
     }
 
     fn close_once(&mut self) -> Result<()> {
-        if mem::replace(&mut self.closed, true) {
-            return Ok(());
-        }
-        self.collective(Call::Close, |file, call| {
-            let mut result = file.contents.flush().and(file.contents.storage.close());
-            if thread::panicking() {
-                file.team.abandon();
-                return result;
-            }
-            file.team.await_closing()?;
-            result = result.and(file.contents.storage.release(file.rank(), file.delete_on_close));
-            // A rank that closed later may have lost more.
-            let result = file.contents.check().and(result);
-            file.team.agree(
-                call,
-                result.and(file.pointer.fabric.close()).and(file.contents.close_windows()),
-            )
+        self.collective(Call::Close, |file, _| {
+            let (rank, removes) = (file.rank(), file.delete_on_close);
+            let Self { team, pointer, contents, .. } = file;
+            team.close(&mut Parts { pointer: &mut pointer.fabric, contents, rank, removes })
         })
     }
 
@@ -182,6 +168,32 @@ impl File {
     fn independent<T>(&self, call: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
         self.team
             .independent(call, Some(&self.path), || self.contents.check().and_then(|()| body()))
+    }
+}
+
+/// What a file has to close.
+struct Parts<'f> {
+    pointer: &'f mut Home,
+    contents: &'f mut Contents,
+    rank: usize,
+    removes: bool,
+}
+
+impl Closing for Parts<'_> {
+    fn save(&mut self) -> Result<()> {
+        self.contents.flush().and(self.contents.storage.close())
+    }
+
+    fn tidy(&mut self) -> Result<()> {
+        // A rank that closed later may have lost more than `save` knew of.
+        self.contents.check().and(self.contents.storage.release(self.rank, self.removes))
+    }
+
+    fn free(&mut self) -> Result<()> {
+        let Contents { cache, ranges, .. } = self.contents;
+        let cache = cache.as_mut().map(|cache| &mut cache.fabric);
+        let windows = [&mut *self.pointer, &mut ranges.fabric].into_iter().chain(cache);
+        windows.map(Home::free).fold(Ok(()), Result::and)
     }
 }
 

@@ -9,14 +9,13 @@ use super::description::Subfiles;
 use super::{Contents, Description, File, OpenOptions};
 use crate::buffer::{self, Buffer};
 use crate::cache::Cache;
-use crate::fabric::{self, Home};
+use crate::fabric::{self, Home, Surroundings};
 use crate::hash::fingerprint;
 use crate::lock::protocol::claims::{Claims, Shape};
 use crate::pointer::Pointer;
 use crate::storage::{Access, Creation, PlainFile, Storage};
 use crate::team::{Ballot, Call, Team};
 use crate::two_phase::TwoPhase;
-use crate::variables::Variables;
 use crate::{Buffering, Error, Result, View, subfiling};
 
 const RANGE_LOCKS: usize = 1024;
@@ -33,13 +32,14 @@ pub fn open<C: Communicator + ?Sized>(
     let ballot = options.mode().map(|_| Ballot::argument([fingerprint(options), 0]));
     team.round(Call::Open, ballot, |_| Ok(0))?;
     let (access, creation) = options.mode()?;
-    let variables = Variables::agree(&mut team, Call::Open)?;
+    let surroundings = Surroundings::survey(&mut team, Call::Open)?;
+    let variables = &surroundings.variables;
 
     let strategy = options.strategy.or(variables.strategy).unwrap_or_default();
     let ranks = team.size();
-    let (pointer, route) = Pointer::connect(&mut team, strategy, options.routing, &variables)?;
+    let (pointer, route) = Pointer::connect(&mut team, strategy, options.routing, &surroundings)?;
     let mut connect =
-        |layout| fabric::connect(&mut team, Call::Open, layout, options.routing, &variables);
+        |layout| fabric::connect(&mut team, Call::Open, layout, options.routing, &surroundings);
     let capacity =
         options.range_lock_capacity.unwrap_or(RANGE_LOCKS + RANGE_LOCKS_PER_RANK * ranks);
     let shape = Shape::for_ranges(ranks, Shape::check_capacity(capacity)?);
@@ -63,7 +63,9 @@ pub fn open<C: Communicator + ?Sized>(
                 creation,
                 truncates: options.truncate,
                 deletes: options.delete_on_close,
-                allows_threads: options.routing.allows_thread(&variables),
+                has_threads: options.routing.allows_thread(variables)
+                    && surroundings.all_have_threads,
+                set_aside: &surroundings.set_aside,
             };
             let set = subfiling::open(&mut team, path, request)?;
             two_phase.line_up(options.tuning, set.data.striping.stripe());
@@ -123,7 +125,6 @@ pub fn open<C: Communicator + ?Sized>(
         path: path.to_owned(),
         description,
         delete_on_close: options.delete_on_close,
-        closed: false,
     })
 }
 

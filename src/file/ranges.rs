@@ -3,6 +3,8 @@
 use std::ops::{Bound, RangeBounds};
 use std::time::Duration;
 
+use sharedfp_rma::Backoff;
+
 use super::File;
 use crate::lock::protocol::claims::Claim;
 use crate::lock::protocol::{Attempt, Patience};
@@ -117,6 +119,7 @@ impl File {
         // No file has bytes past this, and the numbers there are the file's own to lock.
         let end = end.min(MAX_OFFSET);
         let claim = (start < end).then(|| Claim::new(start, end - 1, mode));
-        Guard::acquire(&self.contents.ranges, claim.as_slice(), patience)
+        let acquire = || Guard::acquire(&self.contents.ranges, claim.as_slice(), patience);
+        Backoff::report_waits_of("lock_range", acquire)
     }
 }

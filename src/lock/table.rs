@@ -4,11 +4,11 @@ use mpi::traits::Communicator;
 
 use super::protocol::claims::{Claim, Claims, Granted, Shape};
 use super::protocol::{Attempt, Patience};
-use super::session::{Session, State, common_calls};
+use super::session::{Session, common_calls};
 use super::{LockOptions, Mode};
 use crate::Result;
 use crate::fabric::Home;
-use crate::team::Call;
+use crate::team::{Call, Closing};
 
 /// Read and write locks on objects that `u64` keys name.
 ///
@@ -80,9 +80,9 @@ pub(super) fn open_claims<C: Communicator + ?Sized>(
     })
 }
 
-impl State for Claims<Home> {
-    fn home(&mut self) -> &mut Home {
-        &mut self.fabric
+impl Closing for Claims<Home> {
+    fn free(&mut self) -> Result<()> {
+        self.fabric.free()
     }
 }
 

@@ -5,10 +5,10 @@ use mpi::traits::Communicator;
 use super::LockOptions;
 use super::protocol::relay::Relay;
 use super::protocol::{Attempt, Blocked, Pass, Patience, Turnstile};
-use super::session::{Session, State, common_calls};
+use super::session::{Session, common_calls};
 use crate::Result;
 use crate::fabric::{Home, Layout};
-use crate::team::Call;
+use crate::team::{Call, Closing};
 
 /// Lets ranks go one after another, in rank order.
 ///
@@ -63,14 +63,14 @@ impl Turns {
     }
 }
 
-impl State for Relay<Home> {
-    fn home(&mut self) -> &mut Home {
-        &mut self.fabric
-    }
-
+impl Closing for Relay<Home> {
     /// Receives the last signal, which must not outlive its communicator.
     fn tidy(&mut self) -> Result<()> {
         self.attempt(Patience::None).map(drop)
+    }
+
+    fn free(&mut self) -> Result<()> {
+        self.fabric.free()
     }
 }
 

@@ -7,9 +7,8 @@ use mpi::traits::Communicator;
 
 use super::{MAX_OFFSET, Pointer};
 use crate::Error;
-use crate::fabric::{Home, Routing};
+use crate::fabric::{Home, Routing, Surroundings};
 use crate::team::{Ballot, Call, Team};
-use crate::variables::Variables;
 
 /// Why a call left the pointer unmoved. A collective call gives the same on all ranks.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -64,10 +63,10 @@ impl BarePointer {
         let open = || {
             let mut team = Team::new(comm, Call::Open)?;
             team.agree(Call::Open, objection.map_or(Ok(()), |why| Err(Error::unsupported(why))))?;
-            let variables = Variables::agree(&mut team, Call::Open)?;
-            let strategy = variables.strategy.unwrap_or_default();
+            let surroundings = Surroundings::survey(&mut team, Call::Open)?;
+            let strategy = surroundings.variables.strategy.unwrap_or_default();
             let routing = Routing { shuns_busy_home: true, ..Routing::default() };
-            let (pointer, route) = Pointer::connect(&mut team, strategy, routing, &variables)?;
+            let (pointer, route) = Pointer::connect(&mut team, strategy, routing, &surroundings)?;
             let description = format!("{} over {route}", strategy.mechanism());
             Ok(Self { team: Mutex::new(team), pointer: RwLock::new(pointer), description })
         };
@@ -129,9 +128,9 @@ impl BarePointer {
 
     /// Returns once no rank uses it any more, so that it can be dropped. Collective.
     pub fn close(&self) -> Result<(), Refusal> {
-        self.team().await_closing().map_err(Refusal::Broken)?;
+        let mut team = self.team();
         let mut pointer = self.pointer.write().unwrap_or_else(PoisonError::into_inner);
-        pointer.fabric.close().map_err(Refusal::Broken)
+        team.close(&mut pointer.fabric).map_err(Refusal::Broken)
     }
 
     fn team(&self) -> MutexGuard<'_, Team> {

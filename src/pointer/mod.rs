@@ -8,11 +8,10 @@ mod offset;
 use std::fmt;
 
 pub use self::offset::{MAX_OFFSET, end_of, end_within, seek_target};
-use crate::fabric::{self, Fabric, Home, Layout, Route, Routing};
+use crate::fabric::{self, Fabric, Home, Layout, Route, Routing, Surroundings};
 use crate::lock::protocol::queue::QueueLock;
 use crate::lock::protocol::{Pass, Patience, Turnstile};
 use crate::team::{Call, Team};
-use crate::variables::Variables;
 use crate::{Error, Result};
 
 /// The most that one independent call may reserve.
@@ -56,11 +55,11 @@ impl Pointer<Home> {
         team: &mut Team,
         strategy: Strategy,
         routing: Routing,
-        variables: &Variables,
+        surroundings: &Surroundings,
     ) -> Result<(Self, Route)> {
         let layout = Self::layout(strategy, team.size());
         let routing = Routing { wants_epochs: strategy == Strategy::QueueLock, ..routing };
-        let (home, route) = fabric::connect(team, Call::Open, layout, routing, variables)?;
+        let (home, route) = fabric::connect(team, Call::Open, layout, routing, surroundings)?;
         Ok((Self::new(home, strategy), route))
     }
 }

@@ -3,8 +3,7 @@
 use std::fs;
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
-
-use mpi::environment::{Threading, threading_support};
+use std::sync::Arc;
 
 use super::Subfiling;
 use super::attach::{Attachment, Crew};
@@ -27,7 +26,9 @@ pub struct Request<'o> {
     pub creation: Creation,
     pub truncates: bool,
     pub deletes: bool,
-    pub allows_threads: bool,
+    /// Whether any rank may run a progress thread.
+    pub has_threads: bool,
+    pub set_aside: &'o [Arc<Port>],
 }
 
 /// What rank 0 found, and makes of it.
@@ -48,11 +49,10 @@ pub fn open(team: &mut Team, path: &Path, request: Request<'_>) -> Result<OpenSe
     let name = Ballot::argument([fingerprint(path.file_name()), 0]);
     team.round(Call::Open, Ok(name), |_| Ok(0))?;
     let settings = Settings::agree(team, request.subfiling)?;
-    let lacks_threads = !request.allows_threads || threading_support() != Threading::Multiple;
     let crew = Crew {
         concentrators: settings.concentrators.clone(),
-        has_threads: team.count(Call::Open, lacks_threads)? == 0,
-        set_aside: Port::to_set_aside_ranks(team, Call::Open)?,
+        has_threads: request.has_threads,
+        set_aside: request.set_aside.to_vec(),
         always_serves: request.subfiling.always_concentrate,
     };
     let stub = (team.rank() == 0).then(|| PlainFile::open(path, request.access, request.creation));

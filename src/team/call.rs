@@ -37,6 +37,10 @@ calls! {
 }
 
 impl Call {
+    pub fn name(self) -> &'static str {
+        Self::name_of(self as u32)
+    }
+
     /// The name of the call that another rank sent as `call as u32`.
     pub fn name_of(code: u32) -> &'static str {
         NAMES.get(code as usize).unwrap_or(&"an unknown call")
@@ -45,6 +49,6 @@ impl Call {
 
 impl fmt::Display for Call {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(Self::name_of(*self as u32))
+        f.write_str(self.name())
     }
 }

@@ -6,8 +6,8 @@
 //! and tells each rank the sum of the amounts before its own. A round is a barrier, a check, a scan
 //! and a broadcast in one pass, and an error rides along in place of the result.
 
-mod abandon;
 mod call;
+mod closing;
 mod links;
 pub mod mailbox;
 mod pool;
@@ -20,6 +20,7 @@ use bytemuck::{Pod, Zeroable};
 use sharedfp_rma::{Backoff, Comm, MemoryKey, SharedMemory, Tag};
 
 pub use self::call::Call;
+pub use self::closing::Closing;
 use self::links::Links;
 use self::tree::Tree;
 use crate::hash::fingerprint;
@@ -114,12 +115,13 @@ pub struct Team {
     most_ranks_on_a_node: usize,
     /// Where a leader joins its group's pieces.
     pooled: Vec<u8>,
+    closed: bool,
 }
 
 impl Team {
     /// Collective, as the first step of `call`.
     pub fn new<C: mpi::traits::Communicator + ?Sized>(comm: &C, call: Call) -> Result<Self> {
-        let comm = Arc::new(Comm::duplicate(comm)?);
+        let comm = Arc::new(Backoff::report_waits_of(call.name(), || Comm::duplicate(comm))?);
         let here = Place::here();
         let places = comm.all_gather(here.clone().unwrap_or(Place::zeroed()))?;
         let mut nodes: Vec<u64> = places.iter().map(|place| place.node).collect();
@@ -139,6 +141,7 @@ impl Team {
             first_off_home_node,
             most_ranks_on_a_node,
             pooled,
+            closed: false,
             free_tag: tag::FIRST_FREE,
             members: fingerprint(places),
         };
@@ -261,12 +264,6 @@ impl Team {
         trouble.error.map_or(Ok(verdict), Err)
     }
 
-    /// Returns once all ranks are closing. Collective calls that the others make until then fail.
-    pub fn await_closing(&mut self) -> Result<()> {
-        while self.exchange(Call::Close, Ok(Ballot::default()), |_| Ok(0))?.1.error.is_some() {}
-        Ok(())
-    }
-
     /// Fails only if MPI does.
     fn exchange(
         &mut self,
@@ -275,6 +272,15 @@ impl Team {
         decide: impl FnOnce(u64) -> Result<u64>,
     ) -> Result<(Verdict, Trouble)> {
         sharedfp_rma::check_thread()?;
+        Backoff::report_waits_of(call.name(), || self.climb_and_descend(call, ballot, decide))
+    }
+
+    fn climb_and_descend(
+        &mut self,
+        call: Call,
+        ballot: Result<Ballot>,
+        decide: impl FnOnce(u64) -> Result<u64>,
+    ) -> Result<(Verdict, Trouble)> {
         self.links.round += 1;
         let mut trouble = Trouble::default();
         let own = ballot.unwrap_or_else(|error| {

@@ -1,7 +1,8 @@
 //! The batch writer.
 
-use std::fs;
 use std::io::{ErrorKind, Write};
+use std::panic::{self, AssertUnwindSafe};
+use std::{fmt, fs};
 
 use nix::libc;
 use sharedfp::{BatchWriter, File};
@@ -31,8 +32,16 @@ fn records_stay_whole_and_in_each_ranks_order() {
     });
 }
 
+struct Panics;
+
+impl fmt::Display for Panics {
+    fn fmt(&self, _: &mut fmt::Formatter<'_>) -> fmt::Result {
+        panic::resume_unwind(Box::new(()))
+    }
+}
+
 #[test]
-fn a_batch_goes_out_when_full_and_on_demand() {
+fn a_batch_goes_out_when_full_and_on_demand_with_no_torn_record() {
     on_ranks(&[1], |job| {
         for setup in setups(job) {
             let file = setup.open(job, b"");
@@ -41,6 +50,8 @@ fn a_batch_goes_out_when_full_and_on_demand() {
                 writer.append(record.as_bytes()).unwrap();
                 assert_eq!(file.position_shared().unwrap(), reserved);
             }
+            let torn = AssertUnwindSafe(|| write!(writer, "half {Panics}"));
+            assert!(panic::catch_unwind(torn).is_err());
             writer.flush().unwrap();
             assert_eq!(fs::read(&setup.path).unwrap(), b"abcde");
         }

@@ -4,6 +4,7 @@ mod bank;
 mod batch;
 mod buffering;
 mod cache;
+mod events;
 mod failures;
 mod guard;
 mod lifecycle;
