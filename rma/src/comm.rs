@@ -180,6 +180,10 @@ impl Comm {
     /// ranks.
     pub fn broadcast_into<T: Pod>(&self, root: usize, values: &mut [T]) -> Result<()> {
         let (root, len) = (member(root, self.size)?, count(size_of_val(values))?);
+        if len == 0 {
+            // An empty slice's address is 1, which Open MPI takes for `MPI_IN_PLACE`.
+            return Ok(());
+        }
         // SAFETY: `values` is `len` bytes that may hold anything, borrowed until the end.
         Permit::get()?.complete("MPI_Ibcast", |request| unsafe {
             let values = values.as_mut_ptr().cast();

@@ -6,7 +6,7 @@ use sharedfp_rma::{AtomicOp, AtomicWindow, Backoff, Window};
 use super::wake::WakeUps;
 use super::{Epoch, Fabric, Layout, Payload, Transaction, outside_layout};
 use crate::Result;
-use crate::service::Port;
+use crate::service::{Lease, Port};
 use crate::team::Team;
 
 const HOME: usize = 0;
@@ -19,7 +19,7 @@ pub struct RmaFabric {
     bytes: Option<Mutex<Window>>,
     wake_ups: WakeUps,
     /// To the thread that keeps the home in MPI, if there is one.
-    port: Option<Arc<Port>>,
+    port: Option<Lease>,
 }
 
 impl RmaFabric {
@@ -41,7 +41,7 @@ impl RmaFabric {
             words,
             bytes: bytes.transpose()?.map(Mutex::new),
             wake_ups: WakeUps::new(team, backoff),
-            port,
+            port: port.map(Lease::new),
         })
     }
 

@@ -50,7 +50,18 @@ pub struct Port {
 
 /// Keeps a port's servers going for a window or a file.
 #[derive(Debug)]
-pub struct Lease(Arc<Port>);
+pub struct Lease(Arc<Port>, #[expect(dead_code, reason = "it is dropped second")] AwaitsThread);
+
+/// Waits, when dropped, until the progress thread has let go of the ports that it was polling. So
+/// with all handles closed it is out of MPI, and the program may finalize.
+#[derive(Debug)]
+struct AwaitsThread;
+
+impl Drop for AwaitsThread {
+    fn drop(&mut self) {
+        drop(progress::pause());
+    }
+}
 
 impl Port {
     /// Collective over `comm`.
@@ -185,7 +196,7 @@ impl Drop for Port {
 impl Lease {
     pub fn new(port: Arc<Port>) -> Self {
         port.leases.fetch_add(1, Relaxed);
-        Self(port)
+        Self(port, AwaitsThread)
     }
 }
 

@@ -10,7 +10,7 @@ use crate::{Error, Result};
 /// `None` until the thread is started. With no port left it blocks, and makes no MPI call.
 static SERVED: Mutex<Option<Vec<Weak<Port>>>> = Mutex::new(None);
 static PORT_ADDED: Condvar = Condvar::new();
-/// The thread holds this while it may call MPI.
+/// The thread holds this while it may call MPI, which it does to drop a port too.
 static POLLING: Mutex<()> = Mutex::new(());
 
 /// Has the thread answer on `port` for as long as that exists.
@@ -37,9 +37,12 @@ fn run() {
     let mut server = Server::new();
     let mut ports = Vec::new();
     loop {
-        await_ports(&mut ports);
+        await_ports();
         let mut busy = false;
         let polling = pause();
+        let served = SERVED.lock().unwrap_or_else(PoisonError::into_inner);
+        ports.extend(served.iter().flatten().filter_map(Weak::upgrade));
+        drop(served);
         for port in ports.drain(..) {
             match server.poll(&port.comm, &port.desk) {
                 Ok(served) => busy |= served,
@@ -54,12 +57,12 @@ fn run() {
     }
 }
 
-fn await_ports(ports: &mut Vec<Arc<Port>>) {
+fn await_ports() {
     let mut served = SERVED.lock().unwrap_or_else(PoisonError::into_inner);
     loop {
         let list = served.get_or_insert_default();
-        list.retain(|port| port.upgrade().map(|port| ports.push(port)).is_some());
-        if !ports.is_empty() {
+        list.retain(|port| port.strong_count() > 0);
+        if !list.is_empty() {
             return;
         }
         served = PORT_ADDED.wait(served).unwrap_or_else(PoisonError::into_inner);

@@ -240,10 +240,7 @@ impl Team {
     pub fn broadcast<T: Pod>(&self, root: usize, values: &[T]) -> Result<Vec<T>> {
         let len = self.comm().broadcast(root, values.len())?;
         let mut values = if self.rank() == root { values.to_vec() } else { vec![T::zeroed(); len] };
-        // An empty `Vec<u8>` points at address 1, which Open MPI takes for `MPI_IN_PLACE`.
-        if len > 0 {
-            self.comm().broadcast_into(root, &mut values)?;
-        }
+        self.comm().broadcast_into(root, &mut values)?;
         Ok(values)
     }
 

@@ -187,7 +187,7 @@ fn a_drop_in_a_panic_waits_for_nobody() {
 
 #[test]
 fn a_file_that_outlives_mpi_gives_errors() {
-    on_ranks(&[1, 2], |job| {
+    Job::new(&[1, 2]).on_one_host().run(|job| {
         let files: Vec<_> = default_setups(job).map(|s| (s.open(job, b""), s.path)).collect();
         for (file, _) in &files {
             file.write_shared(&record(job.rank, 0)).unwrap();
