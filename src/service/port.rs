@@ -50,7 +50,7 @@ pub struct Port {
 
 /// Keeps a port's servers going for a window or a file.
 #[derive(Debug)]
-pub struct Lease(Arc<Port>, #[expect(dead_code, reason = "it is dropped second")] AwaitsThread);
+pub struct Lease(Arc<Port>, AwaitsThread);
 
 /// Waits, when dropped, until the progress thread has let go of the ports that it was polling. So
 /// with all handles closed it is out of MPI, and the program may finalize.

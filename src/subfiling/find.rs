@@ -171,6 +171,11 @@ impl Found {
         folders
     }
 
+    /// Those of the [`folders`](Self::folders) whose subfiles go when this set does.
+    pub fn own_folders(&self, usual: Option<PathBuf>) -> Vec<PathBuf> {
+        self.folders(None, usual).into_iter().filter(|folder| !self.borrows(folder)).collect()
+    }
+
     /// Whether this is a copy, and the subfiles in `folder` are those of its original.
     pub fn borrows(&self, folder: &Path) -> bool {
         let (original, recorded) = (self.first_config_path(), self.recorded_folder());

@@ -10,8 +10,10 @@ mod delete;
 mod find;
 mod join;
 mod open;
+mod plan;
 mod settings;
 mod staged;
+mod whereabouts;
 
 use std::path::PathBuf;
 

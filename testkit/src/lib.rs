@@ -105,7 +105,7 @@ impl Job {
         Self { launcher: false, ..Self::new(&[1]) }
     }
 
-    /// Keeps the ranks on this host, also where other jobs are spread over several.
+    /// Makes this a job for one host, which the run across hosts does not repeat.
     pub fn on_one_host(self) -> Self {
         Self { one_host: true, ..self }
     }
@@ -143,16 +143,15 @@ impl Job {
             return self.run_as_rank(Path::new(&scratch), body);
         }
         let test = thread::current().name().expect("a test's thread has its name").to_owned();
-        // One rank is on one host in any case, and the plain run has covered that.
-        let skips_one = across_hosts() && self.sizes.len() > 1;
-        for &size in self.sizes.iter().filter(|&&size| size > 1 || !skips_one) {
+        // What stays on one host in any case, the plain run has covered.
+        let is_due = |&&size: &&usize| !across_hosts() || size > 1 && !self.one_host;
+        for &size in self.sizes.iter().filter(is_due) {
             let scratch = tempfile::tempdir().unwrap();
             fs::create_dir(scratch.path().join("data")).unwrap();
             let mut launch = if self.launcher { Launch::ranks(size) } else { Launch::alone() };
             launch.variable(SCRATCH, scratch.path()).variable(RANKS, size.to_string());
             fs::create_dir(scratch.path().join("private")).unwrap();
             launch.private_dir = Some(scratch.path().join("private"));
-            launch.spread &= !self.one_host;
             for (name, value) in &self.variables {
                 launch.variable(name, value);
             }

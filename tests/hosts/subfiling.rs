@@ -46,7 +46,23 @@ fn concentrators_keep_subfiles_on_their_own_hosts() {
         let file = creating(local(job, 3)).delete_on_close(true).open(&job.world, &stub).unwrap();
         file.close().unwrap();
         assert_nothing_left(job);
+        a_host_that_missed_a_truncation_has_no_say(job, &stub);
     });
+}
+
+fn a_host_that_missed_a_truncation_has_no_say(job: &Rank, stub: &Path) {
+    for (ranks, content) in [([0, 1], b"first"), ([2, 3], b"later"), ([2, 3], b"third")] {
+        job.barrier();
+        if let Some(comm) = only(job, &ranks) {
+            make(&comm, stub, local(job, 2), content).close().unwrap();
+        }
+    }
+    job.barrier();
+    if let Some(comm) = only(job, &[0, 1]) {
+        let error = reading(Subfiling::new()).open(&comm, stub).unwrap_err();
+        assert_says(&error, "this subfile is missing");
+    }
+    assert_eq!(reread(&job.world, stub), b"third");
 }
 
 /// Each set replaces the last, also where a subfile keeps its name and changes its host.

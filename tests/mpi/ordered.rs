@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::{ErrorKind, SeekFrom};
 
-use sharedfp_testkit::on_ranks;
+use sharedfp_testkit::{Job, on_ranks};
 
 use crate::support::*;
 
@@ -69,7 +69,7 @@ fn sizes_and_offsets_pass_two_gibibytes() {
     const PIECE: u64 = 1100 << 20;
     const HUGE: u64 = (1 << 31) + 8;
     const FAR: u64 = 5 << 30;
-    on_ranks(&[2], |job| {
+    Job::new(&[2]).on_one_host().run(|job| {
         for setup in default_setups(job) {
             let mut file = setup.open(job, b"");
             file.write_ordered(&marked(PIECE as usize, 1 + job.rank as u8)).unwrap();
