@@ -8,7 +8,6 @@ use std::{env, fmt, fs, thread};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-const TIME_LIMIT: Duration = Duration::from_secs(150);
 const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts");
 
 /// Whether jobs of several ranks are spread over test hosts, as `make test-hosts` asks.
@@ -16,7 +15,14 @@ pub fn across_hosts() -> bool {
     env::var_os("TESTKIT_HOSTS").is_some()
 }
 
-/// Starts a program and waits for it, within a time limit.
+/// How long a job may take: 150 seconds, or as many as `TESTKIT_TIME_LIMIT` says.
+fn time_limit() -> Duration {
+    let seconds = env::var("TESTKIT_TIME_LIMIT").map_or(Ok(150), |text| text.parse());
+    Duration::from_secs(seconds.expect("TESTKIT_TIME_LIMIT is a number of seconds"))
+}
+
+/// Starts a program and waits for it, within a time limit. If `TESTKIT_WRAPPER` names a program,
+/// such as `valgrind`, each rank runs under that.
 #[derive(Debug)]
 pub struct Launch {
     ranks: Option<usize>,
@@ -76,14 +82,15 @@ impl Launch {
 
         let log = tempfile::NamedTempFile::new().unwrap();
         let mut command = self.command();
-        command.args(&self.variables).arg(program.as_ref()).args(arguments).stdin(Stdio::null());
+        command.args(&self.variables).args(env::var_os("TESTKIT_WRAPPER"));
+        command.arg(program.as_ref()).args(arguments).stdin(Stdio::null());
         command.stdout(log.as_file().try_clone().unwrap());
         command.stderr(log.as_file().try_clone().unwrap());
         let mut child = command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}"));
         let output = || String::from_utf8_lossy(&fs::read(&log).unwrap()).into_owned();
 
         let started = Instant::now();
-        while started.elapsed() < TIME_LIMIT {
+        while started.elapsed() < time_limit() {
             if let Some(status) = child.try_wait().unwrap() {
                 return Finished { success: status.success(), output: output() };
             }
@@ -93,7 +100,7 @@ impl Launch {
         kill(Pid::from_raw(child.id().cast_signed()), Signal::SIGTERM).unwrap();
         thread::sleep(Duration::from_secs(3));
         child.kill().and_then(|()| child.wait()).unwrap();
-        panic!("no end after {TIME_LIMIT:?}: {command:?}\n{}", output());
+        panic!("no end after {:?}: {command:?}\n{}", time_limit(), output());
     }
 
     /// The command up to `env`, which sets variables alike under every launcher.
