@@ -31,19 +31,38 @@ static void records(void) {
     close_file(&log_file);
 }
 
-static void *open_late_or_early(void *argument) {
+/* MPICH's own opening and closing hold one lock per process while they wait for other ranks. */
+#ifdef MPICH
+enum { THREADS_OPEN = 0 };
+#else
+enum { THREADS_OPEN = 1 };
+#endif
+
+static File pair[2];
+
+static void open_one(int which) {
+    pair[which] = open_file(comms[which], which ? "second" : "first", NEW);
+}
+
+static void *start_late_or_early(void *argument) {
     int thread = (intptr_t)argument;
     if (thread == rank) usleep(50000);
-    File file = open_file(comms[thread], thread ? "second" : "first", NEW);
-    DO(write_ordered, file, letters, 1 + thread, MPI_BYTE, MPI_STATUS_IGNORE);
-    close_file(&file);
+    if (THREADS_OPEN) open_one(thread);
+    DO(write_ordered, pair[thread], letters, 1 + thread, MPI_BYTE, MPI_STATUS_IGNORE);
+    if (THREADS_OPEN) close_file(&pair[thread]);
     return NULL;
 }
 
 static void opposite_orders(void) {
-    for (int i = 0; i < 2; i++) MPI_Comm_dup(MPI_COMM_WORLD, &comms[i]);
-    on_threads(2, open_late_or_early);
-    for (int i = 0; i < 2; i++) MPI_Comm_free(&comms[i]);
+    for (int i = 0; i < 2; i++) {
+        MPI_Comm_dup(MPI_COMM_WORLD, &comms[i]);
+        if (!THREADS_OPEN) open_one(i);
+    }
+    on_threads(2, start_late_or_early);
+    for (int i = 0; i < 2; i++) {
+        if (!THREADS_OPEN) close_file(&pair[i]);
+        MPI_Comm_free(&comms[i]);
+    }
 }
 
 static void *open_on_self(void *thread) {
