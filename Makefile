@@ -5,10 +5,11 @@
 #   make test             the tests, as real MPI jobs
 #   make test-hosts       the MPI tests across network namespaces; needs root
 #   make test-libraries   both on Open MPI 4.1 and 5.0 and MPICH 4.0 and 5.0; needs micromamba too
-#   make lint             format, clippy and documentation
+#   make test-package     the README's example, from the packaged crates and from git
+#   make lint             format, clippy, documentation and the snapshots of the API
 #   make bench            the benchmarks, beside the library's own shared pointer
 
-.PHONY: demo install test test-hosts test-libraries lint bench setup
+.PHONY: demo install test test-hosts test-libraries test-package lint bench setup
 
 # MPI jobs that share the cores crawl, and two installers cannot run at once.
 .NOTPARALLEL:
@@ -51,11 +52,15 @@ test-hosts:
 test-libraries:
 	@scripts/test-libraries
 
+test-package: setup
+	scripts/test-package
+
 lint: setup
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --test hosts --test h5fuse --test other_library -- -D warnings
 	cargo check --package sharedfp
 	RUSTDOCFLAGS='-D warnings' cargo doc --workspace --no-deps
+	scripts/api
 
 bench: setup
 	benches/run

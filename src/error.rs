@@ -11,6 +11,12 @@ pub type Result<T> = std::result::Result<T, Error>;
 /// Why a call failed. Its text names the call, the file, the rank at fault and the cure.
 ///
 /// A collective call gives the same error on every rank. It converts to [`io::Error`].
+///
+/// ```
+/// # let universe = sharedfp::mpi::initialize().unwrap();
+/// let error = sharedfp::File::open(&universe.world(), "no/such/file").unwrap_err();
+/// assert_eq!((error.kind(), error.rank()), (std::io::ErrorKind::NotFound, Some(0)));
+/// ```
 #[derive(Clone, PartialEq, Eq)]
 pub struct Error(Box<Inner>);
 
@@ -239,6 +245,7 @@ impl From<Error> for io::Error {
     }
 }
 
+#[doc(hidden)]
 impl From<sharedfp_rma::Error> for Error {
     #[cold]
     fn from(error: sharedfp_rma::Error) -> Self {

@@ -25,7 +25,7 @@ pub struct Envelope {
 /// A private duplicate of an intra-communicator.
 ///
 /// Its messages cannot meet the program's own, its errors are returned, and its waits give the
-/// core away (see [`Backoff`](crate::Backoff)). Dropping it frees it, collectively, except during
+/// core away. Dropping it frees it, collectively, except during
 /// a panic or where MPI cannot be called.
 #[derive(Debug)]
 pub struct Comm {
@@ -92,6 +92,7 @@ impl Comm {
     }
 
     /// Hands the communicator to rsmpi, with the fatal error handler that rsmpi relies on.
+    #[doc(hidden)]
     pub fn into_rsmpi(self) -> Result<SimpleCommunicator> {
         let permit = Permit::get()?;
         // SAFETY: see `raw`. `ManuallyDrop` passes the duty to free it to the result.
@@ -178,6 +179,7 @@ impl Comm {
 
     /// Overwrites `values` with `root`'s. Collective, with the same root, type and length on all
     /// ranks.
+    #[doc(hidden)]
     pub fn broadcast_into<T: Pod>(&self, root: usize, values: &mut [T]) -> Result<()> {
         let (root, len) = (member(root, self.size)?, count(size_of_val(values))?);
         if len == 0 {
@@ -193,6 +195,7 @@ impl Comm {
 
     /// Returns, for each index, the largest of all ranks' `values`. Collective, with the same
     /// length on all ranks.
+    #[doc(hidden)]
     pub fn all_max(&self, values: &[i64]) -> Result<Vec<i64>> {
         let len = count(size_of_val(values))? / 8;
         let mut largest = vec![0; values.len()];

@@ -22,6 +22,7 @@ impl Comm {
     ///
     /// Each list has one range of its buffer for every rank. Those that are not empty are in
     /// ascending order, apart, and below 2 GiB.
+    #[doc(hidden)]
     pub fn exchange<R>(
         &self,
         pattern: Pattern,

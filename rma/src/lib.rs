@@ -42,13 +42,18 @@ mod window;
 
 pub use atomic::Atomic;
 
-pub use backoff::Backoff;
 pub use comm::{Comm, Envelope, Tag};
 pub use error::{Error, Result};
-pub use exchange::Pattern;
 pub use memory::{MemoryKey, SharedMemory};
-pub use runtime::{before_finalize, check_thread, trust_all_threads};
 pub use window::{AtomicOp, AtomicWindow, Epoch, Window};
+
+// These, and the hidden calls of `Comm`, serve the `sharedfp` crate. They are not a supported API.
+#[doc(hidden)]
+pub use {
+    backoff::Backoff,
+    exchange::Pattern,
+    runtime::{before_finalize, check_thread, trust_all_threads},
+};
 
 static_assertions::assert_impl_all!(Comm: Send, Sync);
 static_assertions::assert_impl_all!(Window: Send, Sync);

@@ -34,7 +34,7 @@ use crate::pointer::Pointer;
 use crate::storage::Access;
 use crate::team::{Call, Closing, Team};
 use crate::two_phase::TwoPhase;
-use crate::{Error, Result, subfiling};
+use crate::{Error, Result, Route, subfiling};
 
 /// A file that the ranks of a communicator have open together.
 ///
@@ -52,6 +52,25 @@ use crate::{Error, Result, subfiling};
 /// Dropping a file [closes](Self::close) it, collectively. During a panic, after `MPI_Finalize`,
 /// or on a thread that may not call MPI, a drop writes buffered bytes out and makes no collective
 /// call. An error in a drop is printed to standard error.
+///
+/// ```
+/// use std::io::SeekFrom;
+/// # let dir = tempfile::tempdir()?;
+/// # let path = dir.path().join("results");
+/// # let universe = sharedfp::mpi::initialize().unwrap();
+/// # let world = universe.world();
+///
+/// let mut file = sharedfp::File::options().read(true).write(true).create(true).open(&world, path)?;
+/// let mine = [file.rank() as f64; 3];
+/// file.write_ordered(&mine)?;
+/// file.sync()?;
+/// file.seek_shared(SeekFrom::Start(0))?;
+/// let mut again = [-1.0; 3];
+/// file.read_ordered(&mut again)?;
+/// assert_eq!(again, mine);
+/// file.close()?;
+/// # Ok::<(), std::io::Error>(())
+/// ```
 pub struct File {
     team: Team,
     pointer: Pointer<Home>,
@@ -112,6 +131,11 @@ impl File {
     /// The path that this rank opened.
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// How ranks reach the shared pointer, and why. Not collective.
+    pub fn route(&self) -> &Route {
+        self.description.route()
     }
 
     /// The path that shared calls take, and why it was chosen.

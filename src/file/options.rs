@@ -13,6 +13,19 @@ use crate::{Buffering, Error, Exchange, Result, Strategy, Subfiling, Transport};
 ///
 /// The switches mean what they do in [`std::fs::OpenOptions`], and start off. Only
 /// [`open`](Self::open) is collective.
+///
+/// ```
+/// use sharedfp::{Buffering, File};
+/// # let dir = tempfile::tempdir()?;
+/// # let path = dir.path().join("run.log");
+/// # let universe = sharedfp::mpi::initialize().unwrap();
+/// # let world = universe.world();
+///
+/// let log = File::options().append(true).create(true).buffering(Buffering::Node).open(&world, path)?;
+/// log.write_shared(b"started\n")?;
+/// log.close()?;
+/// # Ok::<(), std::io::Error>(())
+/// ```
 #[derive(Debug, Clone, Default, Hash)]
 pub struct OpenOptions {
     read: bool,

@@ -8,6 +8,13 @@ use crate::{Result, Transport};
 ///
 /// The setters are not collective. The calls that make something are, and take any
 /// intra-communicator, which may be freed afterwards.
+///
+/// ```
+/// # let universe = sharedfp::mpi::initialize().unwrap();
+/// # let world = universe.world();
+/// let table = sharedfp::lock::LockOptions::new().capacity(1 << 20).lock_table(&world)?;
+/// # Ok::<(), sharedfp::Error>(())
+/// ```
 #[derive(Debug, Clone, Default, Hash)]
 pub struct LockOptions {
     pub(super) algorithm: Algorithm,
