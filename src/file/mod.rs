@@ -1,6 +1,7 @@
-//! The file: its life from opening to closing here, and each family of calls in a module.
+//! The file: what it is made of here, and opening, closing and each family of calls in a module.
 
 mod batch;
+mod close;
 mod collective;
 mod contents;
 mod description;
@@ -32,7 +33,7 @@ pub use self::transfer::Transfer;
 use crate::fabric::Home;
 use crate::pointer::Pointer;
 use crate::storage::Access;
-use crate::team::{Call, Closing, Team};
+use crate::team::{Call, Team};
 use crate::two_phase::TwoPhase;
 use crate::{Error, Result, Route, subfiling};
 
@@ -162,22 +163,6 @@ impl File {
         })
     }
 
-    /// Closes the file, and reports what dropping it would hide. Collective. It does not
-    /// [`sync`](Self::sync).
-    ///
-    /// While one rank waits here, the others' collective calls on the file fail and name it.
-    pub fn close(mut self) -> Result<()> {
-        self.close_once()
-    }
-
-    fn close_once(&mut self) -> Result<()> {
-        self.collective(Call::Close, |file, _| {
-            let (rank, removes) = (file.rank(), file.delete_on_close);
-            let Self { team, pointer, contents, .. } = file;
-            team.close(&mut Parts { pointer: &mut pointer.fabric, contents, rank, removes })
-        })
-    }
-
     /// Runs a collective call, and names it in its error.
     fn collective<T>(
         &mut self,
@@ -192,40 +177,6 @@ impl File {
     fn independent<T>(&self, call: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
         self.team
             .independent(call, Some(&self.path), || self.contents.check().and_then(|()| body()))
-    }
-}
-
-/// What a file has to close.
-struct Parts<'f> {
-    pointer: &'f mut Home,
-    contents: &'f mut Contents,
-    rank: usize,
-    removes: bool,
-}
-
-impl Closing for Parts<'_> {
-    fn save(&mut self) -> Result<()> {
-        self.contents.flush().and(self.contents.storage.close())
-    }
-
-    fn tidy(&mut self) -> Result<()> {
-        // A rank that closed later may have lost more than `save` knew of.
-        self.contents.check().and(self.contents.storage.release(self.rank, self.removes))
-    }
-
-    fn free(&mut self) -> Result<()> {
-        let Contents { cache, ranges, .. } = self.contents;
-        let cache = cache.as_mut().map(|cache| &mut cache.fabric);
-        let windows = [&mut *self.pointer, &mut ranges.fabric].into_iter().chain(cache);
-        windows.map(Home::free).fold(Ok(()), Result::and)
-    }
-}
-
-impl Drop for File {
-    fn drop(&mut self) {
-        if let Err(error) = self.close_once() {
-            error.report_from_drop();
-        }
     }
 }
 

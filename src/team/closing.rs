@@ -8,7 +8,7 @@ use std::{mem, thread};
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::Communicator;
 
-use super::{Ballot, Call, Team};
+use super::{Call, Team};
 use crate::Result;
 
 /// The steps of closing what a team has open. Each runs even if an earlier one failed.
@@ -40,9 +40,9 @@ impl Team {
         }
         // Collective calls that the others make until they too are closing fail.
         loop {
-            match self.exchange(Call::Close, Ok(Ballot::default()), |_| Ok(0)) {
-                Ok((_, trouble)) if trouble.error.is_some() => {}
-                Ok(_) => break,
+            match self.are_all_in(Call::Close) {
+                Ok(false) => {}
+                Ok(true) => break,
                 Err(error) => return saved.and(Err(error)),
             }
         }

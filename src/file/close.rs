@@ -1,0 +1,58 @@
+//! Closing, by a call or by a drop.
+
+use super::{Contents, File};
+use crate::Result;
+use crate::fabric::Home;
+use crate::team::{Call, Closing};
+
+impl File {
+    /// Closes the file, and reports what dropping it would hide. Collective. It does not
+    /// [`sync`](Self::sync).
+    ///
+    /// While one rank waits here, the others' collective calls on the file fail and name it.
+    pub fn close(mut self) -> Result<()> {
+        self.close_once()
+    }
+
+    fn close_once(&mut self) -> Result<()> {
+        self.collective(Call::Close, |file, _| {
+            let (rank, removes) = (file.rank(), file.delete_on_close);
+            let Self { team, pointer, contents, .. } = file;
+            team.close(&mut Parts { pointer: &mut pointer.fabric, contents, rank, removes })
+        })
+    }
+}
+
+/// What a file has to close.
+struct Parts<'f> {
+    pointer: &'f mut Home,
+    contents: &'f mut Contents,
+    rank: usize,
+    removes: bool,
+}
+
+impl Closing for Parts<'_> {
+    fn save(&mut self) -> Result<()> {
+        self.contents.flush().and(self.contents.storage.close())
+    }
+
+    fn tidy(&mut self) -> Result<()> {
+        // A rank that closed later may have lost more than `save` knew of.
+        self.contents.check().and(self.contents.storage.release(self.rank, self.removes))
+    }
+
+    fn free(&mut self) -> Result<()> {
+        let Contents { cache, ranges, .. } = self.contents;
+        let cache = cache.as_mut().map(|cache| &mut cache.fabric);
+        let windows = [&mut *self.pointer, &mut ranges.fabric].into_iter().chain(cache);
+        windows.map(Home::free).fold(Ok(()), Result::and)
+    }
+}
+
+impl Drop for File {
+    fn drop(&mut self) {
+        if let Err(error) = self.close_once() {
+            error.report_from_drop();
+        }
+    }
+}
