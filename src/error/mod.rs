@@ -89,7 +89,10 @@ impl Error {
         let error = error.into();
         let mut converted = Self::new(error.kind(), error.to_string());
         converted.0.os_code = error.raw_os_error();
-        converted
+        match converted.0.os_code {
+            Some(nix::libc::EMFILE) => converted.cure("raise `ulimit -n`"),
+            _ => converted,
+        }
     }
 
     pub(crate) fn cure(mut self, cure: impl fmt::Display) -> Self {

@@ -1,5 +1,6 @@
 //! Where the bytes go. No call here is collective, and all offsets have been checked.
 
+mod folder;
 mod identity;
 mod plain;
 mod range_lock;
@@ -9,8 +10,9 @@ mod striping;
 mod subfile;
 mod viewed;
 
+pub use self::folder::Folder;
 pub use self::identity::Identity;
-pub use self::plain::{PlainFile, check_size_limit, sync_name};
+pub use self::plain::{PlainFile, check_size_limit};
 pub use self::set::OpenSet;
 pub use self::striped::Striped;
 pub use self::striping::Striping;

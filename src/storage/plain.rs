@@ -9,7 +9,7 @@ use nix::sys::resource::{self, Resource};
 use nix::unistd::{self, Whence};
 
 use super::range_lock::{self, Kind};
-use super::{Access, Creation, Identity};
+use super::{Access, Creation, Folder, Identity};
 use crate::pointer::MAX_OFFSET;
 use crate::{Error, Result};
 
@@ -28,7 +28,7 @@ pub struct PlainFile {
     name_is_durable: bool,
     access: Access,
     locks_transfers: bool,
-    /// `RLIMIT_FSIZE` at opening. Passing it would raise a signal.
+    /// `RLIMIT_FSIZE` at opening, below which a write is spared a system call to ask for it again.
     size_limit: u64,
     /// The kernel reports a failed write-back once, and then calls the lost pages clean.
     failed_sync: Option<Error>,
@@ -127,7 +127,9 @@ impl PlainFile {
 
     fn write_some(&self, offset: u64, data: &[u8]) -> Result<usize> {
         // The kernel cuts a write short at the limit, and signals only for one that starts there.
-        self.check_size(offset + 1)?;
+        if offset >= self.size_limit {
+            check_size_limit(offset + 1)?;
+        }
         match self.file()?.write_at(data, offset) {
             Ok(0) => Err(Error::new(ErrorKind::WriteZero, "the file takes no more bytes")),
             Ok(written) => Ok(written),
@@ -145,24 +147,31 @@ impl PlainFile {
     }
 
     pub fn set_len(&self, len: u64) -> Result<()> {
-        self.check_size(len)?;
+        check_size_limit(len)?;
         self.file()?.set_len(len).map_err(Error::os)
     }
 
     pub fn preallocate(&self, len: u64) -> Result<()> {
-        self.check_size(len)?;
-        match i64::try_from(len) {
-            Ok(0) => Ok(()),
-            Ok(len) => fcntl::posix_fallocate(self.file()?, 0, len).map_err(Error::os),
-            Err(_) => Err(Error::os(Errno::EFBIG)),
+        check_size_limit(len)?;
+        let len = i64::try_from(len).map_err(|_| Error::os(Errno::EFBIG))?;
+        if len == 0 {
+            return Ok(());
+        }
+        loop {
+            match fcntl::posix_fallocate(self.file()?, 0, len) {
+                Err(Errno::EINTR) => {}
+                result => return result.map_err(Error::os),
+            }
         }
     }
 
     /// A hint before a large write: ext4 then skips its accounting for each page. The write itself
     /// reports whatever is wrong.
     pub fn set_space_aside(&self, offset: u64, len: usize) {
-        if let (Ok(file), Ok(offset), Ok(len @ 65_536..)) =
-            (self.file(), offset.try_into(), len.try_into())
+        // Some file systems raise the signal for this too.
+        if offset + len as u64 <= self.size_limit
+            && let (Ok(file), Ok(offset), Ok(len @ 65_536..)) =
+                (self.file(), offset.try_into(), len.try_into())
         {
             let _ = fcntl::fallocate(file, fcntl::FallocateFlags::FALLOC_FL_KEEP_SIZE, offset, len);
         }
@@ -173,12 +182,12 @@ impl PlainFile {
         if self.failed_sync.is_none() && self.is_regular {
             self.failed_sync = self.file()?.sync_data().map_err(Error::os).err();
         }
-        self.failed_sync.clone().map_or(Ok(()), Err)?;
-        if !self.name_is_durable {
-            sync_name(&self.path)?;
+        if self.failed_sync.is_none() && !self.name_is_durable {
+            // Failing to open the folder loses nothing, so that may be tried again.
+            self.failed_sync = Folder::of(&self.path)?.sync().err();
             self.name_is_durable = true;
         }
-        Ok(())
+        self.failed_sync.clone().map_or(Ok(()), Err)
     }
 
     /// Network file systems report failed writes as late as this.
@@ -217,22 +226,11 @@ impl PlainFile {
     fn file(&self) -> Result<&File> {
         self.file.as_ref().ok_or_else(|| Error::os(Errno::EBADF))
     }
-
-    fn check_size(&self, size: u64) -> Result<()> {
-        check_size(size, self.size_limit)
-    }
 }
 
 /// Fails if making a file of `size` bytes would raise a signal.
 pub fn check_size_limit(size: u64) -> Result<()> {
-    check_size(size, size_limit()?)
-}
-
-fn size_limit() -> Result<u64> {
-    Ok(resource::getrlimit(Resource::RLIMIT_FSIZE).map_err(Error::os)?.0)
-}
-
-fn check_size(size: u64, limit: u64) -> Result<()> {
+    let limit = size_limit()?;
     if size > limit {
         let cure = format!("raise the limit of {limit} bytes (`ulimit -f`)");
         return Err(Error::os(Errno::EFBIG).cure(cure));
@@ -240,18 +238,8 @@ fn check_size(size: u64, limit: u64) -> Result<()> {
     Ok(())
 }
 
-/// Makes the folder entry of `path`, which is absolute, durable.
-pub fn sync_name(path: &Path) -> Result<()> {
-    let Some(folder) = path.parent() else { return Ok(()) };
-    match File::open(folder).and_then(|folder| folder.sync_all()) {
-        // A drop box cannot be opened, and some file systems cannot sync a folder.
-        Err(error)
-            if !matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::InvalidInput) =>
-        {
-            Err(Error::os(error).cure("that was the file's folder"))
-        }
-        _ => Ok(()),
-    }
+fn size_limit() -> Result<u64> {
+    Ok(resource::getrlimit(Resource::RLIMIT_FSIZE).map_err(Error::os)?.0)
 }
 
 /// Also tells whether it made the file.

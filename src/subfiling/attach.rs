@@ -273,7 +273,7 @@ fn explain(error: Error, subfile: &Path) -> Error {
         ErrorKind::NotFound => error.cure("the subfiles' folder must exist on every node"),
         ErrorKind::AlreadyExists => error.cure("an earlier set left it; remove it, or truncate"),
         _ if error.raw_os_error() == Some(nix::libc::EMFILE) => {
-            error.cure("a rank opens every subfile that it can see, so raise `ulimit -n`")
+            error.cure("a rank opens every subfile that it can see")
         }
         _ => error,
     }

@@ -1,5 +1,6 @@
 //! Opening a set, in an order in which no failure costs the user a byte.
 
+use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -10,11 +11,11 @@ use super::find::missing;
 use super::plan::Plan;
 use super::settings::Settings;
 use super::whereabouts::Whereabouts;
-use crate::Result;
 use crate::hash::fingerprint;
 use crate::service::Port;
 use crate::storage::{Access, Creation, OpenSet, PlainFile, Striping};
 use crate::team::{Ballot, Call, Team};
+use crate::{Error, Result};
 
 /// What the options ask of an opening.
 #[derive(Debug, Clone, Copy)]
@@ -103,7 +104,10 @@ impl Opening<'_> {
             }
         };
 
-        let staged = plan.as_ref().map_or(Ok(None), |plan| plan.stage_config(base, *request));
+        // The steps after a truncation open one file at a time, and cannot give the old bytes back.
+        let ready = if request.truncates { check_spare_descriptor() } else { Ok(()) };
+        let stage = |plan: &Plan| plan.stage_config(base, *request);
+        let staged = ready.and_then(|()| plan.as_ref().map_or(Ok(None), stage));
         let staged = team.agree(Call::Open, staged)?;
         if request.truncates {
             attachment.truncate(team)?;
@@ -124,4 +128,8 @@ impl Opening<'_> {
         }
         Ok((striping, config))
     }
+}
+
+fn check_spare_descriptor() -> Result<()> {
+    fs::File::open("/dev/null").map(drop).map_err(Error::os)
 }

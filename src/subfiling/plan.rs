@@ -11,7 +11,7 @@ use super::settings::{Settings, absolute};
 use super::staged::Staged;
 use super::whereabouts::Whereabouts;
 use crate::hash::unique_number;
-use crate::storage::{Access, Creation, PlainFile, Striping};
+use crate::storage::{Access, Creation, PlainFile, Striping, check_size_limit};
 use crate::{Error, Result};
 
 /// What rank 0 found, and makes of it.
@@ -116,6 +116,7 @@ impl Plan {
             return Ok(None);
         }
         let (path, text) = (self.stub.config_path(&config.stem), config.to_text()?);
+        check_size_limit(text.len() as u64).map_err(|error| error.about(&path))?;
         let fill =
             |mut file: &fs::File| file.write_all(&text).map_err(|it| Error::os(it).about(&path));
         Staged::write(&path, fill).map(Some)
@@ -131,9 +132,14 @@ impl Plan {
         if request.truncates && stub.len()? > 0 {
             stub.set_len(0).and_then(|()| stub.sync())?;
         }
-        staged.map_or(Ok(()), |staged| staged.publish(true))?;
         let old = self.old.as_ref().map(Found::config_path);
         let new = self.new.as_ref().map(|new| self.stub.config_path(&new.stem));
+        staged.map_or(Ok(()), |staged| staged.publish(true)).inspect_err(|_| {
+            // It may have its name by now, and the subfiles that it names are about to go.
+            if let Some(new) = new.as_ref().filter(|_| new != old) {
+                let _ = fs::remove_file(new);
+            }
+        })?;
         if let (Some(old), Some(new)) = (&old, &new)
             && old != new
         {

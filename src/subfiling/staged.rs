@@ -1,10 +1,9 @@
-use std::fs::{File, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::fs::File;
 use std::path::{self, Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-use crate::storage::sync_name;
+use crate::storage::Folder;
 use crate::{Error, Result};
 
 /// A file that gets its name only once it is whole and durable. Dropping it removes it.
@@ -19,8 +18,10 @@ impl Staged {
         let failed = |error| Error::os(error).about(path);
         let absolute = path::absolute(path).map_err(failed)?;
         let mut builder = tempfile::Builder::new();
-        builder.prefix(".sharedfp-").suffix(".part").permissions(Permissions::from_mode(0o666));
-        let file = builder.tempfile_in(absolute.parent().unwrap_or(&absolute)).map_err(failed)?;
+        builder.prefix(".sharedfp-").suffix(".part");
+        // `tempfile_in` would hide the error's number.
+        let folder = absolute.parent().unwrap_or(&absolute);
+        let file = builder.make_in(folder, |path| File::create_new(path)).map_err(failed)?;
         fill(file.as_file())?;
         file.as_file().sync_data().map_err(failed)?;
         Ok(Self { file, path: absolute })
@@ -30,6 +31,8 @@ impl Staged {
     pub fn publish(self, replaces: bool) -> Result<()> {
         let Self { file, path } = self;
         let named = if replaces { file.persist(&path) } else { file.persist_noclobber(&path) };
-        named.map_err(Error::os).and_then(|_| sync_name(&path)).map_err(|error| error.about(&path))
+        // Closed first, so that the folder finds a descriptor.
+        let named = named.map(drop).map_err(Error::os);
+        named.and_then(|()| Folder::of(&path)?.sync()).map_err(|error| error.about(&path))
     }
 }
