@@ -93,7 +93,7 @@ impl Plan {
         }
     }
 
-    /// Writes a new config under a passing name, unless the old one is still true. `h5fuse` goes by
+    /// Writes a new config, with no name yet, unless the old one is still true. `h5fuse` goes by
     /// its paths, so a set that has moved gets them corrected when it is next open for writing.
     pub fn stage_config(&self, base: &Path, request: Request<'_>) -> Result<Option<Staged>> {
         let folder: PathBuf = base.parent().unwrap_or(base).into();

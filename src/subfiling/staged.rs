@@ -1,38 +1,110 @@
 use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{self, Path, PathBuf};
 
-use tempfile::NamedTempFile;
+use nix::fcntl::{AT_FDCWD, AtFlags, OFlag};
+use nix::unistd::linkat;
+use tempfile::{Builder, TempPath};
 
 use crate::storage::Folder;
 use crate::{Error, Result};
 
 /// A file that gets its name only once it is whole and durable. Dropping it removes it.
+///
+/// Until then it has no name at all, so a kill leaves nothing. Some file systems, such as NFS,
+/// cannot do that, and there it has a hidden one.
 #[derive(Debug)]
 pub struct Staged {
-    file: NamedTempFile,
+    file: File,
+    hidden: Option<TempPath>,
     path: PathBuf,
 }
 
 impl Staged {
     pub fn write(path: &Path, fill: impl FnOnce(&File) -> Result<()>) -> Result<Self> {
         let failed = |error| Error::os(error).about(path);
-        let absolute = path::absolute(path).map_err(failed)?;
-        let mut builder = tempfile::Builder::new();
-        builder.prefix(".sharedfp-").suffix(".part");
-        // `tempfile_in` would hide the error's number.
-        let folder = absolute.parent().unwrap_or(&absolute);
-        let file = builder.make_in(folder, |path| File::create_new(path)).map_err(failed)?;
-        fill(file.as_file())?;
-        file.as_file().sync_data().map_err(failed)?;
-        Ok(Self { file, path: absolute })
+        let path = path::absolute(path).map_err(failed)?;
+        let nameless =
+            File::options().write(true).custom_flags(OFlag::O_TMPFILE.bits()).open(folder(&path));
+        let (file, hidden) = match nameless {
+            Ok(file) if link_to(&file).exists() => (file, None),
+            _ => {
+                // `tempfile_in` would hide the error's number.
+                let named = hidden_names().make_in(folder(&path), |name| File::create_new(name));
+                let (file, name) = named.map_err(failed)?.into_parts();
+                (file, Some(name))
+            }
+        };
+        fill(&file)?;
+        file.sync_data().map_err(failed)?;
+        Ok(Self { file, hidden, path })
     }
 
     /// Gives it its name, which without `replaces` must still be free.
-    pub fn publish(self, replaces: bool) -> Result<()> {
-        let Self { file, path } = self;
-        let named = if replaces { file.persist(&path) } else { file.persist_noclobber(&path) };
+    pub fn publish(mut self, replaces: bool) -> Result<()> {
+        let named = self.take_name(replaces).map_err(Error::os);
         // Closed first, so that the folder finds a descriptor.
-        let named = named.map(drop).map_err(Error::os);
-        named.and_then(|()| Folder::of(&path)?.sync()).map_err(|error| error.about(&path))
+        drop(self.file);
+        named.and_then(|()| Folder::of(&self.path)?.sync()).map_err(|error| error.about(&self.path))
+    }
+
+    fn take_name(&mut self, replaces: bool) -> io::Result<()> {
+        let (source, path) = (link_to(&self.file), &self.path);
+        let link = |name: &Path| -> io::Result<()> {
+            Ok(linkat(AT_FDCWD, &source, AT_FDCWD, name, AtFlags::AT_SYMLINK_FOLLOW)?)
+        };
+        let hidden = match self.hidden.take() {
+            Some(hidden) => hidden,
+            None => match link(path) {
+                // Only a rename replaces a file atomically, and that needs a name to start from.
+                Err(error) if replaces && error.kind() == ErrorKind::AlreadyExists => {
+                    hidden_names().make_in(folder(path), link)?.into_temp_path()
+                }
+                linked => return linked,
+            },
+        };
+        Ok(if replaces { hidden.persist(path) } else { hidden.persist_noclobber(path) }?)
+    }
+}
+
+fn folder(path: &Path) -> &Path {
+    path.parent().unwrap_or(path)
+}
+
+fn link_to(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+fn hidden_names() -> Builder<'static, 'static> {
+    let mut builder = Builder::new();
+    builder.prefix(".sharedfp-").suffix(".part");
+    builder
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn the_folder_never_shows_an_unpublished_file() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("config");
+        let files = || fs::read_dir(&dir).unwrap().count();
+        let stage = |text: &str| {
+            Staged::write(&path, |mut file| file.write_all(text.as_bytes()).map_err(Error::os))
+        };
+        let first = stage("first").unwrap();
+        assert_eq!(files(), 0);
+        first.publish(false).unwrap();
+        let refused = stage("second").unwrap().publish(false).unwrap_err();
+        assert_eq!(refused.kind(), ErrorKind::AlreadyExists);
+        assert_eq!((files(), fs::read(&path).unwrap()), (1, b"first".into()));
+        stage("third").unwrap().publish(true).unwrap();
+        assert_eq!((files(), fs::read(&path).unwrap()), (1, b"third".into()));
     }
 }
