@@ -10,10 +10,12 @@ use std::{panic, thread};
 
 use sharedfp::mpi::topology::SimpleCommunicator;
 use sharedfp::mpi::traits::Communicator;
+use sharedfp::mpi::{Threading, initialize_with_threading};
 
 /// Runs `job` between the start and the end of MPI. A panic in it aborts all ranks.
 pub fn run(job: impl FnOnce(&SimpleCommunicator)) {
-    let universe = sharedfp::mpi::initialize().expect("MPI starts once");
+    // Across hosts, this level lets a thread answer the other ranks while rank 0 is busy.
+    let (universe, _) = initialize_with_threading(Threading::Multiple).expect("MPI starts once");
     panic::set_hook(Box::new(|panic| abort(panic)));
     job(&universe.world());
     drop(panic::take_hook());
