@@ -21,6 +21,11 @@ fn time_limit() -> Duration {
     Duration::from_secs(seconds.expect("TESTKIT_TIME_LIMIT is a number of seconds"))
 }
 
+/// Whether the library is Open MPI.
+pub fn is_open_mpi() -> bool {
+    mpi::environment::library_version().unwrap().starts_with("Open MPI")
+}
+
 /// Starts a program and waits for it, within a time limit. If `TESTKIT_WRAPPER` names a program,
 /// such as `valgrind`, each rank runs under that.
 #[derive(Debug)]
@@ -77,8 +82,8 @@ impl Launch {
     ) -> Finished {
         // MPICH spins while it waits, so jobs that share the cores crawl. Open MPI is told to yield.
         static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-        let yields = mpi::environment::library_version().unwrap().starts_with("Open MPI");
-        let _turn = (!yields).then(|| ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner));
+        let _turn =
+            (!is_open_mpi()).then(|| ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner));
 
         let log = tempfile::NamedTempFile::new().unwrap();
         let mut command = self.command();
@@ -119,6 +124,8 @@ impl Launch {
         if let Some(mpicc) = option_env!("MPICC") {
             command.env("MPICC", mpicc);
         }
+        // Open MPI would otherwise take up to two seconds to end a job in which a rank died.
+        command.env("OMPI_MCA_odls_base_sigkill_timeout", "0");
         command.env("OMPI_MCA_mpi_yield_when_idle", "1").arg("env");
         command
     }

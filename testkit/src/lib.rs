@@ -5,6 +5,7 @@
 
 mod launch;
 pub mod shapes;
+pub mod signals;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -16,16 +17,23 @@ use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives};
 use proptest::test_runner::{Config as ProptestConfig, RngSeed};
 
-pub use launch::{Finished, Launch, across_hosts};
+pub use launch::{Finished, Launch, across_hosts, is_open_mpi};
 
 const SCRATCH: &str = "TESTKIT_SCRATCH";
 /// Left by a rank that passed, and then found `MPI_Finalize` stuck.
 const GAVE_UP: &str = "gave-up";
 const RANKS: &str = "TESTKIT_RANKS";
+const JOB: &str = "TESTKIT_JOB";
 
 /// Runs `body` in one job of each size, at `MPI_THREAD_MULTIPLE`.
 pub fn on_ranks(sizes: &[usize], body: impl FnOnce(&mut Rank)) {
     Job::new(sizes).run(body);
+}
+
+/// A number that the environment may set, to make a test longer than it is by default.
+pub fn setting(variable: &str, default: usize) -> usize {
+    let parse = |text: String| text.parse().unwrap_or_else(|error| panic!("{variable}: {error}"));
+    env::var(variable).map_or(default, parse)
 }
 
 /// Settings for a property test that tries the same `cases` inputs in every run.
@@ -42,6 +50,8 @@ pub struct Rank {
     pub rank: usize,
     /// Its size.
     pub size: usize,
+    /// Which of its test's jobs this is, counting from 0.
+    pub job_number: usize,
     /// A folder that all ranks share, empty at the start.
     pub dir: PathBuf,
     /// A folder that is a different, empty one on each test host.
@@ -126,14 +136,14 @@ impl Job {
         self.launch(body, |size, finished, scratch| {
             let passed = (0..size).filter(|&rank| marker(scratch, rank).exists()).count();
             let ended = finished.success || scratch.join(GAVE_UP).exists();
-            assert!(ended && passed == size, "{passed} of {size} passed\n{finished}");
+            assert!(ended && passed == size, "{passed} of {size} passed");
         });
     }
 
     /// Expects the job to die, and then lets `check` look at its folder.
     pub fn run_to_failure(self, body: impl FnOnce(&mut Rank), check: impl Fn(usize, &Path)) {
         self.launch(body, |size, finished, scratch| {
-            assert!(!finished.success, "the job of {size} survived\n{finished}");
+            assert!(!finished.success, "the job of {size} survived");
             check(size, &scratch.join("data"));
         });
     }
@@ -145,18 +155,22 @@ impl Job {
         let test = thread::current().name().expect("a test's thread has its name").to_owned();
         // What stays on one host in any case, the plain run has covered.
         let is_due = |&&size: &&usize| !across_hosts() || size > 1 && !self.one_host;
-        for &size in self.sizes.iter().filter(is_due) {
+        for (number, &size) in self.sizes.iter().filter(is_due).enumerate() {
             let scratch = tempfile::tempdir().unwrap();
             fs::create_dir(scratch.path().join("data")).unwrap();
             let mut launch = if self.launcher { Launch::ranks(size) } else { Launch::alone() };
             launch.variable(SCRATCH, scratch.path()).variable(RANKS, size.to_string());
+            launch.variable(JOB, number.to_string());
             fs::create_dir(scratch.path().join("private")).unwrap();
             launch.private_dir = Some(scratch.path().join("private"));
             for (name, value) in &self.variables {
                 launch.variable(name, value);
             }
             let program = env::current_exe().unwrap();
-            judge(size, launch.run(program, ["--exact", &test, "--nocapture"]), scratch.path());
+            let finished = launch.run(program, ["--exact", &test, "--nocapture"]);
+            // Shown if the test fails.
+            println!("{finished}");
+            judge(size, finished, scratch.path());
         }
     }
 
@@ -174,7 +188,8 @@ impl Job {
         let expected: usize = env::var(RANKS).unwrap().parse().unwrap();
         assert_eq!(size, expected, "the launcher is of another MPI library; set MPIEXEC");
         let (dir, private_dir) = (scratch.join("data"), scratch.join("private"));
-        let mut this = Rank { world, rank, size, dir, private_dir, universe: Some(universe) };
+        let (job_number, universe) = (env::var(JOB).unwrap().parse().unwrap(), Some(universe));
+        let mut this = Rank { world, rank, size, job_number, dir, private_dir, universe };
         body(&mut this);
         fs::write(marker(scratch, rank), "").unwrap();
         if this.universe.is_some() && finalize_may_hang() {

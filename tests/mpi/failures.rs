@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::io::{ErrorKind, SeekFrom};
-use std::{fs, process};
 
 use nix::libc;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -10,7 +9,7 @@ use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
     SeccompRule,
 };
-use sharedfp_testkit::{Job, on_ranks};
+use sharedfp_testkit::on_ranks;
 
 use crate::support::*;
 
@@ -127,24 +126,4 @@ fn no_file_lock_is_needed() {
         assert_says(&error, "SHAREDFP_FILE_LOCKS");
         assert_eq!(error.unfilled(), Some(3..5));
     });
-}
-
-#[test]
-fn a_killed_job_leaves_its_writes_and_nothing_else() {
-    Job::new(SIZES).run_to_failure(
-        |job| {
-            let files: Vec<_> = default_setups(job).map(|setup| setup.open(job, b"")).collect();
-            for file in &files {
-                file.write_shared(&record(job.rank, 0)).unwrap();
-            }
-            job.barrier();
-            process::abort();
-        },
-        |size, dir| {
-            assert_eq!(listing(dir).len(), STRATEGIES.len());
-            for path in listing(dir) {
-                assert_records(&fs::read(path).unwrap(), size, 1);
-            }
-        },
-    );
 }

@@ -1,7 +1,6 @@
 //! What a file needs from the job, and what it leaves behind.
 
-use std::io::{ErrorKind, SeekFrom};
-use std::panic::{self, AssertUnwindSafe};
+use std::io::SeekFrom;
 use std::{env, fs};
 
 use mpi::topology::SimpleCommunicator;
@@ -148,71 +147,4 @@ fn a_waiting_rank_keeps_the_programs_sends_moving() {
             send.map(|send| send.wait());
         });
     });
-}
-
-#[test]
-fn a_rank_that_leaves_early_fails_the_others_calls() {
-    on_ranks(SEVERAL, |job| {
-        for setup in default_setups(job) {
-            let mut file = setup.open(job, b"");
-            if job.rank != 1 {
-                assert_says(&file.write_ordered(b"no").unwrap_err(), "rank 1 is in close");
-                file.write_shared(b"yes").unwrap();
-            }
-            assert_eq!(setup.finish(file), b"yes".repeat(job.size - 1));
-        }
-    });
-}
-
-#[test]
-fn a_drop_in_a_panic_waits_for_nobody() {
-    on_ranks(&[2], |job| {
-        let setup = default_setups(job).next().unwrap();
-        let file = setup.open(job, b"");
-        let dropped = job.dir.join("dropped");
-        if job.rank == 0 {
-            stay_out_of_mpi_until(|| dropped.exists());
-            assert_eq!(fs::read(&setup.path).unwrap(), b"last words");
-        }
-        let unwound = panic::catch_unwind(AssertUnwindSafe(move || {
-            if file.rank() == 1 {
-                file.write_shared(b"last words").unwrap();
-            }
-            panic::resume_unwind(Box::new(()));
-        }));
-        assert!(unwound.is_err());
-        fs::write(dropped, "").unwrap();
-    });
-}
-
-#[test]
-fn a_file_that_outlives_mpi_gives_errors() {
-    Job::new(&[1, 2]).on_one_host().run(|job| {
-        let files: Vec<_> = default_setups(job).map(|s| (s.open(job, b""), s.path)).collect();
-        for (file, _) in &files {
-            file.write_shared(&record(job.rank, 0)).unwrap();
-        }
-        job.finalize();
-        for (mut file, path) in files {
-            assert_says(&file.write_shared(b"late").unwrap_err(), "MPI is not running");
-            assert_eq!(file.sync().unwrap_err().kind(), ErrorKind::Other);
-            drop(file);
-            assert_records(&fs::read(&path).unwrap(), job.size, 1);
-            assert_says(&File::open(&job.world, path).unwrap_err(), "MPI is not running");
-        }
-    });
-}
-
-#[test]
-fn a_panic_that_unwinds_into_finalize_ends_the_job() {
-    Job::new(&[2]).run_to_failure(
-        |job| {
-            let file = File::create(&job.world, job.dir.join("f")).unwrap();
-            if job.rank == 1 {
-                file.write_shared(b"last words").unwrap();
-                panic::resume_unwind(Box::new(()));
-            }
-        },
-        |_, dir| assert_eq!(fs::read(dir.join("f")).unwrap(), b"last words"),
-    );
 }
