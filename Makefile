@@ -43,11 +43,11 @@ test:
 	@scripts/setup tests
 	cargo test $(TEST_FLAGS)
 
-# The drop-in's Fortran and linking tests stay on one host, so `make test` has covered them.
+# Both lines name both packages, so that they share one build.
 test-hosts:
 	@scripts/setup hosts
-	TESTKIT_HOSTS=1 cargo test -p sharedfp -p sharedfp-preload --test hosts --test mpi --test drop_in \
-	  -- --skip fortran:: --skip install::
+	TESTKIT_HOSTS=1 cargo test -p sharedfp -p sharedfp-preload --test hosts --test mpi
+	TESTKIT_HOSTS=1 cargo test -p sharedfp -p sharedfp-preload --test drop_in any_hosts
 
 test-libraries:
 	@scripts/test-libraries

@@ -32,7 +32,7 @@ constants! {
     c_int: ERR_ACCESS ERR_ARG ERR_COUNT ERR_INTERN ERR_IO ERR_NOT_SAME ERR_READ_ONLY ERR_TYPE;
     c_int: ERR_UNSUPPORTED_OPERATION THREAD_MULTIPLE;
     Offset: DISPLACEMENT_CURRENT;
-    Datatype: BYTE DATATYPE_NULL;
+    Datatype: BYTE CHAR INT FLOAT DOUBLE DATATYPE_NULL;
     Comm: COMM_NULL COMM_SELF COMM_WORLD;
 }
 
@@ -76,10 +76,16 @@ next! {
     fn Type_size_x(datatype: Datatype, size: *mut Count);
     fn Type_get_extent_x(datatype: Datatype, start: *mut Count, extent: *mut Count);
     fn Type_get_true_extent_x(datatype: Datatype, start: *mut Count, extent: *mut Count);
+    fn Type_create_hindexed_block(
+        count: c_int, length: c_int, places: *const isize, old: Datatype, new: *mut Datatype
+    );
+    fn Type_commit(datatype: *mut Datatype);
+    fn Type_free(datatype: *mut Datatype);
     fn Pack(
         items: Buffer, count: c_int, datatype: Datatype,
         packed: *mut u8, size: c_int, position: *mut c_int, comm: Comm
     );
+    fn Pack_external_size(form: *const c_char, count: c_int, datatype: Datatype, size: *mut isize);
     fn Unpack(
         packed: *const u8, size: c_int, position: *mut c_int,
         items: Buffer, count: c_int, datatype: Datatype, comm: Comm

@@ -1,11 +1,11 @@
 //! Opening and closing, and the choice between our pointer and the library's.
 
-use std::env;
 use std::ffi::{CStr, CString, OsStr, c_char, c_int};
 use std::io::ErrorKind;
 use std::mem::ManuallyDrop;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::sync::{Arc, LazyLock, Mutex, Once, PoisonError};
+use std::{env, fs};
 
 use mpi::raw::FromRaw;
 use mpi::topology::SimpleCommunicator;
@@ -42,7 +42,7 @@ pub unsafe fn open(
             return open(name, mode);
         };
 
-        let pointer = new_pointer(comm, size);
+        let pointer = new_pointer(comm, size, objection(CStr::from_ptr(name), rank));
         let code = if pointer.is_ok() {
             let anchored = anchored(CStr::from_ptr(name), mode);
             let name = anchored.as_deref().map_or(name, CStr::as_ptr);
@@ -89,8 +89,23 @@ unsafe fn place_in(comm: Comm) -> Option<(c_int, c_int)> {
     }
 }
 
+/// This rank's reason to leave the file to the library's own pointer.
+fn objection(name: &CStr, rank: c_int) -> Option<String> {
+    let facts = || fs::metadata(OsStr::from_bytes(name.to_bytes()));
+    // A device's size does not say where its data ends.
+    if rank == 0 && facts().is_ok_and(|facts| !facts.is_file()) {
+        return Some("it is not a regular file".into());
+    }
+    let is_full = files::count_served() >= MOST_SERVED;
+    is_full.then(|| format!("{MOST_SERVED} open files are served already"))
+}
+
 /// Collective. Gives all ranks a pointer, or all the same reason why not.
-unsafe fn new_pointer(comm: Comm, size: c_int) -> Result<BarePointer, String> {
+unsafe fn new_pointer(
+    comm: Comm,
+    size: c_int,
+    objection: Option<String>,
+) -> Result<BarePointer, String> {
     // Threads open files on `MPI_COMM_SELF` at once, which the libraries put up with.
     static ALONE: Mutex<()> = Mutex::new(());
     let _turn = (size == 1).then(|| ALONE.lock().unwrap_or_else(PoisonError::into_inner));
@@ -101,8 +116,6 @@ unsafe fn new_pointer(comm: Comm, size: c_int) -> Result<BarePointer, String> {
         // SAFETY: it is a live intra-communicator that is not predefined, and is not freed here.
         _ => unsafe { SimpleCommunicator::from_raw(comm) },
     });
-    let is_full = files::count_served() >= MOST_SERVED;
-    let objection = is_full.then(|| format!("{MOST_SERVED} open files are served already"));
     BarePointer::new(&*comm, objection.as_deref()).map_err(|error| {
         static TOLD: Once = Once::new();
         // A mistyped variable must not go unnoticed.

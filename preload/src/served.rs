@@ -15,7 +15,7 @@ use crate::library::{
 };
 use crate::status::Finished;
 use crate::transfer::{Direction, Transfer};
-use crate::view::{self, View};
+use crate::view::View;
 
 #[derive(Debug)]
 pub struct Served {
@@ -175,12 +175,12 @@ impl Served {
         let view = unsafe {
             if start == DISPLACEMENT_CURRENT && self.mode & MODE_SEQUENTIAL != 0 {
                 let position = self.pointer.seek(Ok([0; 2]), |current| Ok(current.into()))?;
-                let shows_any = self.state().view.limit.is_some();
-                start = if shows_any { view::byte_offset(self.file, position)? } else { 0 };
+                let old = self.state().view;
+                start = if old.limit.is_some() { old.byte_offset(self.file, position)? } else { 0 };
             }
             // No round follows a failure: a library may leave other ranks waiting inside its call.
             check(library::File_set_view(self.file, start, etype, filetype, form, info))?;
-            View::new(start, etype, filetype)?
+            View::new(start, etype, filetype, form)?
         };
         self.state().view = view;
         self.forget_end();
@@ -265,6 +265,12 @@ impl Served {
         let State { view, present, .. } = *self.state();
         let within = |present: u64| present.saturating_sub(view.bytes(offset));
         if within(present) >= bytes {
+            return Ok(None);
+        }
+        // SAFETY: the caller's contract.
+        let may_resize = view.is_external32 && unsafe { transfer.may_resize_in_external32() }?;
+        // A wrong guess at the end would hold back data that is there.
+        if may_resize || !view.is_searchable() {
             return Ok(None);
         }
         // SAFETY: see `file`.

@@ -4,8 +4,8 @@ use std::ffi::c_int;
 
 use crate::failure::{Failure, Outcome, ask, check};
 use crate::library::{
-    self, Buffer, COMM_SELF, Count, DATATYPE_NULL, Datatype, ERR_COUNT, ERR_TYPE, File, Request,
-    Status,
+    self, BYTE, Buffer, CHAR, COMM_SELF, Count, DATATYPE_NULL, DOUBLE, Datatype, ERR_COUNT,
+    ERR_TYPE, FLOAT, File, INT, Request, Status,
 };
 use crate::status::Finished;
 use crate::view;
@@ -54,6 +54,20 @@ impl Transfer {
             .ok_or(Failure::Refused(ERR_COUNT))
     }
 
+    /// Whether an item may have another size in such a file than in memory, as a `long` does.
+    pub unsafe fn may_resize_in_external32(self) -> Outcome<bool> {
+        if cfg!(open_mpi) {
+            // It would answer with the size in memory.
+            return Ok(![BYTE, CHAR, INT, FLOAT, DOUBLE].contains(&self.datatype));
+        }
+        let form = c"external32".as_ptr();
+        // SAFETY: the caller's contract.
+        unsafe {
+            let stored = ask(|size| library::Pack_external_size(form, 1, self.datatype, size))?;
+            Ok(stored.unsigned_abs() as u64 != view::size_of(self.datatype)?)
+        }
+    }
+
     /// Has the library judge the datatype, which alone knows whether it is committed.
     #[cold]
     pub unsafe fn rehearse(self, file: File) -> Outcome {
@@ -76,16 +90,22 @@ impl Transfer {
         unsafe {
             let extent = ask(|extent| library::Type_get_extent_x(self.datatype, &mut 0, extent))?;
             let last = self.buffer.wrapping_byte_offset(((cut.count - 1) * extent) as isize);
-            let pack = || {
-                let mut packed = vec![0; item as usize];
-                let into = packed.as_mut_ptr();
-                check(library::Pack(last, 1, self.datatype, into, size, &mut 0, COMM_SELF))
-                    .map(|()| packed)
-            };
-            let mut packed = pack()?;
-            read()?;
-            packed[..valid].copy_from_slice(&pack()?[..valid]);
-            check(library::Unpack(packed.as_ptr(), size, &mut 0, last, 1, self.datatype, COMM_SELF))
+            // MPICH packs nothing from `MPI_BOTTOM`, so name the item from one byte further on.
+            let (base, mut shifted) = (last.wrapping_byte_add(1), DATATYPE_NULL);
+            check(library::Type_create_hindexed_block(1, 1, &-1, self.datatype, &mut shifted))?;
+            let mended = check(library::Type_commit(&mut shifted)).and_then(|()| {
+                let pack = || {
+                    let mut packed = vec![0; item as usize];
+                    let into = packed.as_mut_ptr();
+                    check(library::Pack(base, 1, shifted, into, size, &mut 0, COMM_SELF))
+                        .map(|()| packed)
+                };
+                let mut packed = pack()?;
+                read()?;
+                packed[..valid].copy_from_slice(&pack()?[..valid]);
+                check(library::Unpack(packed.as_ptr(), size, &mut 0, base, 1, shifted, COMM_SELF))
+            });
+            mended.and(check(library::Type_free(&mut shifted)))
         }
     }
 

@@ -46,5 +46,5 @@ fn a_c_program_is_refused() {
 #[test]
 fn an_mpi4py_program_is_refused() {
     let job = mpi4py::importable(Job::alone()).variable("MPI4PY_MPIABI", other());
-    assert_refused(job, &mpi4py::python(), &[&format!("{PROGRAMS}/calls.py"), "."]);
+    assert_refused(job, &mpi4py::python(), &[&format!("{PROGRAMS}/calls.py"), "log"]);
 }

@@ -4,8 +4,8 @@ use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 
-use crate::c_support::{attempt, library_is, run, run_served};
-use crate::support::Job;
+use crate::c_support::{attempt, run, run_served};
+use crate::support::{Job, library_is};
 
 #[test]
 fn files_need_no_locks_no_neighbours_and_no_closing() {
@@ -19,9 +19,7 @@ fn files_need_no_locks_no_neighbours_and_no_closing() {
         "read_only_folder",
         "no_file_locks",
     ];
-    // Across hosts, Open MPI's own opening makes a side file.
-    let job = if library_is("MPICH") { Job::ranks(2) } else { Job::on_one_host(2) };
-    let report = run_served(job.variable("ROUNDS", "100"), "lifecycle", &cases);
+    let report = run_served(Job::ranks(2).variable("ROUNDS", "100"), "lifecycle", &cases);
     report.assert_served("finalize", &[2, 2]);
     assert_eq!(report.read("finalize"), b"abab");
     for name in [&b"unclosed"[..], b"with two spaces", b"not-utf8-\xff", b"reopened"] {
@@ -32,23 +30,16 @@ fn files_need_no_locks_no_neighbours_and_no_closing() {
 }
 
 #[test]
-fn files_outlive_main_on_any_hosts() {
-    let report = run_served(Job::ranks(2), "lifecycle", &["closed_in_finalize", "never_closed"]);
-    assert_eq!([report.read("finalize"), report.read("unclosed")], [&b"abab"[..], b"ab"]);
-}
-
-#[test]
 fn names_may_be_short_or_long() {
     let cases = ["short_name", "long_name", "long_path"];
     if library_is("Open MPI v4") {
         // Its own opening fails on the first, and overruns a buffer on the others.
-        let report = attempt(Job::on_one_host(2), "lifecycle", &cases[..1]);
-        let stock =
-            attempt(Job::on_one_host(2).variable("LD_PRELOAD", ""), "lifecycle", &cases[..1]);
+        let report = attempt(Job::ranks(2), "lifecycle", &cases[..1]);
+        let stock = attempt(Job::ranks(2).variable("LD_PRELOAD", ""), "lifecycle", &cases[..1]);
         assert_eq!(report.success, stock.success, "{}", report.output);
         return assert!(report.success || report.output.contains("MPI_File_open"));
     }
-    let report = run_served(Job::on_one_host(2), "lifecycle", &cases);
+    let report = run_served(Job::ranks(2), "lifecycle", &cases);
     let path = format!("{}/", "p".repeat(99)).repeat(9) + &"p".repeat(100);
     for name in ["a", &"n".repeat(255), &path] {
         assert_eq!(report.read(name), b"ab");
@@ -57,7 +48,7 @@ fn names_may_be_short_or_long() {
 
 #[test]
 fn an_abort_leaves_only_the_data() {
-    let report = attempt(Job::on_one_host(2), "lifecycle", &["aborts"]);
+    let report = attempt(Job::ranks(2), "lifecycle", &["aborts"]);
     assert!(!report.success && !report.output.contains("FAILED"), "{}", report.output);
     assert_eq!(report.read("data"), b"ab");
     assert_eq!(fs::read_dir(&report.dir).unwrap().count(), 1);
@@ -75,8 +66,9 @@ fn a_failed_opening_fails_on_all_ranks_and_spoils_nothing() {
 #[test]
 fn hundreds_of_files_and_thousands_of_openings() {
     // More than MPICH has communicators.
-    let job = Job::on_one_host(1).variable("ROUNDS", "2500");
-    let report = run(job, "lifecycle", &["leaks", "many_files"]);
+    let job = Job::ranks(1).variable("ROUNDS", "2500");
+    let report = run(job, "lifecycle", &["leaks", "many_files", "device"]);
+    report.assert_stock("/dev/zero", 1, "not a regular file");
     report.assert_served("reopened", &[1; 2500]);
     for number in 0..600 {
         let name = format!("many-{number}");

@@ -1,16 +1,13 @@
 //! The shared-pointer calls, from C.
 
-use sharedfp_testkit::across_hosts;
-
-use crate::c_support::{assert_path, filled, library_is, run, run_served};
-use crate::support::{Job, Report};
+use crate::c_support::{assert_path, filled, run, run_served};
+use crate::support::{Job, Report, library_is};
 
 /// Runs `test` with each strategy, and gives it the path that calls should take.
 fn with_each_strategy(ranks: usize, test: impl Fn(Job, &str)) {
-    for (strategy, mechanism, on_one_host) in
+    for (strategy, mechanism, transport) in
         [("auto", "fetch-and-add", "shared memory"), ("queue-lock", "queue lock", "MPI RMA")]
     {
-        let transport = if across_hosts() { "a served window" } else { on_one_host };
         let job = Job::ranks(ranks).variable("SHAREDFP_STRATEGY", strategy);
         test(job, &format!("{mechanism} over {transport}"));
     }
@@ -19,7 +16,7 @@ fn with_each_strategy(ranks: usize, test: impl Fn(Job, &str)) {
 #[test]
 fn ordered_calls_and_two_groups_on_four_ranks() {
     // MPICH crawls when ranks outnumber the cores.
-    let rounds = if library_is("MPICH") || across_hosts() { "3" } else { "30" };
+    let rounds = if library_is("MPICH") { "3" } else { "30" };
     let cases = ["unequal_and_empty", "ordered_past_the_end", "two_groups"];
     let report = run_served(Job::ranks(4).variable("ROUNDS", rounds), "pointer", &cases);
     report.assert_served("unequal", &[6; 4]);
@@ -64,8 +61,17 @@ fn one_rank_needs_no_launcher() {
 
 #[test]
 fn views_count_etypes_and_reads_stop_at_the_end() {
-    let cases =
-        ["etypes", "end_under_views", "end_of_file", "moving_end", "sequential", "external32"];
+    let cases = [
+        "etypes",
+        "end_under_views",
+        "end_of_file",
+        "moving_end",
+        "sequential",
+        "external32",
+        "external32_longs",
+        "huge_tiles",
+        "from_the_bottom",
+    ];
     let report = run_served(Job::ranks(2), "views", &cases);
     let writes: [(_, &[u8]); 3] = [(4, b"aaaabbbb"), (16, b"bbbbaaaa"), (28, b"aaaa")];
     assert_eq!(report.read("etypes"), filled(40, &writes));
@@ -97,9 +103,7 @@ fn misuse_reaches_the_handler_and_changes_nothing() {
 #[test]
 fn offsets_and_lengths_pass_2_gib() {
     let cases = ["large_reads", "far_offset", "large_write"];
-    // Filling the page cache once is enough.
-    let cases = if across_hosts() { &cases[..2] } else { &cases };
-    run_served(Job::ranks(2), "large", cases).assert_served("far", &[6, 6]);
+    run_served(Job::ranks(2), "large", &cases).assert_served("far", &[6, 6]);
 }
 
 /// Each of the 8 threads' records is there once, whole, and in its order.
@@ -131,20 +135,8 @@ fn threads_write_and_open_at_once() {
 
 #[test]
 fn threads_take_their_own_turns_after_a_plain_init() {
-    let job = Job::on_one_host(2).variable("PLAIN_INIT", "1");
+    let job = Job::ranks(2).variable("PLAIN_INIT", "1");
     assert_records(&run_served(job, "threads", &["records"]));
-}
-
-#[test]
-fn with_no_thread_to_spare_only_one_host_is_served() {
-    let job = Job::ranks(2).variable("SHAREDFP_THREAD_MULTIPLE", "0");
-    let report = run(job, "pointer", &["busy_home"]);
-    if across_hosts() {
-        report.assert_stock("busy", 2, "rank 0");
-    } else {
-        report.assert_served("busy", &[0, 1]);
-    }
-    assert_eq!(report.read("busy"), [b'b'; 10]);
 }
 
 #[test]

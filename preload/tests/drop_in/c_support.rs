@@ -1,24 +1,12 @@
 //! Runs the C programs, which are lists of cases that count their own calls.
 
-use sharedfp_testkit::across_hosts;
-
 use crate::support::{Job, Report, compile};
 
-pub fn library_is(name: &str) -> bool {
-    let version = mpi::environment::library_version().unwrap();
-    version.split_whitespace().collect::<Vec<_>>().join(" ").starts_with(name)
-}
-
 /// Runs these cases of `program`, whatever comes of it.
-pub fn attempt(mut job: Job, program: &str, cases: &[&str]) -> Report {
+pub fn attempt(job: Job, program: &str, cases: &[&str]) -> Report {
     let flags = ["-Wall", "-Wextra", "-pthread", "-ldl"];
     let program = compile(&format!("c_{program}"), "mpicc", &format!("{program}.c"), &flags);
-    if across_hosts() && library_is("MPICH Version: 4.0") {
-        job = job.variable("FINALIZE_MAY_HANG", "1");
-    }
-    let mut report = job.run_to_any_end(program, cases);
-    report.success |= report.output.contains("passed, but MPI_Finalize is stuck");
-    report
+    job.run_to_any_end(program, cases)
 }
 
 /// Passes if the cases do.

@@ -30,15 +30,15 @@ pub fn check(name: &str, flags: &[&str], job: Job) {
 
 #[test]
 fn mpif_h() {
-    check("mpif_h", &[], Job::on_one_host(RANKS));
+    check("mpif_h", &[], Job::ranks(RANKS));
 }
 
 #[test]
 fn use_mpi() {
-    check("use_mpi", &["-DUSE_MPI"], Job::on_one_host(RANKS));
+    check("use_mpi", &["-DUSE_MPI"], Job::ranks(RANKS));
 }
 
 #[test]
 fn use_mpi_f08() {
-    check("use_mpi_f08", &["-DUSE_MPI_F08"], Job::on_one_host(RANKS));
+    check("use_mpi_f08", &["-DUSE_MPI_F08"], Job::ranks(RANKS));
 }

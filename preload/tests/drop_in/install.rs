@@ -16,7 +16,7 @@ fn with_link_flags(test: impl FnOnce(&[&str])) {
 }
 
 fn without_preload(ranks: usize) -> Job {
-    Job::on_one_host(ranks).variable("LD_PRELOAD", "")
+    Job::ranks(ranks).variable("LD_PRELOAD", "")
 }
 
 /// The benchmark, which checks every byte itself.

@@ -3,6 +3,7 @@
 //! A call that the drop-in missed would also write a correct file, so every test checks the lines
 //! that `SHAREDFP_STATS` prints, as well as the bytes.
 
+mod c_any_hosts;
 mod c_lifecycle;
 mod c_pointer;
 mod c_support;

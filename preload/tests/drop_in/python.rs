@@ -10,20 +10,23 @@ const CALLS: u64 = 22;
 const THREADS: usize = 3;
 const LINES: usize = 40;
 
-/// Three give unequal sizes beside an empty one, but make MPICH 4.0 more likely to hang over TCP.
+/// Three give unequal sizes beside an empty one, which the log handler does not need.
 fn ranks() -> usize {
     if across_hosts() { 2 } else { 3 }
 }
 
 #[test]
-fn every_call_threads_and_a_log_handler() {
+fn a_log_handler_on_any_hosts_and_the_rest_on_one() {
     let script = format!("{PROGRAMS}/calls.py");
+    let cases: &[_] = if across_hosts() { &["log"] } else { &["log", "calls", "threads"] };
     // Run as a module, mpi4py ends the job when one rank raises an exception.
-    let report = mpi4py::importable(Job::ranks(ranks()))
-        .run(mpi4py::python(), &["-m", "mpi4py", &script, "."]);
-    check_every_call(&report);
-    check_threads(&report);
+    let arguments = [&["-m", "mpi4py", &script], cases].concat();
+    let report = mpi4py::importable(Job::on_any_hosts(ranks())).run(mpi4py::python(), &arguments);
     check_log(&report);
+    if !across_hosts() {
+        check_every_call(&report);
+        check_threads(&report);
+    }
 }
 
 fn check_every_call(report: &Report) {

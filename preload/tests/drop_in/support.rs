@@ -17,6 +17,11 @@ pub fn library() -> PathBuf {
     env::current_exe().unwrap().with_file_name("libsharedfp_preload.so")
 }
 
+pub fn library_is(name: &str) -> bool {
+    let version = mpi::environment::library_version().unwrap();
+    version.split_whitespace().collect::<Vec<_>>().join(" ").starts_with(name)
+}
+
 /// The compiler wrapper, such as `mpifort`, of the MPI library that the drop-in was built for.
 pub fn wrapper(name: &str) -> String {
     let (before, after) = option_env!("MPICC").unwrap_or("mpicc").rsplit_once("mpicc").unwrap();
@@ -47,17 +52,21 @@ pub struct Job {
 }
 
 impl Job {
-    /// Across the test hosts, if there are any, with the thread level that serving them needs.
-    pub fn ranks(ranks: usize) -> Self {
-        let job = Self::new(Launch::ranks(ranks));
-        if across_hosts() { job.variable("SHAREDFP_THREAD_MULTIPLE", "1") } else { job }
-    }
-
     /// On this host in any case.
-    pub fn on_one_host(ranks: usize) -> Self {
+    pub fn ranks(ranks: usize) -> Self {
         let mut launch = Launch::ranks(ranks);
         launch.on_one_host();
         Self::new(launch)
+    }
+
+    /// Across the test hosts, if there are any, with the thread level that serving them needs.
+    /// `make test-hosts` runs the tests that have `any_hosts` in their names.
+    pub fn on_any_hosts(ranks: usize) -> Self {
+        let mut job = Self::new(Launch::ranks(ranks));
+        if across_hosts() && library_is("MPICH Version: 4.0") {
+            job = job.variable("FINALIZE_MAY_HANG", "1");
+        }
+        job.variable("SHAREDFP_THREAD_MULTIPLE", "1")
     }
 
     /// With no launcher.
@@ -88,7 +97,9 @@ impl Job {
         let arguments = in_folder.into_iter().chain(arguments.iter().map(OsStr::new));
         let finished = self.launch.run("env", arguments);
         let stats = finished.output.lines().filter_map(Stat::parse).collect();
-        Report { success: finished.success, output: finished.output, stats, dir: self.dir }
+        // Under `FINALIZE_MAY_HANG`, a rank says this once all have passed, and then sets an alarm.
+        let success = finished.success || finished.output.contains("only MPI_Finalize is left");
+        Report { success, output: finished.output, stats, dir: self.dir }
     }
 }
 

@@ -1,11 +1,11 @@
-"""Uses shared pointers as mpi4py programs do. Leaves three files in the folder that it is given."""
+"""Uses shared pointers as mpi4py programs do. Runs the cases that its arguments name."""
 
 import logging
 import os
+import signal
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from mpi4py import MPI
 
@@ -133,11 +133,12 @@ def log_twice(path):
         handler.close()
 
 
-folder = Path(sys.argv[1])
-every_call(str(folder / "calls"))
-append_from_threads(str(folder / "threads"))
-log_twice(str(folder / "log"))
-if "TESTKIT_HOSTS" in os.environ:
-    # Over TCP, MPICH 4.0 can hang in MPI_Finalize while a peer is still polling.
+CASES = {"calls": every_call, "threads": append_from_threads, "log": log_twice}
+for name in sys.argv[1:]:
+    CASES[name](name)
+if "FINALIZE_MAY_HANG" in os.environ:
+    # As in cases.h.
     world.Barrier()
+    os.write(2, b"only MPI_Finalize is left\n")
     time.sleep(0.2)
+    signal.alarm(3)

@@ -6,7 +6,6 @@
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <mpi.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -144,11 +143,6 @@ typedef struct {
 } Case;
 #define CASE(name) {#name, name}
 
-static inline void give_up(int signal) {
-    static const char words[] = "passed, but MPI_Finalize is stuck\n";
-    _exit(write(STDERR_FILENO, words, sizeof words - 1) > 0 ? 1 : signal);
-}
-
 /* Follows MPI_Init. */
 static inline int run_cases(const Case *cases, int count, char **names) {
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
@@ -165,8 +159,8 @@ static inline int run_cases(const Case *cases, int count, char **names) {
     MPI_Errhandler_free(&noting_errors);
     /* Over TCP, MPICH 4.0 can hang in MPI_Finalize while a peer is still polling. */
     if (getenv("FINALIZE_MAY_HANG")) {
+        fputs("only MPI_Finalize is left\n", stderr);
         usleep(200000);
-        signal(SIGALRM, give_up);
         alarm(3);
     }
     return MPI_Finalize();

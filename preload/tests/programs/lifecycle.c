@@ -93,6 +93,11 @@ static void delete_after_chdir(void) {
     EQUAL(access("doomed", F_OK), -1);
 }
 
+static void device(void) {
+    File file = open_file(MPI_COMM_WORLD, "/dev/zero", MPI_MODE_RDONLY);
+    close_file(&file);
+}
+
 static void aborts(void) {
     File file = open_file(MPI_COMM_WORLD, "data", NEW);
     write_letter(&file);
@@ -208,4 +213,4 @@ static void never_closed(void) {
 MAIN(CASE(short_name), CASE(odd_names), CASE(long_name), CASE(long_path), CASE(side_files),
      CASE(delete_after_chdir), CASE(aborts), CASE(read_only_folder), CASE(no_file_locks),
      CASE(failed_opening), CASE(leaks), CASE(many_files), CASE(closed_in_finalize),
-     CASE(never_closed))
+     CASE(never_closed), CASE(device))

@@ -100,6 +100,21 @@ static void end_of_file(void) {
     close_file(&file);
 }
 
+/* The file ends within an item that is given by its address. */
+static void from_the_bottom(void) {
+    File file = open_filled(MPI_COMM_WORLD, "bottom", MPI_MODE_RDONLY, 6);
+    char got[4] = "....";
+    MPI_Aint address;
+    MPI_Datatype item;
+    MPI_Get_address(got, &address);
+    MPI_Type_create_hindexed_block(1, 4, &address, MPI_BYTE, &item);
+    MPI_Type_commit(&item);
+    DO(read_ordered, file, MPI_BOTTOM, 1, item, MPI_STATUS_IGNORE);
+    CHECK(!memcmp(got, rank ? "\4\5.." : "\0\1\2\3", 4));
+    MPI_Type_free(&item);
+    close_file(&file);
+}
+
 /* What an earlier read learnt about the end must not outlive a change of size. */
 static void moving_end(void) {
     File file = open_filled(MPI_COMM_WORLD, "moving", MPI_MODE_RDWR, 30);
@@ -147,5 +162,34 @@ static void external32(void) {
     close_file(&file);
 }
 
+/* A long takes 4 bytes in the file. The libraries differ on where, so ask them. */
+static void external32_longs(void) {
+    File file = open_filled(MPI_COMM_WORLD, "longs", MPI_MODE_RDONLY, 24);
+    OK(MPI_File_set_view(file.handle, 0, MPI_LONG, MPI_LONG, "external32", MPI_INFO_NULL));
+    long got[2] = {0}, expected[2] = {0};
+    MPI_Status status;
+    OK(MPI_File_read_at(file.handle, 2 * rank, expected, 2, MPI_LONG, &status));
+    DO(read_ordered, file, got, 2, MPI_LONG, &status);
+    for (int i = 0; i < 2; i++) EQUAL(got[i], expected[i]);
+    close_file(&file);
+}
+
+/* Tiles that show 4 GiB, without and with a hole, over a sparse file. */
+static void huge_tiles(void) {
+    const MPI_Offset far = 3LL << 30;
+    File file = open_file(MPI_COMM_WORLD, "tiles", NEW);
+    OK(MPI_File_write_at(file.handle, far + 8 * rank, letters, 8, MPI_BYTE, MPI_STATUS_IGNORE));
+    for (int hole = 0; hole <= 8; hole += 8) {
+        MPI_Datatype tile = padded(1 << 29, MPI_DOUBLE, (4LL << 30) + hole);
+        set_view(&file, 0, MPI_DOUBLE, tile);
+        MPI_Type_free(&tile);
+        double got = 0;
+        DO(seek_shared, file, hole ? far / 8 : -2, hole ? MPI_SEEK_SET : MPI_SEEK_END);
+        DO(read_ordered, file, &got, 1, MPI_DOUBLE, MPI_STATUS_IGNORE);
+        CHECK(!memcmp(&got, letters, 8));
+    }
+    close_file(&file);
+}
+
 MAIN(CASE(etypes), CASE(end_under_views), CASE(end_of_file), CASE(moving_end), CASE(sequential),
-     CASE(external32))
+     CASE(external32), CASE(external32_longs), CASE(huge_tiles), CASE(from_the_bottom))
