@@ -6,8 +6,8 @@ use std::sync::OnceLock;
 use std::{mem, process};
 
 pub use mpi::ffi::{
-    MPI_Comm as Comm, MPI_Datatype as Datatype, MPI_File as File, MPI_Info as Info,
-    MPI_Request as Request, MPI_Status as Status,
+    MPI_Comm as Comm, MPI_Datatype as Datatype, MPI_File as File, MPI_Group as Group,
+    MPI_Info as Info, MPI_Request as Request, MPI_Status as Status,
 };
 
 pub type Offset = i64;
@@ -72,6 +72,10 @@ next! {
     fn Init_thread(argc: *mut c_int, argv: *mut c_void, required: c_int, provided: *mut c_int);
     fn Comm_rank(comm: Comm, rank: *mut c_int);
     fn Comm_size(comm: Comm, size: *mut c_int);
+    fn Comm_group(comm: Comm, group: *mut Group);
+    fn Group_union(one: Group, another: Group, union: *mut Group);
+    fn Group_size(group: Group, size: *mut c_int);
+    fn Group_free(group: *mut Group);
     fn Comm_test_inter(comm: Comm, is_inter: *mut c_int);
     fn Type_size_x(datatype: Datatype, size: *mut Count);
     fn Type_get_extent_x(datatype: Datatype, start: *mut Count, extent: *mut Count);

@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, CString, OsStr, c_char, c_int};
 use std::io::ErrorKind;
-use std::mem::ManuallyDrop;
+use std::mem::{self, ManuallyDrop};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::sync::{Arc, LazyLock, Mutex, Once, PoisonError};
 use std::{env, fs};
@@ -14,8 +14,8 @@ use sharedfp::internals::{BarePointer, Variable};
 use crate::failure::{Failure, Outcome, SUCCESS, ask, check};
 use crate::files::{self, Entry};
 use crate::library::{
-    self, COMM_NULL, COMM_SELF, COMM_WORLD, Comm, File, Info, MODE_APPEND, MODE_DELETE_ON_CLOSE,
-    MODE_RDWR, MODE_SEQUENTIAL,
+    self, COMM_NULL, COMM_SELF, COMM_WORLD, Comm, File, Group, Info, MODE_APPEND,
+    MODE_DELETE_ON_CLOSE, MODE_RDWR, MODE_SEQUENTIAL,
 };
 use crate::served::Served;
 use crate::start;
@@ -42,7 +42,11 @@ pub unsafe fn open(
             return open(name, mode);
         };
 
-        let pointer = new_pointer(comm, size, objection(CStr::from_ptr(name), rank));
+        let pointer = match is_within_world(comm) {
+            Ok(true) => new_pointer(comm, size, objection(CStr::from_ptr(name), rank)),
+            // Each rank sees this for itself, and must, since the others may not answer.
+            _ => Err("some ranks are of another job, which may not have the drop-in".into()),
+        };
         let code = if pointer.is_ok() {
             let anchored = anchored(CStr::from_ptr(name), mode);
             let name = anchored.as_deref().map_or(name, CStr::as_ptr);
@@ -86,6 +90,25 @@ unsafe fn place_in(comm: Comm) -> Option<(c_int, c_int)> {
         }
         let rank = ask(|rank| library::Comm_rank(comm, rank)).ok()?;
         Some((rank, ask(|size| library::Comm_size(comm, size)).ok()?))
+    }
+}
+
+/// Whether all of `comm`'s processes were started together with this one.
+unsafe fn is_within_world(comm: Comm) -> Outcome<bool> {
+    // A program that has only sessions has no world to ask.
+    if sharedfp_rma::check_thread().is_err() {
+        return Ok(false);
+    }
+    // SAFETY: the caller's contract. A handle is plain data, and each is freed once it is made.
+    unsafe {
+        let [mut own, mut world, mut both]: [Group; 3] = mem::zeroed();
+        check(library::Comm_group(comm, &mut own))?;
+        check(library::Comm_group(COMM_WORLD, &mut world))?;
+        check(library::Group_union(world, own, &mut both))?;
+        let size = |group| ask(|size| library::Group_size(group, size));
+        let is_within = size(both)? == size(world)?;
+        [own, world, both].iter_mut().try_for_each(|group| check(library::Group_free(group)))?;
+        Ok(is_within)
     }
 }
 

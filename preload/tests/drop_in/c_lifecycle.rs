@@ -81,3 +81,12 @@ fn hundreds_of_files_and_thousands_of_openings() {
     }
     report.assert_served("room-again", &[1]);
 }
+
+/// Debian's MPICH cannot spawn at all.
+#[cfg(open_mpi)]
+#[test]
+fn a_file_that_is_shared_with_a_spawned_process_is_left_alone() {
+    let report = run(Job::ranks(1), "spawn", &[]);
+    report.assert_stock("family", 1, "another job");
+    assert_eq!(report.read("family"), b"pc");
+}
