@@ -4,7 +4,15 @@
 #[path = "../mpi/support.rs"]
 mod support;
 
+mod flaky;
 mod kill;
+mod limits;
 mod mix;
 mod panic;
+#[expect(dead_code, reason = "the contract's tests use the rest")]
+#[path = "../mpi/subfiling/parts.rs"]
+mod parts;
+mod shortage;
 mod stop;
+#[path = "../mpi/ways.rs"]
+mod ways;

@@ -3,10 +3,15 @@
 #[expect(dead_code, reason = "the contract's tests use the rest")]
 #[path = "../mpi/subfiling/parts.rs"]
 mod parts;
+mod scarce;
+#[path = "../faults/shortage.rs"]
+mod shortage;
 mod subfiling;
 #[expect(dead_code, reason = "the contract's tests use the rest")]
 #[path = "../mpi/support.rs"]
 mod support;
+#[path = "../mpi/ways.rs"]
+mod ways;
 
 use std::fs;
 use std::io::ErrorKind;

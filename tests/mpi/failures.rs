@@ -1,10 +1,9 @@
 //! Calls that are refused, and a system that lets them down.
 
 use std::collections::BTreeMap;
-use std::io::{ErrorKind, SeekFrom};
+use std::io::ErrorKind;
 
 use nix::libc;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
     SeccompRule,
@@ -41,64 +40,6 @@ fn the_wrong_mode_leaves_the_pointer_unmoved() {
             assert_pointer(job, &file, 0);
             assert_eq!(setup.finish(file), b"abc");
         }
-    });
-}
-
-#[test]
-fn a_full_disk_names_the_unfilled_range() {
-    on_ranks(SIZES, |job| {
-        for mut setup in default_setups(job) {
-            let mut file = setup.options.write(true).open(&job.world, "/dev/full").unwrap();
-            let error = same_error(job, file.write_ordered(&[1u8; 4]), ErrorKind::StorageFull);
-            let end = 4 * job.size as u64;
-            assert_eq!(
-                (error.unfilled(), error.raw_os_error()),
-                (Some(0..end), Some(libc::ENOSPC))
-            );
-            if job.rank == job.size - 1 {
-                assert_eq!(file.write_shared(b"abc").unwrap_err().unfilled(), Some(end..end + 3));
-            }
-            assert_pointer(job, &file, end + 3);
-        }
-    });
-}
-
-#[test]
-fn one_ranks_size_limit_fails_all_without_a_signal() {
-    const LIMIT: u64 = 1 << 30;
-    on_ranks(SEVERAL, |job| {
-        if job.rank == 1 {
-            let (_, hard) = getrlimit(Resource::RLIMIT_FSIZE).unwrap();
-            setrlimit(Resource::RLIMIT_FSIZE, LIMIT, hard).unwrap();
-        }
-        for setup in default_setups(job) {
-            let mut file = setup.open(job, b"");
-            file.seek_shared(SeekFrom::Start(LIMIT - 15_000)).unwrap();
-            let error =
-                same_error(job, file.write_ordered(&[7u8; 10_000]), ErrorKind::FileTooLarge);
-            assert_eq!((error.rank(), error.unfilled()), (Some(1), Some(LIMIT..LIMIT + 5000)));
-            let mut written = [0u8; 15_000];
-            file.read_at(LIMIT - 15_000, &mut written).unwrap();
-            assert_eq!(written, [7; 15_000]);
-        }
-    });
-}
-
-#[test]
-fn a_failed_sync_is_never_forgotten() {
-    on_ranks(&[2], |job| {
-        let mut file = default_setups(job).next().unwrap().open(job, b"data");
-        std::thread::scope(|scope| {
-            let syncing = scope.spawn(|| {
-                if file.rank() == 1 {
-                    break_system_calls([(libc::SYS_fdatasync, vec![])].into(), libc::EIO);
-                }
-                file.sync()
-            });
-            assert_eq!(syncing.join().unwrap().unwrap_err().raw_os_error(), Some(libc::EIO));
-        });
-        assert_eq!(file.sync().unwrap_err().rank(), Some(1));
-        assert_eq!(file.close().unwrap_err().raw_os_error(), Some(libc::EIO));
     });
 }
 

@@ -4,6 +4,7 @@ mod bank;
 mod batch;
 mod buffering;
 mod cache;
+mod combinations;
 mod events;
 mod failures;
 mod guard;
@@ -22,3 +23,6 @@ mod table;
 mod threads;
 mod two_phase;
 mod views;
+mod ways;
+
+use subfiling::parts;

@@ -2,6 +2,6 @@
 
 mod calls;
 mod concentrators;
-mod parts;
+pub mod parts;
 mod sets;
 mod variables;
