@@ -7,7 +7,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use sharedfp::{BatchWriter, Buffering, Error, File, Result};
+use sharedfp::{BatchWriter, Buffering, Error, File, Result, View};
 use sharedfp_testkit::Rank;
 
 use crate::parts::pattern;
@@ -17,8 +17,10 @@ use crate::ways::Way;
 pub const STRIPE: usize = 4000;
 /// Less than any subfile needs for what a [`Writer`] writes.
 pub const ROOM: u64 = 16_000;
-/// A multiple of the pattern's period, so the file is the same in whatever order records land.
-const RECORD: usize = 24 * 251;
+/// That of [`pattern`].
+const PERIOD: usize = 251;
+/// A multiple of the period, so the file is the same in whatever order records land.
+const RECORD: usize = 24 * PERIOD;
 const RECORDS: usize = 6;
 /// Short enough for the metadata cache to keep.
 const CACHED: usize = RECORD / 2;
@@ -59,7 +61,12 @@ impl Writer {
             Self::Shared => (0..RECORDS).map(|_| file.write_shared(&record).map(drop)).collect(),
             Self::Ordered => (0..RECORDS).map(|_| file.write_ordered(&record).map(drop)).collect(),
             Self::TwoPhase => {
-                vec![file.write_at_all(start as u64, &pattern(share)).map(drop)]
+                // Only bytes that interleave go through an aggregator.
+                let [first, block, stride] = [job.rank, 1, job.size].map(|it| (it * PERIOD) as u64);
+                file.set_view(View::strided(first, block, stride).unwrap()).unwrap();
+                let written = file.write_at_all(0, &pattern(share)).map(drop);
+                file.set_view(View::default()).unwrap();
+                vec![written]
             }
             Self::Batch => {
                 let mut batch = BatchWriter::with_capacity(share, &*file);
