@@ -308,3 +308,6 @@ impl<M: Memory> Ring<M> {
 fn entry_words(len: usize) -> u64 {
     (ENTRY_HEADER + len.div_ceil(WORD)) as u64
 }
+
+#[cfg(test)]
+mod tests;

@@ -5,6 +5,8 @@
 //! on meanwhile. A put that finds the cache full or sealed takes that lock too, and tries again.
 
 pub mod steps;
+#[cfg(test)]
+mod tests;
 
 use bytemuck::Zeroable;
 

@@ -6,6 +6,8 @@
 
 mod connect;
 mod home;
+#[cfg(test)]
+pub mod local;
 mod memory;
 mod rma;
 mod route;

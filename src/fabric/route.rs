@@ -151,4 +151,28 @@ mod tests {
             assert_eq!(route, expected, "{facts:?}");
         }
     }
+
+    #[test]
+    fn the_text_gives_the_transport_the_reason_and_who_answers() {
+        for (asked, ranks, nodes, has_set_aside_rank, may_use_thread, expected) in [
+            (Auto, 1, 1, false, true, ["shared memory", "there is one rank", "nobody waits"]),
+            (Rma, 1, 1, false, true, ["MPI RMA", "asked for", "nobody waits"]),
+            (Auto, 4, 2, true, false, ["a served window", "several nodes", "the set-aside rank"]),
+            (Auto, 4, 2, false, true, ["a served window", "one round trip", "a progress thread"]),
+            (Auto, 4, 2, false, false, ["MPI RMA", "no thread or rank", "depends on the home"]),
+        ] {
+            let (layout, wants_epochs) = (Layout::ONE_WORD, true);
+            let facts = Facts {
+                asked,
+                layout,
+                wants_epochs,
+                ranks,
+                nodes,
+                has_set_aside_rank,
+                may_use_thread,
+            };
+            let text = Route::choose(facts).unwrap().to_string();
+            assert!(expected.iter().all(|part| text.contains(part)), "{text}");
+        }
+    }
 }

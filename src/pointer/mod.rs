@@ -165,3 +165,22 @@ impl<F: Fabric> Drop for Held<'_, F> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fabric::local::{self, LocalFabric};
+
+    #[test]
+    fn one_call_reserves_at_most_a_tebibyte_unless_it_is_alone() {
+        const TIB: u64 = 1 << 40;
+        for strategy in [Strategy::Auto, Strategy::QueueLock] {
+            let fabric = local::connect(Pointer::<LocalFabric>::layout(strategy, 1), 1)(0);
+            let pointer = Pointer::new(fabric, strategy);
+            assert!(pointer.reserve(TIB + 1).is_err());
+            assert_eq!(pointer.reserve(TIB), Ok(0));
+            assert_eq!(pointer.reserve_alone(TIB + 1), Ok(TIB));
+            assert_eq!(pointer.position(), Ok(2 * TIB + 1));
+        }
+    }
+}

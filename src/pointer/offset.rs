@@ -46,3 +46,27 @@ pub fn seek_target(
         Error::invalid(format!("{to:?} leads to offset {target}, outside 0..={limit}"))
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use SeekFrom::{Current, End, Start};
+
+    use super::*;
+
+    #[test]
+    fn a_range_may_end_at_the_limit_and_no_later() {
+        assert_eq!(end_of(MAX_OFFSET - 3, 3), Ok(MAX_OFFSET));
+        assert!(end_of(MAX_OFFSET - 3, 4).is_err() && end_of(3, u64::MAX).is_err());
+        assert!(end_within(9, 5, 5).unwrap_err().cause().contains("the largest offset, 9"));
+        assert!(end_within(0, 0, 1).unwrap_err().cause().contains("a view that shows nothing"));
+    }
+
+    #[test]
+    fn a_seek_lands_between_the_start_and_the_limit() {
+        let seek = |to| seek_target(100, to, 10, || Ok(40)).ok();
+        let inside = [Start(100), Current(-10), Current(5), End(-3), End(60)];
+        assert_eq!(inside.map(seek), [100, 0, 15, 37, 100].map(Some));
+        let outside = [Start(101), Current(-11), Current(i64::MAX), End(-41), End(61)];
+        assert_eq!(outside.map(seek), [None; 5]);
+    }
+}

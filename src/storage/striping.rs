@@ -174,4 +174,26 @@ mod tests {
             assert!(Striping::new(stripe, count).is_err());
         }
     }
+
+    #[test]
+    fn a_set_may_be_as_large_as_the_limits() {
+        for (stripe, count) in [(5, 65_536), (MAX_OFFSET / 3, 3)] {
+            let striping = Striping::new(stripe, count).unwrap();
+            assert_eq!((striping.stripe(), striping.count()), (stripe, count));
+        }
+    }
+
+    /// Each piece costs a system call, and a buffer of its length if it has several places.
+    #[test]
+    fn only_short_stripes_are_packed_and_a_mebibyte_at_a_time() {
+        const KIB: usize = 1 << 10;
+        let lengths = |stripe: usize, count, offset: usize, len| -> Vec<_> {
+            let striping = Striping::new(stripe as u64, count).unwrap();
+            striping.pieces(offset as u64, len).map(|piece| piece.len).collect()
+        };
+        assert_eq!(lengths(KIB, 1, 7, 3000 * KIB), [3000 * KIB]);
+        assert_eq!(lengths(KIB, 2, 7, 2048 * KIB), [512 * KIB; 4]);
+        assert_eq!(lengths(64 * KIB, 2, 70 * KIB, 130 * KIB), [58 * KIB, 64 * KIB, 8 * KIB]);
+        assert_eq!(lengths(KIB, 4, 3 * KIB, KIB), [KIB]);
+    }
 }

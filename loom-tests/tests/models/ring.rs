@@ -105,6 +105,25 @@ fn fail_to_drain(lanes: usize) {
     assert_eq!(ring_of(0).0.check().unwrap_err().unfilled(), Some(0..2 * lanes as u64));
 }
 
+/// Both ranks append as a step. The one that flushes must find the other's record as well.
+fn flush_after_steps(steps: u64) {
+    let schedule = Rc::default();
+    let ring_of = rings(Node::Sound, &schedule, Geometry { lanes: 2, chunk: SMALL });
+    let log = Rc::new(Log { file: LoomFile::new(&schedule), appended: Tally::new(&schedule) });
+    let inputs = (0..2).map(|rank| (ring_of(rank), rank as u64, Rc::clone(&log))).collect();
+    schedule.run(inputs, move |((ring, mut cursor), rank, log)| {
+        let sink = |offset, data: &[u8]| log.write(offset, data);
+        for start in (0..steps).map(|step| 2 * step + rank) {
+            ring.append(&mut cursor, start, &record(start, start + 1), &sink);
+            ring.finish_step(&mut cursor);
+        }
+        if rank == 0 {
+            ring.flush(&mut cursor, &sink);
+            assert_eq!(log.file.contents(), record(0, 2 * steps), "a flush missed a step");
+        }
+    });
+}
+
 const APPEND_AND_FLUSH: Script = &[&[Append(1, 4)], &[Flush]];
 const RIVAL_FLUSH: Script = &[&[Append(1, 4), Flush], &[Flush]];
 const BOTH_FLUSH: Script = &[&[Append(0, 3), Flush], &[Append(3, 6), Flush]];
@@ -127,6 +146,7 @@ models! {
     gaps_are_left_alone_bounded: Preemptions(2), play(Node::Sound, TINY, GAPS);
     three_ranks_append_and_flush_bounded: Preemptions(1), play(Node::Sound, TINY, THREE);
 
+    a_flush_waits_for_the_steps_of_others_bounded: Preemptions(2), flush_after_steps(2);
     two_ranks_see_a_failed_drain_bounded: Preemptions(2), fail_to_drain(2);
 
     #[should_panic(expected = "a flush missed")]

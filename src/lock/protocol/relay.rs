@@ -52,3 +52,24 @@ impl<F: Fabric> Relay<F> {
         Ok((self.fabric.atomic(0, AtomicOp::Load)? % self.fabric.size() as u64) as usize)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fabric::{Layout, local};
+
+    #[test]
+    fn a_try_names_the_rank_whose_turn_it_is() {
+        for ranks in [1, 3] {
+            let fabrics = (0..ranks).map(local::connect(Layout::ONE_WORD, ranks));
+            let relays: Vec<_> = fabrics.map(Relay::new).collect();
+            for turn in (0..ranks).cycle().take(7) {
+                for (rank, relay) in relays.iter().enumerate() {
+                    let expected = if rank == turn { Ok(()) } else { Err(Blocked(turn)) };
+                    assert_eq!(relay.attempt(Patience::None), Ok(expected));
+                }
+                relays[turn].release().unwrap();
+            }
+        }
+    }
+}

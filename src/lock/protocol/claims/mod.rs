@@ -11,6 +11,8 @@ pub mod steps;
 mod store;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod thread_tests;
 
 use std::cell::RefCell;
 use std::io::ErrorKind;
