@@ -147,7 +147,8 @@ mod tests {
                 has_set_aside_rank,
                 may_use_thread,
             };
-            let route = Route::choose(facts).ok().map(|route| (route.transport, route.progress));
+            let route =
+                Route::choose(facts).ok().map(|route| (route.transport(), route.progress()));
             assert_eq!(route, expected, "{facts:?}");
         }
     }
