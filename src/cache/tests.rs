@@ -125,6 +125,22 @@ fn a_failed_write_out_keeps_everything_and_lifts_the_seal() {
     assert_eq!(disk.bytes.take(), data);
 }
 
+#[test]
+fn an_empty_write_does_not_lengthen_the_file() {
+    let (cache, disk) = cache_of(SMALLEST);
+    cache.write_at(&disk, 100, &[]).unwrap();
+    assert_eq!(cache.end(), Ok(0));
+}
+
+/// If it went on and the file had grown meanwhile, the new bytes would land in the wrong place.
+#[test]
+fn a_read_ends_with_its_first_short_piece() {
+    let (cache, disk) = cache_of(SMALLEST);
+    disk.bytes.replace(pattern(0, 10));
+    assert_eq!(read(&cache, &disk, 0, 3 * LONGEST_PIECE), pattern(0, 10));
+    assert_eq!(disk.calls.get(), 1);
+}
+
 /// A read that spans a write-out goes by this count, so a count that came back would fool it.
 #[test]
 fn each_write_out_counts_as_one_seal() {

@@ -11,7 +11,7 @@ use crate::lock::protocol::Blocked;
 type List = Claims<LocalFabric>;
 
 fn connect(ranks: usize, capacity: usize) -> impl Fn(usize) -> List {
-    let shape = Shape::for_keys(ranks, capacity);
+    let shape = Shape::for_ranges(ranks, capacity);
     let fabric_of = local::connect(List::layout(shape), ranks);
     move |rank| Claims::new(fabric_of(rank), shape)
 }
@@ -71,6 +71,8 @@ fn only_an_upgrade_of_a_shared_claim_is_refused() {
     assert_eq!(ask(&ours, &[key(0, Write)], Patience::None), Ok(Err(Blocked(1))));
     assert_eq!(ask(&ours, &[key(1, Write)], soon()), Ok(Ok(())));
     assert_eq!(ask(&ours, &[key(1, Write), key(2, Write)], soon()), Ok(Err(Blocked(1))));
+    let _written = take(&theirs, &[key(3, Write)]);
+    assert_eq!(ask(&ours, &[Claim::new(1, 3, Read)], soon()), Ok(Err(Blocked(1))));
 }
 
 #[test]
