@@ -6,10 +6,11 @@
 #   make test-hosts       the MPI tests across network namespaces; needs root
 #   make test-libraries   both on Open MPI 4.1 and 5.0 and MPICH 4.0 and 5.0; needs micromamba too
 #   make test-package     the README's example, from the packaged crates and from git
+#   make mutants          cargo-mutants on the protocols and policies; takes hours
 #   make lint             format, clippy, documentation and the snapshots of the API
 #   make bench            the benchmarks, beside the library's own shared pointer
 
-.PHONY: demo install test test-hosts test-libraries test-package lint bench setup
+.PHONY: demo install test test-hosts test-libraries test-package mutants lint bench setup
 
 # MPI jobs that share the cores crawl, and two installers cannot run at once.
 .NOTPARALLEL:
@@ -54,6 +55,9 @@ test-libraries:
 
 test-package: setup
 	scripts/test-package
+
+mutants: setup
+	@scripts/mutants
 
 lint: setup
 	cargo fmt --all --check
