@@ -73,6 +73,13 @@ pub mod internals {
     pub use crate::service::Procedure;
     pub use crate::team::mailbox::Mailbox;
     pub use crate::variables::Variable;
+
+    /// For the fuzzers.
+    pub mod parsers {
+        pub use crate::subfiling::config::{Config, config_name, split_config_name, stem};
+        pub use crate::subfiling::settings::{PER_NODE, SELECTION, STRIPE_SIZE};
+        pub use crate::variables::{STRATEGY, TRANSPORT};
+    }
 }
 
 static_assertions::assert_impl_all!(File: Send, Sync);

@@ -21,12 +21,14 @@ pub struct Variable<T> {
     pub expected: &'static str,
 }
 
-const STRATEGY: Variable<Strategy> = Variable {
+/// How ranks take turns at the shared pointer.
+pub const STRATEGY: Variable<Strategy> = Variable {
     names: &["SHAREDFP_STRATEGY"],
     parse: |text| one_of(text, &[("auto", Strategy::Auto), ("queuelock", Strategy::QueueLock)]),
     expected: "one of: auto, queue-lock",
 };
-const TRANSPORT: Variable<Transport> = Variable {
+/// How ranks reach it.
+pub const TRANSPORT: Variable<Transport> = Variable {
     names: &["SHAREDFP_TRANSPORT"],
     parse: |text| {
         use Transport::{Auto, Rma, Served, SharedMemory};
@@ -108,7 +110,8 @@ impl<T: Hash> Variable<T> {
             .find(|(_, text)| !text.is_empty())
     }
 
-    fn value(&self, name: &str, text: &OsStr) -> Result<T> {
+    /// What `text` means, or an error that calls the variable `name`.
+    pub fn value(&self, name: &str, text: &OsStr) -> Result<T> {
         (self.parse)(text).ok_or_else(|| {
             Error::invalid(format!("{name}={text:?} is not understood"))
                 .cure(format_args!("unset it, or use {}", self.expected))

@@ -19,9 +19,13 @@ const SUFFIX: &str = ".config";
 /// What a config says.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Config {
+    /// The stripe size and the number of subfiles.
     pub striping: Striping,
+    /// How many the job that made the set had.
     pub concentrators: usize,
+    /// Where the stub was then.
     pub stub: PathBuf,
+    /// Where the subfiles were then.
     pub folder: PathBuf,
     /// What the subfiles' names start with.
     pub stem: OsString,
@@ -32,6 +36,7 @@ pub fn stem(stub_name: &OsStr, inode: u64) -> OsString {
     [stub_name, format!("{INFIX}{inode}").as_ref()].join(OsStr::new(""))
 }
 
+/// The name of the config of the set with this stem.
 pub fn config_name(stem: &OsStr) -> OsString {
     [stem, SUFFIX.as_ref()].join(OsStr::new(""))
 }
@@ -62,12 +67,14 @@ fn ending(index: usize, count: usize) -> String {
 }
 
 impl Config {
+    /// Parses the file at `path`.
     pub fn read(path: &Path) -> Result<Self> {
         let mut text = Vec::new();
         let read = File::open(path).and_then(|file| file.take(LONGEST).read_to_end(&mut text));
         read.map_err(Error::os).and_then(|_| Self::parse(&text)).map_err(|error| error.about(path))
     }
 
+    /// Allows for what an editor does to spaces and line ends.
     pub fn parse(text: &[u8]) -> Result<Self> {
         if text.contains(&0) {
             return Err(damaged("it has NUL bytes").cure("if it is UTF-16, save it as UTF-8"));

@@ -5,13 +5,13 @@
 //! bytes.
 
 mod attach;
-mod config;
+pub mod config;
 mod delete;
 mod find;
 mod join;
 mod open;
 mod plan;
-mod settings;
+pub mod settings;
 mod staged;
 mod whereabouts;
 

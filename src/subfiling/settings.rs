@@ -13,17 +13,20 @@ use crate::{Error, Result};
 
 const DEFAULT_STRIPE: u64 = 32 << 20;
 
-const STRIPE_SIZE: Variable<u64> = Variable {
+/// For a new set.
+pub const STRIPE_SIZE: Variable<u64> = Variable {
     names: &["H5FD_SUBFILING_STRIPE_SIZE", "H5_IOC_STRIPE_SIZE"],
     parse: |text| positive(text.to_str()?).filter(|&bytes| Striping::new(bytes, 1).is_ok()),
     expected: "a number of bytes above 0, in digits",
 };
-const PER_NODE: Variable<Concentrators> = Variable {
+/// Counts only where [`SELECTION`] is unset.
+pub const PER_NODE: Variable<Concentrators> = Variable {
     names: &["H5FD_SUBFILING_IOC_PER_NODE", "H5_IOC_COUNT_PER_NODE"],
     parse: |text| Some(Concentrators::PerNode(positive(text.to_str()?)? as usize)),
     expected: "a number above 0",
 };
-const SELECTION: Variable<Concentrators> = Variable {
+/// The rule that chooses the concentrators.
+pub const SELECTION: Variable<Concentrators> = Variable {
     names: &["H5FD_SUBFILING_IOC_SELECTION_CRITERIA", "H5_IOC_SELECTION_CRITERIA"],
     parse: selection,
     expected: "0:N for N on each node, 1:N for every Nth rank, or 3:N for N in all",

@@ -1,0 +1,63 @@
+//! Any bytes are refused with the variable's name and the cure, or give a value that they spell.
+
+#![no_main]
+
+use std::ffi::OsStr;
+use std::hash::Hash;
+use std::os::unix::ffi::OsStrExt;
+
+use libfuzzer_sys::fuzz_target;
+use sharedfp::Concentrators;
+use sharedfp::internals::parsers::{PER_NODE, SELECTION, STRATEGY, STRIPE_SIZE, TRANSPORT};
+use sharedfp::internals::{MAX_OFFSET, Variable};
+
+fuzz_target!(|bytes: &[u8]| {
+    let text = String::from_utf8_lossy(bytes);
+    let word: String = text.to_lowercase().split(['-', '_']).collect();
+    if let Some(strategy) = parse(&STRATEGY, bytes) {
+        assert_eq!(format!("{strategy:?}").to_lowercase(), word);
+    }
+    if let Some(transport) = parse(&TRANSPORT, bytes) {
+        assert_eq!(format!("{transport:?}").to_lowercase(), word);
+    }
+    if let Some(is_on) = parse(&Variable::switch(&["SWITCH"]), bytes) {
+        let spellings = if is_on { ["on", "1", "true"] } else { ["off", "0", "false"] };
+        assert!(spellings.contains(&word.as_str()));
+    }
+    if let Some(stripe) = parse(&STRIPE_SIZE, bytes) {
+        assert!(stripe <= MAX_OFFSET);
+        assert_eq!(stripe.to_string(), digits(&text));
+    }
+    if let Some(choice) = parse(&PER_NODE, bytes) {
+        assert_eq!(spelling(choice), format!("0:{}", digits(&text)));
+    }
+    if let Some(choice) = parse(&SELECTION, bytes) {
+        let (kind, number) = text.split_once(':').expect("a selection has a colon");
+        assert_eq!(spelling(choice), format!("{}:{}", kind.trim(), digits(number)));
+    }
+});
+
+fn parse<T: Hash>(variable: &Variable<T>, bytes: &[u8]) -> Option<T> {
+    let name = variable.names[0];
+    let value = variable.value(name, OsStr::from_bytes(bytes)).inspect_err(|error| {
+        let message = error.to_string();
+        assert!(message.contains(name) && message.ends_with(variable.expected), "{message}");
+        assert!(!message.contains('\n'), "the value added a line: {message}");
+    });
+    value.ok()
+}
+
+/// A number without what may stand around it. Zero, which no variable takes, leaves nothing.
+fn digits(text: &str) -> &str {
+    let text = text.trim();
+    text.strip_prefix('+').unwrap_or(text).trim_start_matches('0')
+}
+
+fn spelling(choice: Concentrators) -> String {
+    match choice {
+        Concentrators::PerNode(count) => format!("0:{count}"),
+        Concentrators::EveryNthRank(step) => format!("1:{step}"),
+        Concentrators::Total(count) => format!("3:{count}"),
+        _ => panic!("no variable spells {choice:?}"),
+    }
+}
