@@ -7,10 +7,14 @@
 #   make test-libraries   both on Open MPI 4.1 and 5.0 and MPICH 4.0 and 5.0; needs micromamba too
 #   make test-package     the README's example, from the packaged crates and from git
 #   make mutants          cargo-mutants on the protocols and policies; takes hours
+#   make test-valgrind    the MPI tests under valgrind's memcheck, on Open MPI
+#   make soak [RECORDS=100000000] [RANKS=8] [SEED=1]   mixed calls, with every record checked
+#   make fuzz [FUZZ_SECONDS=60]                        the config and variable parsers
 #   make lint             format, clippy, documentation and the snapshots of the API
 #   make bench            the benchmarks, beside the library's own shared pointer
 
 .PHONY: demo install test test-hosts test-libraries test-package mutants lint bench setup
+.PHONY: test-valgrind soak fuzz
 
 # MPI jobs that share the cores crawl, and two installers cannot run at once.
 .NOTPARALLEL:
@@ -58,6 +62,17 @@ test-package: setup
 
 mutants: setup
 	@scripts/mutants
+
+test-valgrind: setup
+	tests/valgrind/run $(TEST_FLAGS)
+
+# The soak ends itself if a round hangs, so the job's own limit is a year.
+soak: setup
+	SOAK_RECORDS="$${RECORDS:-100000000}" SOAK_RANKS="$${RANKS:-8}" SOAK_SEED="$${SEED:-1}" \
+	  TESTKIT_TIME_LIMIT=31536000 cargo test --release --test soak -- --nocapture
+
+fuzz: setup
+	fuzz/run
 
 lint: setup
 	cargo fmt --all --check
