@@ -36,6 +36,7 @@ fn publish_by_wake_up<M: Medium>(medium: M) {
 }
 
 models! {
+    one_rank_fits_its_window: Exhaustive, take_turns(Network::Sound, &[2]);
     two_ranks_exclude_each_other: Exhaustive, take_turns(Network::Sound, &[1, 1]);
     three_ranks_exclude_each_other: Exhaustive, take_turns(Network::Sound, &[1, 1, 1]);
     four_ranks_exclude_each_other_bounded: Preemptions(2), take_turns(Network::Sound, &[1; 4]);

@@ -44,10 +44,10 @@ fn await_writer(bystander: &List, number: u64) {
 
 #[test]
 fn a_full_list_has_room_for_internal_claims_only() {
-    let list = connect(3, 2)(0);
+    let list = connect(3, 1)(0);
     let refusal = |claims: &[Claim]| ask(&list, claims, Patience::None).unwrap_err().kind();
-    assert_eq!(refusal(&[0, 1, 2].map(|at| key(at, Read))), ErrorKind::OutOfMemory);
-    let _held = take(&list, &[key(0, Read), key(1, Read)]);
+    assert_eq!(refusal(&[0, 1].map(|at| key(at, Read))), ErrorKind::OutOfMemory);
+    let _held = take(&list, &[key(0, Read)]);
     assert_eq!(refusal(&[key(2, Read)]), ErrorKind::OutOfMemory);
     let internal = [key(2, Read).internal()];
     // There are 16 for each rank.
