@@ -4,7 +4,7 @@
 #   make install [PREFIX=/usr/local] [DESTDIR=...]   the drop-in, and the sharedfp-subfiles command
 #   make test             the tests, as real MPI jobs
 #   make test-hosts       the MPI tests across network namespaces; needs root
-#   make test-libraries   both on Open MPI 4.1 and 5.0 and MPICH 4.0 and 5.0; needs micromamba too
+#   make test-libraries   both on Open MPI and MPICH 4 and 5, and HDF5's h5fuse; needs micromamba too
 #   make test-package     the README's example, from the packaged crates and from git
 #   make mutants          cargo-mutants on the protocols and policies; takes hours
 #   make test-valgrind    the MPI tests under valgrind's memcheck, on Open MPI
@@ -51,7 +51,7 @@ test:
 # Both lines name both packages, so that they share one build.
 test-hosts:
 	@scripts/setup hosts
-	TESTKIT_HOSTS=1 cargo test -p sharedfp -p sharedfp-preload --test hosts --test mpi
+	TESTKIT_HOSTS=1 cargo test -p sharedfp -p sharedfp-preload --test hosts --test mpi --test faults
 	TESTKIT_HOSTS=1 cargo test -p sharedfp -p sharedfp-preload --test drop_in any_hosts
 
 test-libraries:
