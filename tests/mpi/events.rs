@@ -15,7 +15,8 @@ fn the_path_and_long_waits_are_reported() {
         let log = |rank: usize| job.dir.join(format!("events-{rank}"));
         let says = |words: &str| fs::read_to_string(log(1)).is_ok_and(|text| text.contains(words));
         let sink = Arc::new(fs::File::create(log(job.rank)).unwrap());
-        let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::DEBUG);
+        let subscriber =
+            tracing_subscriber::fmt().with_ansi(false).with_max_level(tracing::Level::DEBUG);
         tracing::subscriber::set_global_default(subscriber.with_writer(sink).finish()).unwrap();
 
         let mut file = File::create(&job.world, job.dir.join("f")).unwrap();
