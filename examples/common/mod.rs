@@ -1,7 +1,7 @@
 //! Ends the whole job, with a message, when one rank fails.
 //!
-//! A rank must not leave by `?` or by unwinding while a file is open: dropping the file is
-//! collective, so the rank would wait there for others that may be waiting for it.
+//! A rank that leaves by `?` drops its files, which is collective, so it would wait there for others
+//! that may be waiting for it. One that panics with no file open would wait in `MPI_Finalize`.
 
 use std::fmt::Display;
 use std::io::{self, Write};

@@ -61,7 +61,7 @@ pub struct Shelf(Mutex<Files>);
 
 #[derive(Debug, Default)]
 struct Files {
-    /// Each has its own lock, so that a long sync holds up no other file.
+    /// Each has its own lock, so that one thread's long sync does not lock others out of the rest.
     open: BTreeMap<u64, Arc<RwLock<PlainFile>>>,
     opened: u64,
 }
