@@ -15,6 +15,7 @@ pub struct Description {
     pub(super) access: Access,
     pub(super) buffering: Buffering,
     pub(super) writes_behind: bool,
+    pub(super) is_atomic: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -41,9 +42,10 @@ impl Description {
         &self.route
     }
 
-    /// Whether small writes wait in memory, which [`Buffering::Node`] does only on one node.
+    /// Whether small writes wait in memory, which [`Buffering::Node`] does only on one node, and
+    /// not in atomic mode.
     pub fn writes_behind(&self) -> bool {
-        self.writes_behind
+        self.writes_behind && !self.is_atomic
     }
 
     /// The stripe size in bytes, if the file is subfiled.
@@ -70,12 +72,14 @@ impl Description {
 impl fmt::Display for Description {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} over {}", self.strategy.mechanism(), self.route)?;
-        if self.writes_behind {
+        if self.buffering == Buffering::Node && self.is_atomic {
+            write!(f, "; nothing is buffered, because the file is in atomic mode")?;
+        } else if self.writes_behind {
             write!(f, "; small writes are buffered in shared memory")?;
         } else if self.buffering == Buffering::Node && self.access.write {
             write!(f, "; writes are not buffered, because the ranks are on several nodes")?;
         }
-        if self.buffering == Buffering::Node && self.access.read {
+        if self.buffering == Buffering::Node && self.access.read && !self.is_atomic {
             write!(f, "; small reads are read ahead")?;
         }
         if let Some(Subfiles { striping, are_served }) = self.subfiles {

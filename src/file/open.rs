@@ -105,6 +105,7 @@ pub fn open<C: Communicator + ?Sized>(
         access,
         buffering: options.buffering,
         writes_behind: buffer.as_ref().is_some_and(Buffer::writes_behind),
+        is_atomic: options.atomic,
     };
     tracing::debug!(?path, %description, "opened");
     Ok(File {

@@ -74,6 +74,7 @@ impl File {
             let ballot = file.contents.flush().map(|()| Ballot::argument([atomic.into(), 0]));
             file.team.round(call, ballot, |_| Ok(0))?;
             file.contents.is_atomic = atomic;
+            file.description.is_atomic = atomic;
             Ok(())
         })
     }

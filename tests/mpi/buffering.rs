@@ -227,12 +227,16 @@ fn a_file_that_shrinks_or_grows_under_the_read_ahead_is_followed() {
 fn the_description_says_what_is_buffered_and_a_tiny_buffer_is_refused() {
     on_ranks(&[2], |job| {
         let mut setup = buffered(job).next().unwrap();
-        let file = setup.open(job, b"");
+        let mut file = setup.open(job, b"");
         let (text, writes_behind) =
             (file.description().to_string(), file.description().writes_behind());
         assert_eq!(writes_behind, !across_hosts());
         assert_eq!(text.contains("writes are not buffered"), across_hosts(), "{text}");
         assert!(text.contains("read ahead"), "{text}");
+        file.set_atomic(true).unwrap();
+        let text = file.description().to_string();
+        assert!(!file.description().writes_behind());
+        assert!(text.contains("nothing is buffered") && !text.contains("read ahead"), "{text}");
         let result = setup.options.read(true).buffer_size(100).open(&job.world, &setup.path);
         assert_says(&same_error(job, result, ErrorKind::InvalidInput), "buffer_size");
     });
