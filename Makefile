@@ -40,6 +40,7 @@ demo: setup
 
 install: built = "$${CARGO_TARGET_DIR:-target}"
 install: setup
+	@case $$DESTDIR$$PREFIX in '~'*) echo 'install: your shell left a ~ in the path; use $$HOME' >&2; exit 1 ;; esac
 	cargo build --release --target-dir $(built) -p sharedfp-preload -p sharedfp-subfiles
 	install -D -- $(built)/release/libsharedfp_preload.so "$$DESTDIR$$PREFIX/lib/libsharedfp_preload.so"
 	install -D -- $(built)/release/sharedfp-subfiles "$$DESTDIR$$PREFIX/bin/sharedfp-subfiles"
