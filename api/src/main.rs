@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+use std::collections::BTreeSet;
 use std::env;
 use std::error::Error;
 
@@ -11,8 +12,9 @@ const UNSTABLE: [&str; 3] = ["::Freeze for", "::UnsafeUnpin for", "::StructuralP
 fn main() -> Result<(), Box<dyn Error>> {
     let json = env::args_os().nth(1).ok_or("usage: sharedfp-api RUSTDOC.json")?;
     let api = public_api::Builder::from_rustdoc_json(json).omit_blanket_impls(true).build()?;
-    let items = api.items().map(ToString::to_string);
-    for item in items.filter(|item| !UNSTABLE.iter().any(|marker| item.contains(marker))) {
+    // As a set, so that moving a method to another `impl` block changes nothing.
+    let items: BTreeSet<_> = api.items().map(ToString::to_string).collect();
+    for item in items.iter().filter(|item| !UNSTABLE.iter().any(|marker| item.contains(marker))) {
         println!("{item}");
     }
     Ok(())
