@@ -9,7 +9,7 @@ use std::time::Duration;
 use std::{panic, thread};
 
 use sharedfp::mpi::topology::SimpleCommunicator;
-use sharedfp::mpi::traits::Communicator;
+use sharedfp::mpi::traits::{Communicator, CommunicatorCollectives};
 use sharedfp::mpi::{Threading, initialize_with_threading};
 
 /// Runs `job` between the start and the end of MPI. A panic in it aborts all ranks.
@@ -18,6 +18,8 @@ pub fn run(job: impl FnOnce(&SimpleCommunicator)) {
     let (universe, _) = initialize_with_threading(Threading::Multiple).expect("MPI starts once");
     panic::set_hook(Box::new(|panic| abort(panic)));
     job(&universe.world());
+    // Open MPI's launcher can hang if a rank aborts while the others are in `MPI_Finalize`.
+    universe.world().barrier();
     drop(panic::take_hook());
 }
 
