@@ -20,8 +20,14 @@ fn with_no_thread_to_spare_only_one_host_is_served() {
 #[test]
 fn with_a_thread_a_busy_home_and_ordered_calls_are_served() {
     let report = run_served(Job::on_any_hosts(2), "pointer", &["busy_home", "every_transfer"]);
-    let transport = if across_hosts() { "a served window" } else { "shared memory" };
-    assert_path(&report, "busy", &format!("fetch-and-add over {transport}"));
+    // Across hosts a timed trial chooses the transport, and the thread answers for either.
+    let who = if across_hosts() {
+        "a progress thread on rank 0 answers"
+    } else {
+        "nobody waits for rank 0"
+    };
+    assert_path(&report, "busy", "fetch-and-add over ");
+    assert!(report.stats_of("busy").iter().all(|it| it.detail.ends_with(who)), "{}", report.output);
     assert_eq!(report.read("busy"), [b'b'; 10]);
     assert_eq!(report.read("every_transfer"), b"ssssiiiiaabbaabb");
 }
