@@ -4,8 +4,8 @@
 //! serves, such a call reserves its place from sharedfp's pointer, in etypes, and has the MPI
 //! library's own explicit-offset call move the data. Any other handle goes straight through.
 //!
-//! An error handler is the program's code. It may call MPI again, or throw a C++ exception, so no
-//! lock is held while one can run, and unwinding is allowed through every call.
+//! An error handler is the program's code. It may call MPI again, or throw a C++ exception, so we
+//! raise errors with no lock held, and unwinding is allowed through every call.
 //!
 //! # Safety
 //!

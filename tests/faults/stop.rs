@@ -10,7 +10,7 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use sharedfp::lock::{LockTable, Mode, Mutex};
 use sharedfp::{File, Strategy};
-use sharedfp_testkit::{Job, Rank, on_ranks, setting, signals};
+use sharedfp_testkit::{Job, Rank, across_hosts, setting, signals};
 
 use crate::mix::{KINDS, Kind};
 use crate::support::{assert_records, gather, record, stay_out_of_mpi_until};
@@ -47,7 +47,9 @@ fn files_of(job: &Rank, strategy: Strategy) -> Vec<(Kind, File)> {
 
 #[test]
 fn the_others_wait_quietly_for_a_stopped_holder() {
-    on_ranks(&[3], |job| {
+    // The timed trial could choose RMA, in which it is the library that waits.
+    let transport = if across_hosts() { "served" } else { "auto" };
+    Job::new(&[3]).variable("SHAREDFP_TRANSPORT", transport).run(|job| {
         let pids = gather(job, process::id());
         let (mutex, table) = (Mutex::new(&job.world).unwrap(), LockTable::new(&job.world).unwrap());
         let (held, free) = (files_of(job, Strategy::QueueLock), files_of(job, Strategy::Auto));

@@ -9,7 +9,7 @@ int main(int argc, char **argv) {
     MPI_Comm_get_parent(&other);
     int is_child = other != MPI_COMM_NULL;
     if (!is_child) {
-        char *arguments[] = {"-u", "LD_PRELOAD", argv[0], NULL};
+        char *arguments[] = {"-u", "LD_PRELOAD", "OMPI_MCA_btl_tcp_if_include=lo", argv[0], NULL};
         MPI_Comm_spawn("env", arguments, 1, MPI_INFO_NULL, 0, MPI_COMM_SELF, &other,
                        MPI_ERRCODES_IGNORE);
     }
