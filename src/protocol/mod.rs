@@ -12,6 +12,7 @@ pub mod fabric;
 pub mod fifo_lock;
 pub mod leases;
 pub mod lending;
+pub mod list;
 pub mod pointer;
 pub mod queue_lock;
 pub mod range_table;
