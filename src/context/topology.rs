@@ -52,8 +52,8 @@ pub struct Topology {
     own_node: usize,
     /// The same on all ranks, and different for every context.
     pub token: u64,
-    /// Whether rank 0 has `MPI_THREAD_MULTIPLE`.
-    pub home_has_threads: bool,
+    /// Whether each rank has `MPI_THREAD_MULTIPLE`.
+    pub has_threads: Vec<bool>,
     pub all_have_threads: bool,
 }
 
@@ -67,7 +67,7 @@ impl Topology {
             own_node: nodes.iter().position(|ranks| ranks.contains(&comm.rank())).unwrap_or(0),
             nodes,
             token: all[0][2],
-            home_has_threads: all[0][1] != 0,
+            has_threads: all.iter().map(|[_, has_threads, _]| *has_threads != 0).collect(),
             all_have_threads: all.iter().all(|[_, has_threads, _]| *has_threads != 0),
         })
     }
@@ -80,6 +80,16 @@ impl Topology {
     /// This node's index in [`nodes`](Self::nodes).
     pub fn own_node(&self) -> usize {
         self.own_node
+    }
+
+    /// The index of the node of `rank`.
+    pub fn node_of(&self, rank: usize) -> usize {
+        self.nodes.iter().position(|ranks| ranks.binary_search(&rank).is_ok()).unwrap_or(0)
+    }
+
+    /// The place of `rank` among the [`neighbours`](Self::neighbours).
+    pub fn lane_of(&self, rank: usize) -> usize {
+        self.neighbours().partition_point(|&other| other < rank)
     }
 
     /// The ranks of this node.

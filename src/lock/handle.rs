@@ -27,16 +27,46 @@ impl<S> LockHandle<S> {
         call: Call,
         plan: impl FnOnce(usize) -> Result<(Layout, Wrap)>,
     ) -> Result<Self> {
+        Self::connect(options, comm, call, |connector, team| {
+            let (layout, wrap) = plan(team.size())?;
+            connector.connect(team, layout).map(|(home, route)| (wrap(home), route))
+        })
+    }
+
+    /// The same, with such a window on each node that can answer for one.
+    #[expect(dead_code)]
+    pub fn open_spread<C: Communicator + ?Sized, Wrap: FnOnce(Vec<Home>) -> S>(
+        options: &LockOptions,
+        comm: &C,
+        call: Call,
+        plan: impl FnOnce(usize) -> Result<(Layout, Wrap)>,
+    ) -> Result<Self> {
+        Self::connect(options, comm, call, |connector, team| {
+            if options.routing.home.is_some() {
+                let error = Error::invalid("keys that are spread over the nodes have no one home");
+                return Err(error.hint("leave out `home` or `Algorithm::Cohort`"));
+            }
+            let (layout, wrap) = plan(team.size())?;
+            connector.connect_spread(team, layout).map(|(homes, route)| (wrap(homes), route))
+        })
+    }
+
+    /// Collective. `connect` opens the windows, and must fail on all ranks or on none.
+    pub fn connect<C: Communicator + ?Sized>(
+        options: &LockOptions,
+        comm: &C,
+        call: Call,
+        connect: impl FnOnce(&mut Connector<'_>, &mut Team) -> Result<(S, Route)>,
+    ) -> Result<Self> {
         procedures::register();
         let open = || {
             let name = format!("a `{}`", call.name().trim_end_matches("::new"));
             let mut team = Team::open(comm, call, name, Ok(fingerprint(options)))?;
-            let (layout, wrap) = plan(team.size())?;
             let environment = Environment::survey(&mut team, call)?;
-            let (home, route) =
-                Connector::new(call, options.routing, &environment).connect(&mut team, layout)?;
+            let connector = &mut Connector::new(call, options.routing, &environment);
+            let (state, route) = connect(connector, &mut team)?;
             tracing::debug!(%call, %route, "opened");
-            Ok(Self { team, state: wrap(home), route })
+            Ok(Self { team, state, route })
         };
         open().map_err(|error: Error| error.during(call, None))
     }

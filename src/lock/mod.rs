@@ -18,6 +18,7 @@
 //! [`Error::rank`](crate::Error::rank) is then a rank that is in the way.
 
 mod counter;
+mod guard;
 mod handle;
 mod mutex;
 mod options;
@@ -27,10 +28,11 @@ mod turns;
 
 pub use crate::protocol::range_table::Mode;
 pub use counter::Counter;
-pub use mutex::{Algorithm, Mutex, MutexGuard};
-pub use options::LockOptions;
+pub use guard::Guard;
+pub use mutex::{Mutex, MutexGuard};
+pub use options::{Algorithm, LockOptions};
 pub use rw_lock::RwLock;
-pub use table::{Guard, LockTable};
+pub use table::LockTable;
 pub use turns::{Turn, Turns};
 
 static_assertions::assert_impl_all!(Mutex: Send, Sync);

@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use mpi::traits::Communicator;
 
-use super::LockOptions;
 use super::handle::{LockHandle, common_calls};
+use super::{Algorithm, LockOptions};
 use crate::Result;
 use crate::context::Call;
 use crate::context::Home;
@@ -11,17 +11,6 @@ use crate::protocol::fifo_lock::FifoLock;
 use crate::protocol::queue_lock::QueueLock;
 use crate::protocol::turnstile::{Pass, Turnstile};
 use crate::protocol::waiting::{Attempt, Blocked, Timeout, stand_back};
-
-/// How a [`Mutex`] queues its waiters. Neither lets one starve.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Algorithm {
-    /// First come, first served. Its cost does not grow with the number of ranks.
-    #[default]
-    Fifo,
-    /// The shared pointer's queue lock: a byte for each rank, served in cyclic rank order.
-    Waitlist,
-}
 
 /// A lock that one thread of one rank holds at a time.
 ///
@@ -45,14 +34,15 @@ impl Mutex {
     common_calls!();
 
     pub(super) fn with<C: Communicator + ?Sized>(options: &LockOptions, comm: &C) -> Result<Self> {
-        let layout = match options.algorithm {
-            Algorithm::Fifo => FifoLock::<Home>::layout,
+        let algorithm = options.algorithm.unwrap_or_default();
+        let layout = match algorithm {
+            Algorithm::Fifo | Algorithm::Cohort => FifoLock::<Home>::layout,
             Algorithm::Waitlist => QueueLock::<Home>::layout,
         };
         let handle = LockHandle::open(options, comm, Call::NewMutex, |ranks| {
             Ok((layout(ranks), |home| home))
         })?;
-        Ok(Self { handle, algorithm: options.algorithm, turnstile: Turnstile::default() })
+        Ok(Self { handle, algorithm, turnstile: Turnstile::default() })
     }
 
     /// Waits for the lock. Not collective. On the thread that holds it, this is an error.
@@ -88,7 +78,7 @@ impl Mutex {
     fn attempt(&self, timeout: Timeout) -> Result<Attempt<()>> {
         let home = &self.handle.state;
         match self.algorithm {
-            Algorithm::Fifo => FifoLock(home).attempt(timeout),
+            Algorithm::Fifo | Algorithm::Cohort => FifoLock(home).attempt(timeout),
             Algorithm::Waitlist => Ok(QueueLock(home).attempt(timeout)?.map(drop)),
         }
     }
@@ -112,7 +102,7 @@ impl MutexGuard<'_> {
     fn release_once(&mut self) -> Result<()> {
         let Some(_pass) = self.pass.take() else { return Ok(()) };
         self.mutex.handle.call("release", |home| match self.mutex.algorithm {
-            Algorithm::Fifo => FifoLock(home).release(),
+            Algorithm::Fifo | Algorithm::Cohort => FifoLock(home).release(),
             Algorithm::Waitlist => QueueLock(home).release(0),
         })
     }

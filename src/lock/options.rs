@@ -1,8 +1,28 @@
 use mpi::traits::Communicator;
 
-use super::{Algorithm, Counter, LockTable, Mutex, RwLock, Turns};
+use super::{Counter, LockTable, Mutex, RwLock, Turns};
 use crate::context::Routing;
 use crate::{Result, Transport};
+
+/// How a lock queues its waiters. None lets one starve.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Algorithm {
+    /// First come, first served. Every turn goes to the home.
+    #[default]
+    Fifo,
+    /// For a [`Mutex`], the shared pointer's queue lock: a byte for each rank, served in cyclic rank
+    /// order. For an [`RwLock`] or a [`LockTable`] it is `Fifo`.
+    Waitlist,
+    /// For ranks on several nodes: it gives up strict order to spare the network and the home.
+    ///
+    /// A [`Mutex`] or [`RwLock`] stays on a node until another asks for it, and readers are counted
+    /// on their own node. Nodes are served in the order in which they came, and so are a node's
+    /// ranks. Once the next node has asked the holder, that begins at most 64 more turns.
+    ///
+    /// A [`LockTable`] spreads its keys over the nodes.
+    Cohort,
+}
 
 /// How to make a lock, a counter or turns. All ranks must give the same options.
 ///
@@ -17,7 +37,7 @@ use crate::{Result, Transport};
 /// ```
 #[derive(Debug, Clone, Default, Hash)]
 pub struct LockOptions {
-    pub(super) algorithm: Algorithm,
+    pub(super) algorithm: Option<Algorithm>,
     pub(super) capacity: Option<usize>,
     pub(super) routing: Routing,
 }
@@ -28,9 +48,17 @@ impl LockOptions {
         Self::default()
     }
 
-    /// Sets how a [`Mutex`] queues its waiters.
+    /// Sets how a lock queues its waiters.
     pub fn algorithm(&mut self, algorithm: Algorithm) -> &mut Self {
-        self.algorithm = algorithm;
+        self.algorithm = Some(algorithm);
+        self
+    }
+
+    /// Sets the rank that keeps the lock's state, which is rank 0 by default. Where a set-aside rank
+    /// serves, this chooses the one on that rank's node, if there is one. A [`LockTable`] that
+    /// [spreads its keys](Algorithm::Cohort) has no one home, and refuses this.
+    pub fn home(&mut self, rank: usize) -> &mut Self {
+        self.routing.home = Some(rank);
         self
     }
 

@@ -27,6 +27,11 @@ impl Client {
         self.context.topology.neighbours().binary_search(&self.server).is_ok()
     }
 
+    /// Whether the server is a thread of one of the team's ranks, and not a set-aside rank.
+    pub fn is_rank_of(&self, team: &Team) -> bool {
+        Arc::ptr_eq(&self.context, &team.handle.context)
+    }
+
     /// Has the server run `P` on one of the handle's objects. The input is `argument` and the
     /// payload's, and the output is the result and the payload's.
     pub fn call<P: Procedure, R: Pod>(

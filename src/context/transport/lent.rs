@@ -6,9 +6,10 @@ use bytemuck::{Pod, Zeroable};
 use sharedfp_rma::sync::lock;
 
 use super::Home;
+use super::nodes::NodeServers;
 use crate::context::arena::{Address, Mapping};
 use crate::context::server::{self, Client, ObjectId, Procedure};
-use crate::context::{Block, Call, Environment, Team};
+use crate::context::{Block, Call, Team};
 use crate::protocol::fabric::Payload;
 use crate::protocol::lending::{Agent, Agents, Answer, Lending, Request, Shape};
 use crate::protocol::ring::Cursor;
@@ -44,17 +45,17 @@ impl Agents for Servers {
 }
 
 impl Stations {
-    /// Sets a station up on each node. `home` is the server of `queue`. Collective.
+    /// Sets a station up on each node, with its server among `clients`. `home` is the server of
+    /// `queue`. Collective.
     pub(super) fn new(
         team: &mut Team,
         call: Call,
-        environment: &Environment,
+        NodeServers { mut clients, home_node }: NodeServers,
         (queue, home): (Home, Client),
         chunk: usize,
     ) -> Result<Self> {
-        let (mut clients, home_node) = node_servers(team, call, environment, &home)?;
         let (number, neighbours) = (team.topology().own_node(), team.topology().neighbours());
-        let lane = neighbours.partition_point(|&rank| rank < team.rank());
+        let lane = team.topology().lane_of(team.rank());
         let (shape, object) = (Shape { ranks: neighbours.len(), chunk }, team.next_stream());
         let agent = clients[number].clone();
         let memory = team.share_memory_with_server(call, shape.words())?;
@@ -83,34 +84,6 @@ impl Stations {
         team.agree(call, installed)?;
         Ok(Self { lending: Arc::new(lending), cursor, queue: agent.map(|_| queue) })
     }
-}
-
-/// The server on each node that has one, and the node of `home`. Collective.
-fn node_servers(
-    team: &mut Team,
-    call: Call,
-    Environment { set_aside, .. }: &Environment,
-    home: &Client,
-) -> Result<(Vec<Option<Client>>, Option<usize>)> {
-    let leaders: Vec<_> = team.topology().nodes().iter().map(|ranks| ranks[0]).collect();
-    let mut clients = vec![None; leaders.len()];
-    if set_aside.is_empty() {
-        clients[0] = Some(home.clone());
-        if team.topology().all_have_threads {
-            team.start_threads(call, &leaders[1..])?;
-            clients = leaders.iter().map(|&leader| Some(team.client(leader))).collect();
-        }
-        return Ok((clients, Some(0)));
-    }
-    let own = set_aside.iter().position(|it| it.is_on_this_node());
-    let own = own.filter(|_| leaders.contains(&team.rank()));
-    let mut home_node = None;
-    for (node, index) in team.gather(call, own.map(|index| (team.topology().own_node(), index)))? {
-        home_node = home_node.or((index == 0).then_some(node));
-        clients[node] =
-            Some(if index == 0 { home.clone() } else { team.client_of(&set_aside[index]) });
-    }
-    Ok((clients, home_node))
 }
 
 /// Makes a server the agent of a station.

@@ -2,6 +2,7 @@
 
 mod home;
 mod lent;
+mod nodes;
 mod rma;
 mod route;
 mod served;
@@ -27,7 +28,7 @@ use super::server::Client;
 use super::variables::Variables;
 use super::{Block, Call, Contribution, Environment, Team};
 use crate::protocol::combiner::Combiner;
-use crate::protocol::fabric::{Layout, MemoryFabric};
+use crate::protocol::fabric::Layout;
 use crate::protocol::queue_lock::QueueLock;
 use crate::{Error, Result};
 
@@ -36,7 +37,9 @@ use crate::{Error, Result};
 pub struct Routing {
     pub transport: Option<Transport>,
     pub progress_thread: Option<bool>,
-    /// Whether to fail rather than depend on rank 0 entering MPI.
+    /// The rank that has the window, if the program chose one.
+    pub home: Option<usize>,
+    /// Whether to fail rather than depend on the home entering MPI.
     pub refuses_busy_home: bool,
 }
 
@@ -52,25 +55,36 @@ pub struct Connector<'e> {
     call: Call,
     routing: Routing,
     environment: &'e Environment,
-    /// All of a handle's windows have one server.
+    /// The home's server, which is the same for all of a handle's windows.
     client: Option<Client>,
+    /// Which of the set-aside ranks that is, if one serves.
+    set_aside: usize,
 }
 
 impl<'e> Connector<'e> {
     pub fn new(call: Call, routing: Routing, environment: &'e Environment) -> Self {
-        Self { call, routing, environment, client: None }
+        Self { call, routing, environment, client: None, set_aside: 0 }
+    }
+
+    fn home(&self) -> usize {
+        self.routing.home.unwrap_or(0)
     }
 
     fn route(&self, team: &Team, layout: Layout) -> Result<Route> {
         let Environment { variables, set_aside } = self.environment;
+        let home = self.home();
+        let Some(&has_threads) = team.topology().has_threads.get(home) else {
+            let cause = format!("rank {home} cannot be the home of {} ranks", team.size());
+            return Err(Error::invalid(cause).hint("ranks count from 0"));
+        };
         Route::choose(Facts {
             asked: self.asked(),
+            home,
             has_epochs: layout.bytes > 0,
             ranks: team.size(),
             nodes: team.nodes(),
             has_set_aside_rank: !set_aside.is_empty(),
-            may_use_thread: self.routing.allows_thread(variables)
-                && team.topology().home_has_threads,
+            may_use_thread: self.routing.allows_thread(variables) && has_threads,
         })
     }
 
@@ -85,8 +99,8 @@ impl<'e> Connector<'e> {
             return Ok(None);
         }
         let queue = self.connect(team, layout)?.0;
-        let stations =
-            |home| Stations::new(team, self.call, self.environment, (queue, home), chunk);
+        let servers = self.node_servers(team)?;
+        let stations = |home| Stations::new(team, self.call, servers, (queue, home), chunk);
         self.client.clone().map(stations).transpose()
     }
 
@@ -98,32 +112,54 @@ impl<'e> Connector<'e> {
         Ok((Home::new(team, AnyWindow::Lent(Arc::clone(&stations.lending)), stream), route))
     }
 
-    pub fn connect(&mut self, team: &mut Team, layout: Layout) -> Result<(Home, Route)> {
-        let Self { call, routing, environment: Environment { set_aside, .. }, .. } = *self;
-        let (asked, mut route) = (self.asked(), self.route(team, layout)?);
+    /// Chooses the route, and has its server serve.
+    fn prepare(&mut self, team: &mut Team, layout: Layout) -> Result<Route> {
+        let (route, home) = (self.route(team, layout)?, self.home());
         match (route.progress, &self.client) {
-            (Progress::DependsOnHome, _) if routing.refuses_busy_home => {
+            (Progress::DependsOnHome, _) if self.routing.refuses_busy_home => {
                 return Err(Error::unsupported("other ranks would wait while rank 0 computes")
                     .hint("a progress thread needs MPI_THREAD_MULTIPLE; set SHAREDFP_THREAD_MULTIPLE=1"));
             }
             (Progress::DependsOnHome, _) => {
-                team.handle.stays_awake.store(team.rank() == 0, Relaxed)
+                team.handle.stays_awake.store(team.rank() == home, Relaxed)
             }
             (Progress::Thread, None) => {
-                team.start_threads(call, &[0])?;
-                self.client = Some(team.client(0));
+                team.start_threads(self.call, &[home])?;
+                self.client = Some(team.client(home));
             }
-            (Progress::SetAsideRank, None) => self.client = Some(team.client_of(&set_aside[0])),
+            (Progress::SetAsideRank, None) => {
+                let set_aside = &self.environment.set_aside;
+                if self.routing.home.is_some() {
+                    let beside = set_aside.iter().position(|it| it.is_on_this_node());
+                    let beside = beside.filter(|_| team.rank() == home);
+                    self.set_aside = team.broadcast(self.call, beside)?.unwrap_or(0);
+                }
+                self.client = Some(team.client_of(&set_aside[self.set_aside]));
+            }
             _ => {}
         }
+        Ok(route)
+    }
 
-        let (rank, size, stream) = (team.rank(), team.size(), team.next_stream());
+    /// Gives each of `homes` an MPI window.
+    fn allocate(&self, team: &mut Team, layout: Layout, homes: &[usize]) -> Result<Arc<Windows>> {
+        let is_asked = self.asked() == Transport::Rma;
+        let hint = if is_asked { "leave the transport on auto" } else { SERVER_HINT };
+        let explain = |error: Error| error.hint("so no RMA window can be made here").hint(hint);
+        let windows = Windows::allocate(team.comm(), layout, homes).map_err(explain);
+        let windows = team.agree(self.call, windows)?;
+        lock(&team.handle.windows).push(Arc::clone(&windows));
+        Ok(windows)
+    }
+
+    pub fn connect(&mut self, team: &mut Team, layout: Layout) -> Result<(Home, Route)> {
+        let mut route = self.prepare(team, layout)?;
+        let (call, asked, home) = (self.call, self.asked(), self.home());
+        if route.transport == Transport::SharedMemory {
+            return Ok((self.connect_within_node(team, layout)?, route));
+        }
+        let stream = team.next_stream();
         let window = match (route.transport, self.client.clone()) {
-            (Transport::SharedMemory, _) => {
-                let memory =
-                    team.share_memory(call, MemoryFabric::<Block>::words_for(layout, size))?;
-                AnyWindow::Memory(MemoryFabric::new(memory, layout, rank, size))
-            }
             (Transport::Served, Some(client)) => {
                 let served = ServedWindow { client, number: stream, layout };
                 let may_race = asked == Transport::Auto && route.progress == Progress::Thread;
@@ -134,20 +170,9 @@ impl<'e> Connector<'e> {
                 }
             }
             (_, thread) => {
-                let hint = if asked == Transport::Rma {
-                    "leave the transport on auto"
-                } else {
-                    SERVER_HINT
-                };
-                let explain =
-                    |error: Error| error.hint("so no RMA window can be made here").hint(hint);
-                let windows = Windows::allocate(team.comm(), layout).map_err(explain);
-                AnyWindow::Rma(RmaWindow::new(team.agree(call, windows)?, thread))
+                AnyWindow::Rma(RmaWindow::new(self.allocate(team, layout, &[home])?, home, thread))
             }
         };
-        if let AnyWindow::Rma(window) = &window {
-            lock(&team.handle.windows).push(Arc::clone(&window.windows));
-        }
         let is_far_word = layout == Layout::ONE_WORD && team.nodes() > 1;
         let window = if is_far_word { shorten(team, call, window)? } else { window };
         Ok((Home::new(team, window, stream), route))
@@ -157,8 +182,7 @@ impl<'e> Connector<'e> {
 /// Spares the network what it can of the calls on a word. The node of its server uses CPU atomics,
 /// and each other node has one request on its way at a time.
 fn shorten(team: &mut Team, call: Call, window: AnyWindow) -> Result<AnyWindow> {
-    let neighbours = team.topology().neighbours();
-    let (slot, ranks) = (neighbours.partition_point(|&it| it < team.rank()), neighbours.len());
+    let (slot, ranks) = (team.topology().lane_of(team.rank()), team.topology().neighbours().len());
     let memory = team.share_memory_with_server(call, Combiner::<Block>::words_for(ranks, 0))?;
     match window {
         AnyWindow::Served(served) if served.client.is_on_this_node() => {
@@ -175,7 +199,7 @@ fn shorten(team: &mut Team, call: Call, window: AnyWindow) -> Result<AnyWindow> 
     }
 }
 
-/// How the library's atomics compared with the served ones, when this process was last a home.
+/// How the library's atomics compared with the served ones, when this process was last a rank 0.
 static TRIAL: AtomicU64 = AtomicU64::new(NOT_RUN);
 const NOT_RUN: u64 = 0;
 const NO_WINDOW: u64 = 1;
@@ -196,17 +220,18 @@ fn faster_of(
         return Ok(AnyWindow::Served(served));
     }
     let mut result = known.value;
-    let mut rma = None;
+    let (home, mut rma) = (route.home(), None);
     if matches!(result, NOT_RUN | RMA_WON) {
-        let windows = Windows::allocate(team.comm(), served.layout);
+        let windows = Windows::allocate(team.comm(), served.layout, &[home]);
         rma = team
             .agree(call, windows)
             .ok()
-            .map(|it| RmaWindow::new(it, Some(served.client.clone())));
+            .map(|it| RmaWindow::new(it, home, Some(served.client.clone())));
         result = if rma.is_some() { result } else { NO_WINDOW };
     }
     if let (NOT_RUN, Some(rma)) = (result, &rma) {
-        let is_remote = team.rank() == team.topology().nodes()[1][0];
+        let other_node = usize::from(team.topology().node_of(home) == 0);
+        let is_remote = team.rank() == team.topology().nodes()[other_node][0];
         let own = if is_remote { race(rma, &served.client) } else { Ok(0) };
         result = team.round(call, own.map(Contribution::amount), |_| Ok(0))?.total;
     }
@@ -220,6 +245,7 @@ fn faster_of(
     };
     let Some(rma) = rma.filter(|_| result == RMA_WON) else { return Ok(AnyWindow::Served(served)) };
     route.transport = Transport::Rma;
+    lock(&team.handle.windows).push(Arc::clone(&rma.windows));
     Ok(AnyWindow::Rma(rma))
 }
 

@@ -14,8 +14,6 @@ use crate::Result;
 use crate::context::server::{ALERT, Client};
 use crate::protocol::fabric::{Epoch, Layout, Payload, Transaction, outside_layout};
 
-const HOME: usize = 0;
-
 /// How many [`Windows`] this process has.
 static COUNT: AtomicUsize = AtomicUsize::new(0);
 
@@ -25,9 +23,13 @@ static COUNT: AtomicUsize = AtomicUsize::new(0);
 pub struct Windows(Mutex<(Option<AtomicWindow>, Option<Window>)>);
 
 impl Windows {
-    /// Collective.
-    pub fn allocate(comm: &Comm, Layout { words, bytes }: Layout) -> Result<Arc<Self>> {
-        let at_home = |len| if comm.rank() == HOME { len } else { 0 };
+    /// Gives each of `homes` that layout. Collective.
+    pub fn allocate(
+        comm: &Comm,
+        Layout { words, bytes }: Layout,
+        homes: &[usize],
+    ) -> Result<Arc<Self>> {
+        let at_home = |len| if homes.contains(&comm.rank()) { len } else { 0 };
         let words =
             (words > 0).then(|| AtomicWindow::allocate(comm, at_home(words))).transpose()?;
         let bytes = (bytes > 0).then(|| Window::allocate(comm, at_home(bytes))).transpose()?;
@@ -57,21 +59,27 @@ impl Drop for Windows {
 #[derive(Debug)]
 pub struct RmaWindow {
     pub windows: Arc<Windows>,
+    home: usize,
     /// A window of the thread that keeps the home in MPI, if there is one, and its last use.
     thread: Option<(ServedWindow, Mutex<Instant>)>,
 }
 
 impl RmaWindow {
-    pub fn new(windows: Arc<Windows>, thread: Option<Client>) -> Self {
+    pub fn new(windows: Arc<Windows>, home: usize, thread: Option<Client>) -> Self {
         Self {
             windows,
+            home,
             thread: thread.map(|client| (ServedWindow::spare(client), Instant::now().into())),
         }
     }
 
     pub fn atomic(&self, word: usize, op: AtomicOp) -> Result<u64> {
         self.keep_home_awake()?;
-        Ok(lock(&self.windows.0).0.as_ref().ok_or_else(outside_layout)?.fetch(HOME, word, op)?)
+        Ok(lock(&self.windows.0)
+            .0
+            .as_ref()
+            .ok_or_else(outside_layout)?
+            .fetch(self.home, word, op)?)
     }
 
     pub fn transact<T: Transaction>(
@@ -81,7 +89,7 @@ impl RmaWindow {
     ) -> Result<T::Reply> {
         self.keep_home_awake()?;
         let mut windows = lock(&self.windows.0);
-        let mut epoch = windows.1.as_mut().ok_or_else(outside_layout)?.exclusive(HOME)?;
+        let mut epoch = windows.1.as_mut().ok_or_else(outside_layout)?.exclusive(self.home)?;
         let reply = transaction.run(&mut epoch, payload)?;
         epoch.close()?;
         Ok(reply)

@@ -21,17 +21,17 @@ pub enum Transport {
     Served,
 }
 
-/// Who answers other ranks while rank 0 is busy.
+/// Who answers other ranks while the [home](Route::home) is busy.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Progress {
     /// Nobody has to.
     Unneeded,
-    /// A thread in rank 0's process.
+    /// A thread in the home's process.
     Thread,
     /// A rank that was [`set_aside`](crate::set_aside).
     SetAsideRank,
-    /// Nobody, so their calls may wait until rank 0 next enters MPI.
+    /// Nobody, so their calls may wait until the home next enters MPI.
     DependsOnHome,
 }
 
@@ -42,6 +42,7 @@ pub struct Route {
     pub(super) transport: Transport,
     pub(super) progress: Progress,
     pub(super) reason: &'static str,
+    home: usize,
     has_epochs: bool,
 }
 
@@ -49,6 +50,7 @@ pub struct Route {
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Facts {
     pub asked: Transport,
+    pub home: usize,
     pub has_epochs: bool,
     pub ranks: usize,
     pub nodes: usize,
@@ -65,7 +67,13 @@ impl Route {
         self.transport
     }
 
-    /// Who answers other ranks while rank 0 is busy.
+    /// The rank that has the window, unless a set-aside rank serves it. That is rank 0, or a lock's
+    /// [chosen home](crate::lock::LockOptions::home).
+    pub fn home(&self) -> usize {
+        self.home
+    }
+
+    /// Who answers other ranks while the home is busy.
     pub fn progress(&self) -> Progress {
         self.progress
     }
@@ -73,7 +81,8 @@ impl Route {
     pub(super) fn choose(facts: Facts) -> Result<Self> {
         use Progress::{DependsOnHome, SetAsideRank, Thread, Unneeded};
         use Transport::{Auto, Rma, Served, SharedMemory};
-        let Facts { asked, has_epochs, ranks, nodes, has_set_aside_rank, may_use_thread } = facts;
+        let Facts { asked, home, has_epochs, ranks, nodes, has_set_aside_rank, may_use_thread } =
+            facts;
 
         let (transport, reason) = match asked {
             SharedMemory | Rma | Served => (asked, "it was asked for"),
@@ -97,7 +106,7 @@ impl Route {
                 return Err(Error::unsupported("nobody can serve the window").hint(SERVER_HINT));
             }
         };
-        Ok(Self { transport, progress, reason, has_epochs })
+        Ok(Self { transport, progress, reason, home, has_epochs })
     }
 }
 
@@ -108,13 +117,16 @@ impl fmt::Display for Route {
             Transport::Auto | Transport::Rma => "MPI RMA",
             Transport::Served => "a served window",
         };
-        let progress = match self.progress {
-            Progress::Unneeded => "nobody waits for rank 0",
-            Progress::Thread => "a progress thread on rank 0 answers",
-            Progress::SetAsideRank => "the set-aside rank answers",
-            Progress::DependsOnHome => "it depends on the home, rank 0, entering MPI",
-        };
-        write!(f, "{transport}, because {}; {progress}", self.reason)?;
+        let Self { reason, home, .. } = self;
+        write!(f, "{transport}, because {reason}; ")?;
+        match self.progress {
+            Progress::Unneeded => write!(f, "nobody waits for rank {home}"),
+            Progress::Thread => write!(f, "a progress thread on rank {home} answers"),
+            Progress::SetAsideRank => write!(f, "the set-aside rank answers"),
+            Progress::DependsOnHome => {
+                write!(f, "it depends on the home, rank {home}, entering MPI")
+            }
+        }?;
         f.write_str(match self.transport {
             _ if !self.has_epochs => "",
             Transport::SharedMemory => "; a CPU spin lock makes its epochs exclusive",
@@ -145,8 +157,15 @@ mod tests {
             (Served, counter, 1, false, false, None),
             (SharedMemory, counter, 2, true, true, None),
         ] {
-            let facts =
-                Facts { asked, has_epochs, ranks: 4, nodes, has_set_aside_rank, may_use_thread };
+            let facts = Facts {
+                asked,
+                home: 0,
+                has_epochs,
+                ranks: 4,
+                nodes,
+                has_set_aside_rank,
+                may_use_thread,
+            };
             let route =
                 Route::choose(facts).ok().map(|route| (route.transport(), route.progress()));
             assert_eq!(route, expected, "{facts:?}");
@@ -162,8 +181,15 @@ mod tests {
             (Auto, 4, 2, false, true, ["a served window", "one round trip", "a progress thread"]),
             (Auto, 4, 2, false, false, ["MPI RMA", "no thread or rank", "depends on the home"]),
         ] {
-            let facts =
-                Facts { asked, has_epochs: true, ranks, nodes, has_set_aside_rank, may_use_thread };
+            let facts = Facts {
+                asked,
+                home: 0,
+                has_epochs: true,
+                ranks,
+                nodes,
+                has_set_aside_rank,
+                may_use_thread,
+            };
             let text = Route::choose(facts).unwrap().to_string();
             assert!(expected.iter().all(|part| text.contains(part)), "{text}");
         }

@@ -1,5 +1,5 @@
-//! A window that a server keeps: one round trip for each call. It is made at its first use, unless its
-//! words are shared with the server's node.
+//! A window that a server keeps: one round trip for each call. It is made at its first use, unless it
+//! is shared with the server's node.
 
 use std::marker::PhantomData;
 use std::sync::Mutex;
@@ -11,7 +11,9 @@ use sharedfp_rma::sync::{Memory, lock};
 use crate::Result;
 use crate::context::arena::{Address, Mapping};
 use crate::context::server::{self, Client, ObjectId, Procedure};
-use crate::protocol::fabric::{Layout, Payload, Registry, Transaction, outside_layout};
+use crate::protocol::fabric::{
+    Fabric, Layout, MemoryFabric, Payload, Registry, Transaction, outside_layout,
+};
 use crate::protocol::words;
 
 #[derive(Debug)]
@@ -35,6 +37,12 @@ impl ServedWindow {
     /// Has the server use the block at `address` for the words. It must be their first use.
     pub fn share_words(&self, address: Address) -> Result<()> {
         self.update(address, 0, AtomicOp::Load).map(drop)
+    }
+
+    /// The same for the bytes. The block is that of a [`MemoryFabric`] that wakes nobody.
+    pub fn share_bytes(&self, address: Address) -> Result<()> {
+        let share = ShareBytes { address, len: self.layout.bytes };
+        self.client.call::<ShareBytes, _>(self.number, share, Payload::default())
     }
 
     fn update(&self, address: Address, word: usize, op: AtomicOp) -> Result<u64> {
@@ -65,14 +73,37 @@ struct Request<T> {
     transaction: T,
 }
 
+/// Where a server has a window's bytes.
+enum Bytes {
+    Private(Mutex<Vec<u8>>),
+    Shared(MemoryFabric<Mapping>),
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct ShareBytes {
+    address: Address,
+    len: usize,
+}
+
+impl Procedure for ShareBytes {
+    fn run(id: ObjectId, input: &[u8], _: &mut [u8]) -> Result<()> {
+        let (Self { address, len }, _) = server::split(input)?;
+        let layout = Layout { words: 0, bytes: len };
+        let memory = Mapping::new(address, MemoryFabric::<Mapping>::words_for(layout, 0))?;
+        server::object(id, || Ok(Bytes::Shared(MemoryFabric::new(memory, layout, 0, 0)))).map(drop)
+    }
+}
+
 struct Transact<T>(PhantomData<T>);
 
 impl<T: Transaction> Procedure for Transact<T> {
     fn run(id: ObjectId, input: &[u8], output: &mut [u8]) -> Result<()> {
         let (Request::<T> { len, transaction }, input) = server::split(input)?;
-        let window = server::object(id, || Ok(Mutex::new(vec![0u8; len])))?;
-        server::reply(output, |output| {
-            transaction.run(&mut *lock(&window), Payload { input, output })
+        let window = server::object(id, || Ok(Bytes::Private(vec![0; len].into())))?;
+        server::reply(output, |output| match &*window {
+            Bytes::Private(bytes) => transaction.run(&mut *lock(bytes), Payload { input, output }),
+            Bytes::Shared(fabric) => fabric.transact_with(transaction, Payload { input, output }),
         })
     }
 }
@@ -105,6 +136,7 @@ pub struct Transactions(());
 impl Transactions {
     pub fn new() -> Self {
         server::register::<Update>();
+        server::register::<ShareBytes>();
         super::lent::register();
         Self(())
     }

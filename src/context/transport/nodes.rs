@@ -1,0 +1,125 @@
+//! Windows of which each node has its own, and the servers that answer for them.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::home::AnyWindow;
+use super::rma::RmaWindow;
+use super::served::ServedWindow;
+use super::{Connector, Home, Progress, Route, Transport};
+use crate::Result;
+use crate::context::server::Client;
+use crate::context::{Block, Team};
+use crate::protocol::fabric::{Layout, MemoryFabric};
+
+pub(super) struct NodeServers {
+    /// The server on each node that has one.
+    pub clients: Vec<Option<Client>>,
+    /// The node of the home's server, unless that has no rank of the team beside it.
+    pub home_node: Option<usize>,
+}
+
+impl Connector<'_> {
+    /// A window on each node that can answer for one, or else the home's alone.
+    pub fn connect_spread(
+        &mut self,
+        team: &mut Team,
+        layout: Layout,
+    ) -> Result<(Vec<Home>, Route)> {
+        if team.nodes() == 1 {
+            return self.connect(team, layout).map(|(home, route)| (vec![home], route));
+        }
+        let route = self.prepare(team, layout)?;
+        let NodeServers { clients, home_node } = self.node_servers(team)?;
+        let mut homes = Vec::new();
+        if route.transport == Transport::Served {
+            let apart = self.client.clone().filter(|_| home_node.is_none());
+            for client in clients.into_iter().flatten().chain(apart) {
+                let number = team.next_stream();
+                let window = AnyWindow::Served(ServedWindow { client, number, layout });
+                homes.push(Home::new(team, window, number));
+            }
+            return Ok((homes, route));
+        }
+        let has_threads = route.progress == Progress::Thread;
+        let (ranks, threads): (Vec<_>, Vec<_>) = (self.leaders(team).into_iter().zip(clients))
+            .filter(|(_, thread)| thread.is_some() == has_threads)
+            .unzip();
+        team.handle.stays_awake.store(!has_threads && ranks.contains(&team.rank()), Relaxed);
+        let windows = self.allocate(team, layout, &ranks)?;
+        for (rank, thread) in ranks.into_iter().zip(threads) {
+            let window = AnyWindow::Rma(RmaWindow::new(Arc::clone(&windows), rank, thread));
+            let stream = team.next_stream();
+            homes.push(Home::new(team, window, stream));
+        }
+        Ok((homes, route))
+    }
+
+    /// A window in this node's memory, for its own ranks.
+    pub fn connect_within_node(&self, team: &mut Team, layout: Layout) -> Result<Home> {
+        let (rank, size, stream) = (team.rank(), team.size(), team.next_stream());
+        let memory =
+            team.share_memory(self.call, MemoryFabric::<Block>::words_for(layout, size))?;
+        let fabric = MemoryFabric::new(memory, layout, rank, size);
+        Ok(Home::new(team, AnyWindow::Memory(fabric), stream))
+    }
+
+    /// A window in each node's memory, in the order of the nodes. It is for transactions only.
+    /// Another node's is reached through its server, and is `None` if it has none. The flag tells
+    /// whether all other nodes reach this one's. The home must be [connected](Self::connect).
+    pub fn connect_each_node(
+        &self,
+        team: &mut Team,
+        layout: Layout,
+    ) -> Result<(Vec<Option<Home>>, bool)> {
+        let clients = if team.nodes() == 1 { vec![None] } else { self.node_servers(team)?.clients };
+        let (own, number) = (team.topology().own_node(), team.next_stream());
+        let served = |client| ServedWindow { client, number, layout };
+        let memory =
+            team.share_memory_with_server(self.call, MemoryFabric::<Block>::words_for(layout, 0))?;
+        let is_reached = clients[own].is_some() || team.nodes() == 1;
+        let server = clients[own].clone().filter(|_| team.topology().lane_of(team.rank()) == 0);
+        let shared = server.map_or(Ok(()), |server| served(server).share_bytes(memory.address()));
+        team.agree(self.call, shared)?;
+
+        let home = |window| Home::new(team, window, number);
+        let far = |client| home(AnyWindow::Served(served(client)));
+        let mut windows: Vec<_> = clients.into_iter().map(|client| client.map(far)).collect();
+        windows[own] = Some(home(AnyWindow::Memory(MemoryFabric::new(memory, layout, 0, 0))));
+        Ok((windows, is_reached))
+    }
+
+    /// Has each node serve that can, in the way that the home does.
+    pub(super) fn node_servers(&self, team: &mut Team) -> Result<NodeServers> {
+        let (leaders, set_aside) = (self.leaders(team), &self.environment.set_aside);
+        let (mut clients, mut home_node) = (vec![None; leaders.len()], None);
+        let Some(home) = &self.client else { return Ok(NodeServers { clients, home_node }) };
+        if home.is_rank_of(team) {
+            let node = *home_node.insert(team.topology().node_of(self.home()));
+            clients[node] = Some(home.clone());
+            if team.topology().all_have_threads {
+                let others = leaders.iter().copied().filter(|&leader| leader != self.home());
+                team.start_threads(self.call, &others.collect::<Vec<_>>())?;
+                clients = leaders.iter().map(|&leader| Some(team.client(leader))).collect();
+            }
+            return Ok(NodeServers { clients, home_node });
+        }
+        let own = set_aside.iter().position(|it| it.is_on_this_node());
+        let own = own.filter(|_| leaders.contains(&team.rank()));
+        let own = own.map(|index| (team.topology().own_node(), index));
+        for (node, index) in team.gather(self.call, own)? {
+            let is_home = index == self.set_aside;
+            home_node = home_node.or(is_home.then_some(node));
+            clients[node] =
+                Some(if is_home { home.clone() } else { team.client_of(&set_aside[index]) });
+        }
+        Ok(NodeServers { clients, home_node })
+    }
+
+    /// The rank that answers for each node: the home, or else its first.
+    fn leaders(&self, team: &Team) -> Vec<usize> {
+        let mut leaders: Vec<_> = team.topology().nodes().iter().map(|ranks| ranks[0]).collect();
+        leaders[team.topology().node_of(self.home())] = self.home();
+        leaders
+    }
+}

@@ -1,0 +1,64 @@
+use crate::Result;
+use crate::context::{Home, RequestQueue};
+use crate::protocol::range_table::{Granted, LockRequest, RangeTable};
+use crate::protocol::waiting::{Attempt, Timeout};
+use crate::storage::Storage;
+
+/// Holds an [`RwLock`](super::RwLock), keys of a [`LockTable`](super::LockTable) or a file's bytes until it is
+/// dropped.
+#[derive(Debug)]
+#[must_use = "the lock is released when this is dropped"]
+pub struct Guard<'l>(Holding<'l>);
+
+#[derive(Debug)]
+struct Holding<'l> {
+    granted: Granted<'l, Home>,
+    requests: Option<&'l RequestQueue>,
+    publishes: Option<&'l Storage>,
+}
+
+impl<'l> Guard<'l> {
+    #[inline]
+    pub(crate) fn acquire(
+        from: &'l RangeTable<Home>,
+        requests: &[LockRequest],
+        timeout: Timeout,
+    ) -> Result<Attempt<Self>> {
+        Ok(from
+            .acquire(requests, timeout)?
+            .map(|granted| Self(Holding { granted, requests: None, publishes: None })))
+    }
+
+    /// Makes it wait for `requests` before it lets the next holder in.
+    pub(crate) fn covering(mut self, requests: &'l RequestQueue) -> Self {
+        self.0.requests = Some(requests);
+        self
+    }
+
+    /// Makes it publish the writes to `storage` before it lets the next holder in.
+    pub(crate) fn publishing(mut self, storage: &'l Storage) -> Self {
+        self.0.publishes = Some(storage);
+        self
+    }
+
+    /// Releases the lock, and reports what dropping the guard would hide. Not collective.
+    pub fn release(mut self) -> Result<()> {
+        self.release_once()
+    }
+
+    #[inline]
+    fn release_once(&mut self) -> Result<()> {
+        self.0.requests.take().inspect(|requests| requests.wait_for_all());
+        let published = self.0.publishes.take().map_or(Ok(()), Storage::publish);
+        published.and(self.0.granted.release()).map_err(|error| error.during("release", None))
+    }
+}
+
+impl Drop for Guard<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Err(error) = self.release_once() {
+            error.report_from_drop();
+        }
+    }
+}
