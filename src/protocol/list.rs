@@ -56,6 +56,12 @@ impl List {
         self.join(epoch, previous, next)
     }
 
+    /// Drops all members.
+    #[inline]
+    pub fn clear(self, epoch: &mut impl Epoch) -> Result<()> {
+        epoch.store(self.head, Links::zeroed())
+    }
+
     #[inline]
     fn insert(self, epoch: &mut impl Epoch, id: Id, links: Links) -> Result<()> {
         epoch.store(self.links(id), links)?;

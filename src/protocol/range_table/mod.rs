@@ -4,9 +4,15 @@
 //! The home's window lists every request that is held or waited for. A group is granted whole, when
 //! no other owner holds a conflicting request and none has been waiting for one since before. Whoever
 //! takes a group out of the list grants what that sets free. Waiting for a group is refused where
-//! it could never end. [`policy`] has the rules, [`store`] the list, and [`steps`] the transactions.
+//! it could never end.
+//!
+//! [`policy`] says what conflicts, [`layout`] and [`store`] keep the requests, [`queue`] and
+//! [`nesting`] have the rules, and [`steps`] the transactions.
 
+mod layout;
+mod nesting;
 mod policy;
+mod queue;
 pub mod steps;
 mod store;
 #[cfg(test)]
@@ -22,11 +28,14 @@ use std::{mem, ptr};
 use sharedfp_rma::Atomic;
 use sharedfp_rma::sync::Memory;
 
+pub use self::layout::Shape;
+use self::layout::{NESTED, WAITING};
+use self::nesting::{CYCLE, UPGRADE};
 use self::policy::Owner;
 pub use self::policy::{LockRequest, Mode};
-use self::steps::{CYCLE, Check, FULL, GIVES_UP, Join, POLLS, Release, SLEEPS, UPGRADE, ranks_in};
-pub use self::store::Shape;
-use self::store::{END, Id};
+use self::queue::Woken;
+use self::steps::{Check, FULL, GIVES_UP, Join, POLLS, Release, SLEEPS, TakeUnwoken};
+use super::list::{END, Id};
 use super::turnstile::Turnstile;
 use super::waiting::{Attempt, Timeout, await_wake_up, poll, stand_back};
 use crate::protocol::fabric::{Fabric, Layout, Payload, Transaction};
@@ -73,11 +82,14 @@ impl<F: Fabric, M: Memory> RangeTable<F, M> {
         requests: &[LockRequest],
         timeout: Timeout,
     ) -> Result<Attempt<Granted<'_, F, M>>> {
-        let tried = self.attempt(requests, Timeout::Zero)?;
-        if tried.is_ok() || timeout == Timeout::Zero {
-            return Ok(tried);
+        // Elsewhere a try costs a round trip, and saves none.
+        if timeout == Timeout::Zero || self.fabric.is_local() {
+            let tried = self.attempt(requests, Timeout::Zero)?;
+            if tried.is_ok() || timeout == Timeout::Zero {
+                return Ok(tried);
+            }
+            stand_back();
         }
-        stand_back();
         let pass = self.sleeping.enter(Timeout::Zero)?;
         self.join(requests, timeout, if pass.is_some() { SLEEPS } else { POLLS })
     }
@@ -110,22 +122,13 @@ impl<F: Fabric, M: Memory> RangeTable<F, M> {
                 rank: self.fabric.rank() as u32,
                 thread: self.sleeping.0.this_thread() as u32,
             },
-            is_holding: (self.count_holding(0) > 0).into(),
+            state: if self.is_held_by_this_thread() { NESTED } else { WAITING }.into(),
             if_blocked,
         };
         let joined = self.step(join, requests)?;
-        let deadlock = |cause| Error::new(ErrorKind::Deadlock, cause);
         match joined.value {
             FULL => return Err(self.full()),
-            UPGRADE => {
-                let error =
-                    deadlock("upgrading a read lock that another holder shares could deadlock");
-                return Err(error.hint("release it and then ask for the write lock"));
-            }
-            CYCLE => {
-                let error = deadlock("its holder is waiting for a lock that this thread holds");
-                return Err(error.hint("release that, or ask for both in one group"));
-            }
+            UPGRADE | CYCLE => return Err(nesting::deadlock(joined.value)),
             _ => {}
         }
         let release = Release { shape: self.shape, group: joined.value };
@@ -149,18 +152,25 @@ impl<F: Fabric, M: Memory> RangeTable<F, M> {
     /// Runs a transaction, and wakes the ranks that it set free.
     #[inline]
     fn step<T: Transaction>(&self, step: T, requests: &[LockRequest]) -> Result<T::Reply> {
-        let len = self.fabric.size().div_ceil(8);
-        let (mut few, mut many) = ([0; 32], Vec::new());
-        let woken = few.get_mut(..len).unwrap_or_else(|| {
-            many.resize(len, 0);
-            &mut many
-        });
-        let reply = self.fabric.transact_with(
-            step,
-            Payload { input: bytemuck::cast_slice(requests), output: woken },
-        )?;
-        ranks_in(woken).try_for_each(|rank| self.fabric.wake(rank, 0))?;
+        let mut woken = Woken::default();
+        let (input, output) = (bytemuck::cast_slice(requests), bytemuck::bytes_of_mut(&mut woken));
+        let reply = self.fabric.transact_with(step, Payload { input, output })?;
+        if woken[0] != 0 {
+            self.wake(&mut woken)?;
+        }
         Ok(reply)
+    }
+
+    #[inline(never)]
+    fn wake(&self, woken: &mut Woken) -> Result<()> {
+        loop {
+            for name in *woken {
+                let Some(rank) = name.checked_sub(1) else { return Ok(()) };
+                self.fabric.wake(rank as usize, 0)?;
+            }
+            let payload = Payload { input: &[], output: bytemuck::bytes_of_mut(woken) };
+            self.fabric.transact_with(TakeUnwoken(self.shape), payload)?;
+        }
     }
 
     /// Changes the number of groups that this thread holds here, and returns it.

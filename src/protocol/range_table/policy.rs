@@ -1,4 +1,4 @@
-//! Which requests conflict and which must wait, as pure functions.
+//! Requests, their owners, and which of them conflict.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -17,12 +17,13 @@ pub enum Mode {
 pub struct LockRequest {
     pub(super) first: u64,
     pub(super) last: u64,
-    writes: u32,
+    pub(super) writes: u32,
     pub(super) may_use_spare: u32,
 }
 
 impl LockRequest {
     /// `first` is at most `last`.
+    #[inline]
     pub fn new(first: u64, last: u64, mode: Mode) -> Self {
         Self { first, last, writes: (mode == Mode::Write).into(), may_use_spare: 0 }
     }
@@ -40,9 +41,18 @@ impl LockRequest {
         group
     }
 
+    /// The modes that conflict with this one's.
+    pub(super) fn rival_modes(self) -> &'static [Mode] {
+        if self.writes == 0 { &[Mode::Write] } else { &[Mode::Write, Mode::Read] }
+    }
+
+    pub(super) fn mode(self) -> Mode {
+        if self.writes == 0 { Mode::Read } else { Mode::Write }
+    }
+
     /// Whether two owners cannot hold both.
     #[inline]
-    pub(super) fn conflicts_with(self, other: Self) -> bool {
+    fn conflicts_with(self, other: Self) -> bool {
         self.overlaps(other) && self.writes | other.writes != 0
     }
 
@@ -51,6 +61,7 @@ impl LockRequest {
         self.overlaps(held) && self.writes > held.writes
     }
 
+    #[inline]
     fn overlaps(self, other: Self) -> bool {
         self.first <= other.last && other.first <= self.last
     }
@@ -64,29 +75,18 @@ pub struct Owner {
     pub(super) thread: u32,
 }
 
-/// A request that is held or waited for.
+/// A request with its owner.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Entry {
     pub request: LockRequest,
     pub owner: Owner,
-    pub state: u64,
 }
 
-pub(super) const HELD: u64 = 0;
-pub(super) const WAITING: u64 = 1;
-/// Waiting ahead of the queue, because its owner holds something for which another waits.
-pub(super) const PASSING: u64 = 2;
-
 impl Entry {
-    /// Whether this keeps `waiter` waiting.
-    ///
-    /// Earlier waiters do, so nobody starves. They don't for an owner that is itself waited for,
-    /// since they may be among those that wait for it.
+    /// Whether one of the two must wait for the other.
     #[inline]
-    pub fn blocks(&self, waiter: &Self, came_earlier: bool) -> bool {
-        self.owner != waiter.owner
-            && self.request.conflicts_with(waiter.request)
-            && (self.state == HELD || came_earlier && waiter.state == WAITING)
+    pub fn excludes(&self, other: &Self) -> bool {
+        self.owner != other.owner && self.request.conflicts_with(other.request)
     }
 }

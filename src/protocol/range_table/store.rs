@@ -1,223 +1,191 @@
-//! The requests in the home's window: a hash table with chains, over a pool of nodes.
-//!
-//! A chain is in order of arrival, and the nodes of one call are linked as a *group*. The first
-//! nodes of the waiting groups are linked too, oldest first.
+//! Adding, finding and removing requests in the window.
 
 use std::mem::offset_of;
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Zeroable;
 
-use super::policy::{Entry, LockRequest};
-use crate::hash::spread;
+use super::layout::{
+    Bucket, Front, HELD, NESTED, Node, POOL, Pool, Record, SLOTS, Shape, Slot, State, Status,
+};
+use super::policy::Entry;
+use crate::Result;
 use crate::protocol::fabric::Epoch;
-use crate::{Error, Result};
+use crate::protocol::list::{END, Id, Links};
 
-/// A node's number, from 1, so that the zeroed window links nothing.
-pub type Id = u64;
-pub const END: Id = 0;
-
-const ID: usize = size_of::<Id>();
-const FIRST_WAITING: usize = size_of::<Pool>();
-const SPARE_PER_RANK: usize = 16;
-
-/// The sizes of the window's parts: a `Pool`, the first waiting group, the chains' first nodes, and
-/// the nodes.
-#[derive(Debug, Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct Shape {
-    /// Nodes beyond the capacity, for internal requests.
-    spare: u32,
-    /// With more than one, every request is of a single key.
-    chains: u32,
-    pub(super) capacity: u64,
-}
-
-impl Shape {
-    /// Refuses a capacity outside the documented range.
-    pub fn check_capacity(capacity: usize) -> Result<usize> {
-        let error = || Error::invalid(format!("a capacity of {capacity} is not from 1 to 2^24"));
-        Some(capacity).filter(|capacity| (1..=1 << 24).contains(capacity)).ok_or_else(error)
-    }
-
-    /// For `capacity` requests, fewer than 2³², of one key each.
-    pub fn for_keys(ranks: usize, capacity: usize) -> Self {
-        Self { chains: capacity.max(1) as u32, ..Self::for_ranges(ranks, capacity) }
-    }
-
-    /// For `capacity` requests of any span, each of which is compared with all the others.
-    pub fn for_ranges(ranks: usize, capacity: usize) -> Self {
-        Self { spare: (SPARE_PER_RANK * ranks) as u32, chains: 1, capacity: capacity as u64 }
-    }
-
-    pub(super) fn bytes(self) -> usize {
-        self.node(self.capacity + u64::from(self.spare) + 1)
-    }
-
-    fn chain(self, request: LockRequest) -> usize {
-        FIRST_WAITING + ID + spread(request.first, self.chains) as usize * ID
-    }
-
-    fn node(self, id: Id) -> usize {
-        FIRST_WAITING + ID + self.chains as usize * ID + (id as usize - 1) * size_of::<Node>()
-    }
-}
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Pool {
-    in_use: u64,
-    /// Freed nodes, linked by `next_in_group`. While there are none, the first `in_use` are in use.
-    first_free: Id,
-}
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct Node {
-    pub entry: Entry,
-    next_in_chain: Id,
-    pub next_in_group: Id,
-    /// These two mean something in the first node of a waiting group.
-    next_waiting: Id,
-    wants_wake_up: u64,
-}
-
-/// The window, during one epoch.
-pub struct Store<'e, E> {
+/// The window, during one epoch. Its counters are written back at the end.
+pub(super) struct Store<'e, E> {
     pub epoch: &'e mut E,
     pub shape: Shape,
+    pub front: Front,
+    pub pool: Pool,
 }
 
 impl<E: Epoch> Store<'_, E> {
+    /// Runs `body` on the window, which starts with `front`.
+    pub fn with<T>(
+        epoch: &mut E,
+        shape: Shape,
+        front: Front,
+        body: impl FnOnce(&mut Store<'_, E>) -> Result<T>,
+    ) -> Result<T> {
+        let pool = epoch.load(POOL)?;
+        let mut store = Store { epoch, shape, front, pool };
+        let value = body(&mut store)?;
+        if bytemuck::bytes_of(&store.front.counts) != bytemuck::bytes_of(&front.counts) {
+            store.epoch.store(offset_of!(Front, counts), store.front.counts)?;
+        }
+        if bytemuck::bytes_of(&store.pool) != bytemuck::bytes_of(&pool) {
+            store.epoch.store(POOL, store.pool)?;
+        }
+        Ok(value)
+    }
+
     #[inline]
     pub fn node(&mut self, id: Id) -> Result<Node> {
-        self.epoch.load(self.shape.node(id))
+        self.epoch.load(self.shape.record(id))
     }
 
-    pub fn entries(&mut self, mut id: Id) -> Result<Vec<Entry>> {
-        let mut entries = Vec::new();
-        while id != END {
-            let node = self.node(id)?;
-            entries.push(node.entry);
-            id = node.next_in_group;
+    pub fn bucket(&mut self, entry: &Entry) -> Result<Bucket> {
+        match self.front.counts.nodes {
+            0 => Ok(Bucket::zeroed()),
+            _ => self.epoch.load(self.shape.bucket(entry.request)),
         }
-        Ok(entries)
     }
 
-    /// Sets the state of a whole group.
-    pub fn set_state(&mut self, mut id: Id, state: u64) -> Result<()> {
-        while id != END {
-            self.epoch.store(self.shape.node(id) + offset_of!(Node, entry.state), state)?;
-            id = self.node(id)?.next_in_group;
-        }
-        Ok(())
-    }
-
-    /// Each waiting group, with one of its entries.
+    /// Shows `visit` the nodes from `id` on, by the link that `step` picks, until it returns `Some`.
     #[inline]
-    pub fn waiting_groups(&mut self) -> Result<Vec<(Id, Entry)>> {
-        let (mut groups, mut id) = (Vec::new(), self.epoch.load(FIRST_WAITING)?);
-        while id != END {
-            let node = self.node(id)?;
-            groups.push((id, node.entry));
-            id = node.next_waiting;
-        }
-        Ok(groups)
-    }
-
-    pub fn start_waiting(&mut self, group: Id, wants_wake_up: bool) -> Result<()> {
-        let link = self.link_to(END, FIRST_WAITING, offset_of!(Node, next_waiting))?;
-        self.epoch.store(link, group)?;
-        self.epoch.store(
-            self.shape.node(group) + offset_of!(Node, wants_wake_up),
-            u64::from(wants_wake_up),
-        )
-    }
-
-    /// Tells whether the group wanted a wake-up.
-    pub fn stop_waiting(&mut self, group: Id) -> Result<bool> {
-        let (node, link) = (
-            self.node(group)?,
-            self.link_to(group, FIRST_WAITING, offset_of!(Node, next_waiting))?,
-        );
-        self.epoch.store(link, node.next_waiting).map(|()| node.wants_wake_up != 0)
-    }
-
-    /// Shows `visit` the entries that may overlap `request`, oldest first, until it returns `Some`.
-    #[inline]
-    pub fn find<T>(
+    pub fn search<T>(
         &mut self,
-        request: LockRequest,
-        mut visit: impl FnMut(Id, &Entry) -> Option<T>,
+        mut id: Id,
+        step: impl Fn(Links) -> Id,
+        mut visit: impl FnMut(Id, &Node) -> Option<T>,
     ) -> Result<Option<T>> {
-        let mut id = self.epoch.load(self.shape.chain(request))?;
         while id != END {
             let node = self.node(id)?;
-            if let Some(found) = visit(id, &node.entry) {
+            if let Some(found) = visit(id, &node) {
                 return Ok(Some(found));
             }
-            id = node.next_in_chain;
+            id = step(node.peers);
         }
         Ok(None)
     }
 
-    /// Adds a group of entries, at least one, unless they don't fit.
+    /// The same for the nodes of the group that starts with `first`.
     #[inline]
-    pub fn insert(&mut self, entries: impl ExactSizeIterator<Item = Entry>) -> Result<Option<Id>> {
-        let mut pool: Pool = self.epoch.load(0)?;
-        let mut entries = entries.peekable();
-        let spare =
-            entries.peek().map_or(0, |entry| entry.request.may_use_spare * self.shape.spare);
-        if pool.in_use + entries.len() as u64 > self.shape.capacity + u64::from(spare) {
-            return Ok(None);
-        }
-        let mut group = END;
-        for entry in entries {
-            pool.in_use += 1;
-            let id = if pool.first_free == END { pool.in_use } else { pool.first_free };
-            if pool.first_free != END {
-                pool.first_free = self.node(id)?.next_in_group;
+    pub fn search_group<T>(
+        &mut self,
+        first: &Node,
+        mut visit: impl FnMut(&mut Self, Id, &Node) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        let (mut id, mut node) = (first.group, *first);
+        loop {
+            match visit(self, id, &node)? {
+                None if node.next_in_group != END => id = node.next_in_group,
+                ended => return Ok(ended),
             }
-            let link = self.link_in_chain(END, entry.request)?;
-            self.epoch.store(
-                self.shape.node(id),
-                Node { entry, next_in_group: group, ..Node::zeroed() },
-            )?;
-            self.epoch.store(link, id)?;
-            group = id;
+            node = self.node(id)?;
         }
-        self.epoch.store(0, pool)?;
+    }
+
+    pub fn for_group(
+        &mut self,
+        first: &Node,
+        mut visit: impl FnMut(&mut Self, Id, &Node) -> Result<()>,
+    ) -> Result<()> {
+        self.search_group(first, |store, id, node| visit(store, id, node).map(|()| None::<()>))?;
+        Ok(())
+    }
+
+    /// Adds a group of entries, unless there are none or they don't fit.
+    pub fn insert(
+        &mut self,
+        mut entries: impl ExactSizeIterator<Item = Entry>,
+        status: Status,
+    ) -> Result<Option<Id>> {
+        let total = self.front.requests() + entries.len() as u64;
+        let Some(first) = entries.next().filter(|it| total <= self.shape.room_for(it.request))
+        else {
+            return Ok(None);
+        };
+        if let (HELD, 0, Some(id)) = (status.state, entries.len(), self.front.free_slot()) {
+            return self.set_slot(id, Slot::of(first)).map(|()| Some(id));
+        }
+        self.pool.last_ticket += 1;
+        self.count(status.state, 1);
+        let (group, ticket) = (self.allocate()?, self.pool.last_ticket);
+        let mut id = group;
+        let mut next = Some(first);
+        while let Some(entry) = next {
+            next = entries.next();
+            let next_in_group = if next.is_some() { self.allocate()? } else { END };
+            let node = Node { entry, ticket, group, next_in_group, status, peers: Links::zeroed() };
+            self.epoch.store(self.shape.record(id), node)?;
+            self.shape.peers(entry.request, status.state).push_back(self.epoch, id)?;
+            id = next_in_group;
+        }
+        self.shape.groups_of(first.owner.rank).push_front(self.epoch, group)?;
         Ok(Some(group))
     }
 
-    /// Takes a group's nodes out of their chains, and frees them.
-    #[inline]
-    pub fn remove(&mut self, mut id: Id) -> Result<()> {
-        let mut pool: Pool = self.epoch.load(0)?;
-        while id != END {
-            let node = self.node(id)?;
-            let link = self.link_in_chain(id, node.entry.request)?;
-            self.epoch.store(link, node.next_in_chain)?;
-            self.epoch
-                .store(self.shape.node(id) + offset_of!(Node, next_in_group), pool.first_free)?;
-            pool = Pool { in_use: pool.in_use - 1, first_free: id };
-            id = node.next_in_group;
+    /// Frees a group, and shows `freed` the id of each of its requests.
+    pub fn remove(
+        &mut self,
+        group: Id,
+        mut freed: impl FnMut(&mut Self, Id) -> Result<()>,
+    ) -> Result<()> {
+        if group <= SLOTS {
+            self.set_slot(group, Slot::zeroed())?;
+            return freed(self, group);
         }
-        self.epoch.store(0, pool)
+        let first = self.node(group)?;
+        self.count(first.status.state, -1);
+        self.shape.groups_of(first.entry.owner.rank).remove(self.epoch, group)?;
+        self.for_group(&first, |store, id, node| {
+            store.shape.peers(node.entry.request, first.status.state).remove(store.epoch, id)?;
+            store.epoch.store(store.link_in_group(id), store.pool.first_free)?;
+            store.pool.first_free = id;
+            store.front.counts.nodes -= 1;
+            freed(store, id)
+        })
     }
 
-    #[inline]
-    fn link_in_chain(&mut self, target: Id, request: LockRequest) -> Result<usize> {
-        self.link_to(target, self.shape.chain(request), offset_of!(Node, next_in_chain))
+    /// Changes the status of the waiting group that starts with `first`.
+    pub fn set_status(&mut self, first: &Node, status: Status) -> Result<()> {
+        self.count(first.status.state, -1);
+        self.count(status.state, 1);
+        self.epoch
+            .store(self.shape.record(first.group) + offset_of!(Record, node.status), status)?;
+        if status.state != HELD {
+            return Ok(());
+        }
+        self.for_group(first, |store, id, node| {
+            store.shape.peers(node.entry.request, first.status.state).remove(store.epoch, id)?;
+            store.shape.peers(node.entry.request, HELD).push_back(store.epoch, id)
+        })
     }
 
-    /// Where the link to `target` is, in the list that starts at `link` and goes on by `field`.
-    #[inline]
-    fn link_to(&mut self, target: Id, mut link: usize, field: usize) -> Result<usize> {
-        loop {
-            match self.epoch.load(link)? {
-                id if id == target || id == END => return Ok(link),
-                id => link = self.shape.node(id) + field,
-            }
+    fn count(&mut self, state: State, change: i32) {
+        let (waiting, nested) = (&mut self.front.counts.waiting_groups, &mut self.pool.nested);
+        *waiting = waiting.wrapping_add_signed(if state == HELD { 0 } else { change });
+        *nested = nested.wrapping_add_signed(if state == NESTED { change.into() } else { 0 });
+    }
+
+    fn allocate(&mut self) -> Result<Id> {
+        self.front.counts.nodes += 1;
+        let id = self.pool.first_free;
+        if id == END {
+            return Ok(SLOTS + Id::from(self.front.counts.nodes));
         }
+        self.pool.first_free = self.epoch.load(self.link_in_group(id))?;
+        Ok(id)
+    }
+
+    fn set_slot(&mut self, id: Id, slot: Slot) -> Result<()> {
+        self.front.slots[id as usize - 1] = slot;
+        self.epoch.store(Slot::at(id), slot)
+    }
+
+    fn link_in_group(&self, id: Id) -> usize {
+        self.shape.record(id) + offset_of!(Record, node.next_in_group)
     }
 }

@@ -73,8 +73,9 @@ impl Model {
             .collect();
         let is_holding = self.is_holding(request.rank);
         let owner = Owner { rank: request.rank, thread: 1 };
-        let join = Join { shape, owner, is_holding: is_holding.into(), if_blocked: SLEEPS };
-        let mut woken = [0xff];
+        let state = if is_holding { NESTED } else { WAITING }.into();
+        let join = Join { shape, owner, state, if_blocked: SLEEPS };
+        let mut woken = [0xff; 4];
         let joined = join
             .run(window, Payload { input: bytemuck::cast_slice(&requests), output: &mut woken })
             .unwrap();
@@ -94,7 +95,7 @@ impl Model {
                 for place in 0..place {
                     self.0[place].passes |= is_blocked && self.is_awaited(self.0[place].rank);
                 }
-                return self.wake(woken);
+                return self.wake(window, shape, woken);
             }
         }
         self.0.pop();
@@ -102,7 +103,7 @@ impl Model {
 
     fn give_up(&mut self, window: &mut Vec<u8>, shape: Shape, place: usize) {
         let Request { group, is_held, .. } = self.0.remove(place);
-        let (release, mut woken) = (Release { shape, group }, [0xff]);
+        let (release, mut woken) = (Release { shape, group }, [0xff; 4]);
         let payload = Payload { input: &[], output: &mut woken };
         if is_held {
             release.run(window, payload).unwrap();
@@ -111,15 +112,17 @@ impl Model {
                 Check { release, leaves: 1 }.run(window, payload).unwrap().blocker as u32
             ));
         }
-        self.wake(woken);
+        self.wake(window, shape, woken);
     }
 
-    fn wake(&mut self, woken: [u8; 1]) {
-        for rank in ranks_in(&woken).map(|rank| rank as u32) {
+    /// The output has room for one rank, so that the others go by the window's list.
+    fn wake(&mut self, window: &mut Vec<u8>, shape: Shape, mut woken: [u8; 4]) {
+        while let Some(rank) = u32::from_ne_bytes(woken).checked_sub(1) {
             let place =
                 self.0.iter().position(|request| request.rank == rank && !request.is_held).unwrap();
             assert!(!self.is_blocked(place), "granted out of turn");
             self.0[place].is_held = true;
+            TakeUnwoken(shape).run(window, Payload { input: &[], output: &mut woken }).unwrap();
         }
     }
 
