@@ -22,7 +22,7 @@ use sharedfp_rma::{Comm, SharedMemory};
 
 use crate::folder::Folder;
 use crate::job::Job;
-use crate::pace::{Between, Pacer, percentile};
+use crate::pace::{Between, Pacer, percentile, work_inside};
 use crate::pass::Outcome;
 
 const BLOCK: Duration = Duration::from_millis(100);
@@ -36,6 +36,7 @@ const STOP: usize = 16;
 pub enum Lock {
     Mutex(Algorithm),
     Writer,
+    Reader,
     TableKey,
     Range,
     Window { shared: bool },
@@ -111,6 +112,7 @@ impl Lock {
             Self::Mutex(Algorithm::Fifo) => "mutex-fifo",
             Self::Mutex(_) => "mutex-waitlist",
             Self::Writer => "rwlock-write",
+            Self::Reader => "rwlock-read",
             Self::TableKey => "table-key",
             Self::Range => "lock-range",
             Self::Window { shared: true } => "shared-window",
@@ -119,32 +121,52 @@ impl Lock {
         }
     }
 
-    /// Makes the lock, takes it `rounds` times on each rank, and frees it. Collective.
+    fn reads(self) -> bool {
+        self == Self::Reader
+    }
+
+    /// Makes the lock, takes it `rounds` times on each rank with work `inside` and `between` the
+    /// turns, and frees it. Collective.
     pub fn pass(
         self,
         job: &Job,
         dir: &Path,
         counter: &Counter,
-        between: Between,
+        (inside, between): (Duration, Between),
         rounds: u64,
     ) -> Result<Outcome> {
+        let records = rounds * job.ranks;
         if job.rank == 0 {
-            counter.store(0)?;
+            // Readers find the count that writers would leave.
+            counter.store(if self.reads() { records } else { 0 })?;
         }
         let mut pacer = Pacer::new(between, rounds);
-        let mut add_one = || {
-            job.or_abort(counter.load().and_then(|count| counter.store(count + 1)));
-            false
+        let turn = || {
+            let count = counter.load()?;
+            let worked = work_inside(inside);
+            if self.reads() {
+                ensure!(count == records, "{}: a reader saw {count}", self.name());
+            } else {
+                counter.store(count + 1)?;
+            }
+            Ok(worked)
         };
         job.barrier();
         let started = Instant::now();
         self.with(job, dir, |repeat| {
             // Not every lock is made collectively.
             job.barrier();
-            pacer.run(rounds, |_| repeat(&mut add_one))
+            pacer.run_with_work(rounds, |_| {
+                let mut worked = Duration::ZERO;
+                repeat(&mut || {
+                    worked = job.or_abort(turn());
+                    false
+                })?;
+                Ok(worked)
+            })
         })?;
         let time = job.slowest(started);
-        let (records, counted) = (rounds * job.ranks, counter.load()?);
+        let counted = counter.load()?;
         ensure!(counted == records, "{}: {records} turns left a count of {counted}", self.name());
         Ok(Outcome { time, records, calls: pacer.finish(job, None), fault: None })
     }
@@ -184,6 +206,7 @@ impl Lock {
                 lend!(mutex = LockOptions::new().algorithm(algorithm).mutex(world), mutex.lock())
             }
             Self::Writer => lend!(lock = RwLock::new(world), lock.write()),
+            Self::Reader => lend!(lock = RwLock::new(world), lock.read()),
             Self::TableKey => lend!(table = LockTable::new(world), table.lock(&[(7, Mode::Write)])),
             Self::Range => {
                 lend!(file = File::create(world, path), file.lock_range(bytes.clone(), Mode::Write))

@@ -44,6 +44,21 @@ pub fn micros(span: Duration) -> f64 {
     span.as_nanos() as f64 / 1e3
 }
 
+/// Works for `span`, and returns how long that took. No work reads no clock.
+#[inline]
+pub fn work_inside(span: Duration) -> Duration {
+    if span.is_zero() {
+        return span;
+    }
+    let start = Instant::now();
+    loop {
+        let worked = start.elapsed();
+        if worked >= span {
+            return worked + *READING;
+        }
+    }
+}
+
 /// Makes one rank's calls.
 pub struct Pacer {
     between: Between,
@@ -68,18 +83,28 @@ impl Pacer {
     /// Makes `calls` more calls. Each gets the number of those before it.
     #[inline]
     pub fn run(&mut self, calls: u64, mut call: impl FnMut(u64) -> Result<()>) -> Result<()> {
-        let mut numbers = self.calls..self.calls + calls;
+        self.run_with_work(calls, |number| call(number).map(|()| Duration::ZERO))
+    }
+
+    /// The same for calls that return how long they worked inside, which does not count.
+    #[inline]
+    pub fn run_with_work(
+        &mut self,
+        calls: u64,
+        mut call: impl FnMut(u64) -> Result<Duration>,
+    ) -> Result<()> {
+        let numbers = self.calls..self.calls + calls;
         self.calls = numbers.end;
         let mut start = Instant::now();
         if self.between == Between::Nothing {
-            numbers.try_for_each(call)?;
-            self.in_calls += start.elapsed();
+            let worked: Duration = numbers.map(call).sum::<Result<_>>()?;
+            self.in_calls += start.elapsed().saturating_sub(worked);
             return Ok(());
         }
         for number in numbers {
-            call(number)?;
+            let worked = call(number)?;
             let end = Instant::now();
-            let time = (end - start).saturating_sub(self.reading);
+            let time = (end - start).saturating_sub(self.reading + worked);
             self.in_calls += time;
             self.times.push(micros(time));
             start = match self.between {

@@ -5,13 +5,15 @@ use std::time::Duration;
 use anyhow::Result;
 
 use crate::locks::{self, Counter, Lock};
-use crate::pace::Between;
+use crate::pace::{Between, micros};
 use crate::pass::{Outcome, Pass};
 use crate::rows::{Call, Row};
 use crate::series::{Series, ratio, typical, verdict};
 use crate::table::three_digits;
 
 const WORK_NS: [u64; 4] = [0, 500, 5_000, 100_000];
+/// More cases for the locks: the work inside a turn, and between turns.
+const TURNS_NS: [[u64; 2]; 4] = [[500, 500], [500, 5_000], [5_000, 5_000], [5_000, 100_000]];
 
 const CAPTION: &str = "\
 In µs, on the rank whose calls were slowest. \"Adds\" is the mean time from one spell of work to the
@@ -75,11 +77,12 @@ fn locks(series: &Series<'_>) -> Result<()> {
     start_table(series, &caption, "the peer");
     let names = |locks: &[Lock]| locks.iter().map(|lock| lock.name()).collect::<Vec<_>>();
     let ours = locks::OURS.map(|(_, lock)| lock);
-    for work in WORK_NS.map(Duration::from_nanos) {
-        let row = format!("lock{}", Between::Work(work));
+    for spans in WORK_NS.map(|between| [0, between]).into_iter().chain(TURNS_NS) {
+        let [inside, work] = spans.map(Duration::from_nanos);
+        let row = format!("lock/inside-{}us{}", micros(inside), Between::Work(work));
         let chosen = series.select(&row, &names(&peers), &names(&ours));
         let pass = |lock: Lock, between, rounds| {
-            job.or_abort(lock.pass(job, &settings.folder.dir, &counter, between, rounds))
+            job.or_abort(lock.pass(job, &settings.folder.dir, &counter, (inside, between), rounds))
         };
         let calibrate = |&lock: &Lock| {
             let time = |rounds| pass(lock, Between::Work(work), rounds).time;
@@ -95,7 +98,7 @@ fn locks(series: &Series<'_>) -> Result<()> {
         let adds = |&at: &usize| typical(&all[at], |it| it.whole.calls.mean);
         let peer = windows.min_by(|a, b| adds(a).total_cmp(&adds(b))).unwrap_or(0);
         for ((lock, _), own) in cases.iter().zip(&all) {
-            line(series, &format!("{row}/{}", lock.name()), work, own, &all[peer]);
+            line(series, &format!("{row}/{}", lock.name()), inside + work, own, &all[peer]);
         }
     }
     Ok(())

@@ -1,6 +1,7 @@
 //! What a reservation or a lock asks of the fabric, counted on the shipped protocols with no MPI job.
 
 mod nodes;
+mod table;
 
 use std::fmt::Write;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -17,7 +18,7 @@ use sharedfp::internals::{
 };
 use sharedfp::lock::{Algorithm, Mode};
 
-const SIZES: [usize; 4] = [2, 16, 128, 1024];
+const SIZES: [usize; 5] = [2, 16, 128, 1024, 4096];
 const LEN: u64 = 64;
 const WORD: usize = size_of::<u64>();
 
@@ -30,7 +31,7 @@ are the payload in both directions, with wake-ups and without headers.
 |---|--:|--:|--:|--:|--:|--:|--:|
 ";
 
-#[derive(Clone, Copy)]
+#[derive(Debug, Clone, Copy)]
 enum Way {
     Pointer(Strategy),
     Mutex(Algorithm),
@@ -54,6 +55,18 @@ struct Counts {
     served_bytes: usize,
 }
 
+impl Counts {
+    /// Each count, shared among `turns`.
+    fn means(self, turns: usize) -> [f64; 6] {
+        let Self { calls, gets, puts, wake_ups, rma_bytes, served_bytes } = self;
+        [calls, gets, puts, wake_ups, rma_bytes, served_bytes].map(|it| it as f64 / turns as f64)
+    }
+
+    fn cells(self, turns: usize) -> String {
+        self.means(turns).map(|mean| ((mean * 1e3).round() / 1e3).to_string()).join(" | ")
+    }
+}
+
 pub fn markdown() -> Result<String> {
     let mut text = HEAD.to_owned();
     let queued = [
@@ -69,14 +82,10 @@ pub fn markdown() -> Result<String> {
     }
     for (name, way, arrival) in rows {
         for ranks in SIZES {
-            let Counts { calls, gets, puts, wake_ups, rma_bytes, served_bytes } =
-                count(way, arrival, ranks)?;
-            let means = [calls, gets, puts, wake_ups, rma_bytes, served_bytes]
-                .map(|total| ((total as f64 / ranks as f64 * 1e3).round() / 1e3).to_string());
-            writeln!(text, "| {name} | {ranks} | {} |", means.join(" | "))?;
+            writeln!(text, "| {name} | {ranks} | {} |", count(way, arrival, ranks)?.cells(ranks))?;
         }
     }
-    Ok(text + &nodes::markdown()?)
+    Ok(text + &table::rows()? + &nodes::markdown()?)
 }
 
 impl Way {
@@ -303,7 +312,31 @@ impl Fabric for CountingFabric<'_> {
 
 #[cfg(test)]
 mod tests {
+    use std::fmt::Debug;
+
     use super::*;
+
+    /// Checks that no count of a turn is a tenth higher at 1,024 ranks than at 128. The first few
+    /// turns are cheaper, and weigh more among fewer.
+    pub fn assert_level(case: impl Debug, count: impl Fn(usize) -> Counts) {
+        let [few, many] = [128, 1024].map(|ranks| count(ranks).means(ranks));
+        let is_level = few.iter().zip(many).all(|(few, many)| many <= few * 1.1);
+        assert!(is_level, "{case:?} grows from {few:?} to {many:?}");
+    }
+
+    #[test]
+    fn a_queued_turn_costs_the_same_at_any_size() {
+        for way in [Way::Mutex(Algorithm::Fifo), Way::TableKey] {
+            assert_level(way, |ranks| count(way, Arrival::AllQueued, ranks).unwrap());
+        }
+    }
+
+    #[test]
+    #[should_panic(expected = "grows")]
+    fn the_waitlists_byte_for_each_rank_is_noticed() {
+        let way = Way::Mutex(Algorithm::Waitlist);
+        assert_level(way, |ranks| count(way, Arrival::OneByOne, ranks).unwrap());
+    }
 
     #[test]
     fn auto_takes_one_operation_at_every_size() {
