@@ -64,6 +64,6 @@ models! {
     // The second thread marks the holder's byte as waiting, so the rank hands over to itself.
     #[should_panic(expected = "overlap the write")]
     two_threads_in_one_waitlist_byte_are_found: Exhaustive, reserve(PerThread);
-    #[should_panic(expected = "deadlock")]
+    #[should_panic(expected = "a wake-up is already pending")]
     two_sleepers_are_found_bounded: Preemptions(3), lock(PerThread, TWO_KEYS);
 }
