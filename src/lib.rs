@@ -52,6 +52,9 @@ mod set_aside;
 /// The version of rsmpi whose communicators this crate takes.
 pub use mpi;
 
+/// The version of bytemuck whose `Pod` types this crate takes.
+pub use bytemuck;
+
 pub use context::transport::{Progress, Route, Transport};
 pub use error::{Error, Result};
 pub use file::{
@@ -88,7 +91,7 @@ pub mod internals {
     pub use crate::protocol::sequence::{Limits, Sequence};
     pub use crate::protocol::turnstile::Turnstile;
     pub use crate::protocol::waiting::{Attempt, Blocked, Timeout};
-    pub use crate::protocol::{agreement, lending, recycle};
+    pub use crate::protocol::{agreement, cohort, lending, recycle};
 
     /// For the fuzzers.
     pub mod parsers {

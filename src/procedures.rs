@@ -5,7 +5,7 @@ use std::sync::Once;
 
 use crate::context::server::SetAside;
 use crate::context::transport::Transactions;
-use crate::protocol::{cache, chunks, fifo_lock, queue_lock, range_table, sequence};
+use crate::protocol::{cache, chunks, cohort, fifo_lock, queue_lock, range_table, sequence};
 use crate::storage::concentrator;
 
 pub fn register() {
@@ -15,6 +15,7 @@ pub fn register() {
         queue_lock::register(transactions);
         fifo_lock::register(transactions);
         range_table::steps::register(transactions);
+        cohort::register(transactions);
         cache::steps::register(transactions);
         chunks::register(transactions);
         sequence::register(transactions);

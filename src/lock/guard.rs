@@ -1,5 +1,6 @@
 use crate::Result;
 use crate::context::{Home, RequestQueue};
+use crate::protocol::cohort::Held;
 use crate::protocol::range_table::{Granted, LockRequest, RangeTable};
 use crate::protocol::waiting::{Attempt, Timeout};
 use crate::storage::Storage;
@@ -12,21 +13,35 @@ pub struct Guard<'l>(Holding<'l>);
 
 #[derive(Debug)]
 struct Holding<'l> {
-    granted: Granted<'l, Home>,
+    lock: Lock<'l>,
     requests: Option<&'l RequestQueue>,
     publishes: Option<&'l Storage>,
 }
 
+#[derive(Debug)]
+enum Lock<'l> {
+    Table(Granted<'l, Home>),
+    Cohort(Held<'l, (), Home>),
+}
+
 impl<'l> Guard<'l> {
+    #[inline]
+    fn of(lock: Lock<'l>) -> Self {
+        Self(Holding { lock, requests: None, publishes: None })
+    }
+
+    #[inline]
+    pub(super) fn of_cohort(held: Held<'l, (), Home>) -> Self {
+        Self::of(Lock::Cohort(held))
+    }
+
     #[inline]
     pub(crate) fn acquire(
         from: &'l RangeTable<Home>,
         requests: &[LockRequest],
         timeout: Timeout,
     ) -> Result<Attempt<Self>> {
-        Ok(from
-            .acquire(requests, timeout)?
-            .map(|granted| Self(Holding { granted, requests: None, publishes: None })))
+        Ok(from.acquire(requests, timeout)?.map(|granted| Self::of(Lock::Table(granted))))
     }
 
     /// Makes it wait for `requests` before it lets the next holder in.
@@ -50,7 +65,11 @@ impl<'l> Guard<'l> {
     fn release_once(&mut self) -> Result<()> {
         self.0.requests.take().inspect(|requests| requests.wait_for_all());
         let published = self.0.publishes.take().map_or(Ok(()), Storage::publish);
-        published.and(self.0.granted.release()).map_err(|error| error.during("release", None))
+        let released = match &mut self.0.lock {
+            Lock::Table(granted) => granted.release(),
+            Lock::Cohort(held) => held.release(),
+        };
+        published.and(released).map_err(|error| error.during("release", None))
     }
 }
 

@@ -101,6 +101,9 @@ macro_rules! common_calls {
             Self::with(&LockOptions::new(), comm)
         }
 
+        common_calls!(without new);
+    };
+    (without new) => {
         /// How ranks reach it, and why. Not collective.
         pub fn route(&self) -> &crate::Route {
             &self.handle.route

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | [`Mutex`] | One holder at a time |
 //! | [`RwLock`] | Many readers or one writer |
+//! | [`Guarded`], [`RwGuarded`] | The same, with a value that the guard derefs to |
 //! | [`LockTable`] | Read and write locks on many objects, taken in groups |
 //! | [`File::lock_range`](crate::File::lock_range) | Read and write locks on a file's bytes |
 //! | [`Counter`] | Handing out work |
@@ -17,8 +18,10 @@
 //! waiting. The `_timeout` one fails with [`TimedOut`](std::io::ErrorKind::TimedOut), and
 //! [`Error::rank`](crate::Error::rank) is then a rank that is in the way.
 
+mod cohort;
 mod counter;
 mod guard;
+mod guarded;
 mod handle;
 mod mutex;
 mod options;
@@ -29,6 +32,7 @@ mod turns;
 pub use crate::protocol::range_table::Mode;
 pub use counter::Counter;
 pub use guard::Guard;
+pub use guarded::{Guarded, ReadGuard, RwGuarded, WriteGuard};
 pub use mutex::{Mutex, MutexGuard};
 pub use options::{Algorithm, LockOptions};
 pub use rw_lock::RwLock;
@@ -40,6 +44,10 @@ static_assertions::assert_impl_all!(RwLock: Send, Sync);
 static_assertions::assert_impl_all!(LockTable: Send, Sync);
 static_assertions::assert_impl_all!(Counter: Send, Sync);
 static_assertions::assert_impl_all!(Turns: Send, Sync);
+static_assertions::assert_impl_all!(Guarded<u64>: Send, Sync);
+static_assertions::assert_impl_all!(RwGuarded<u64>: Send, Sync);
+static_assertions::assert_not_impl_any!(ReadGuard<'static, u64>: Send, std::ops::DerefMut);
+static_assertions::assert_not_impl_any!(WriteGuard<'static, u64>: Send);
 static_assertions::assert_not_impl_any!(MutexGuard<'static>: Send);
 static_assertions::assert_not_impl_any!(Guard<'static>: Send);
 static_assertions::assert_not_impl_any!(Turn<'static>: Send);

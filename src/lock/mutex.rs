@@ -3,10 +3,12 @@ use std::time::Duration;
 use mpi::traits::Communicator;
 
 use super::handle::{LockHandle, common_calls};
-use super::{Algorithm, LockOptions};
+use super::{Algorithm, LockOptions, Mode, cohort};
 use crate::Result;
 use crate::context::Call;
 use crate::context::Home;
+use crate::protocol::cohort::{CohortLock, Held};
+use crate::protocol::fabric::Fabric;
 use crate::protocol::fifo_lock::FifoLock;
 use crate::protocol::queue_lock::QueueLock;
 use crate::protocol::turnstile::{Pass, Turnstile};
@@ -25,8 +27,20 @@ use crate::protocol::waiting::{Attempt, Blocked, Timeout, stand_back};
 /// ```
 #[derive(Debug)]
 pub struct Mutex {
-    handle: LockHandle<Home>,
-    algorithm: Algorithm,
+    handle: LockHandle<Kind>,
+}
+
+#[derive(Debug)]
+enum Kind {
+    AtHome(HomeLock),
+    Cohort(Box<CohortLock<Home>>),
+}
+
+/// A lock whose every turn goes to the home, which knows only ranks.
+#[derive(Debug)]
+struct HomeLock {
+    home: Home,
+    is_waitlist: bool,
     turnstile: Turnstile,
 }
 
@@ -34,15 +48,20 @@ impl Mutex {
     common_calls!();
 
     pub(super) fn with<C: Communicator + ?Sized>(options: &LockOptions, comm: &C) -> Result<Self> {
-        let algorithm = options.algorithm.unwrap_or_default();
-        let layout = match algorithm {
-            Algorithm::Fifo | Algorithm::Cohort => FifoLock::<Home>::layout,
-            Algorithm::Waitlist => QueueLock::<Home>::layout,
-        };
-        let handle = LockHandle::open(options, comm, Call::NewMutex, |ranks| {
-            Ok((layout(ranks), |home| home))
+        let handle = LockHandle::connect(options, comm, Call::NewMutex, |connector, team| {
+            let (layout, is_waitlist) = match options.algorithm.unwrap_or_default() {
+                Algorithm::Fifo => (FifoLock::<Home>::layout(team.size()), false),
+                Algorithm::Waitlist => (QueueLock::<Home>::layout(team.size()), true),
+                Algorithm::Cohort => {
+                    let (lock, route) = cohort::connect(options, connector, team, 0)?;
+                    return Ok((Kind::Cohort(lock.into()), route));
+                }
+            };
+            let (home, route) = connector.connect(team, layout)?;
+            let turnstile = Turnstile::default();
+            Ok((Kind::AtHome(HomeLock { home, is_waitlist, turnstile }), route))
         })?;
-        Ok(Self { handle, algorithm, turnstile: Turnstile::default() })
+        Ok(Self { handle })
     }
 
     /// Waits for the lock. Not collective. On the thread that holds it, this is an error.
@@ -63,23 +82,41 @@ impl Mutex {
 
     #[inline]
     fn acquire(&self, timeout: Timeout) -> Result<Attempt<MutexGuard<'_>>> {
+        let turn = match &self.handle.state {
+            Kind::AtHome(lock) => lock.acquire(timeout)?.map(|pass| Turn::AtHome(lock, pass)),
+            Kind::Cohort(lock) => lock.acquire(Mode::Write, timeout)?.map(Turn::Cohort),
+        };
+        Ok(turn.map(|turn| MutexGuard { mutex: self, turn: Some(turn) }))
+    }
+}
+
+impl HomeLock {
+    #[inline]
+    fn acquire(&self, timeout: Timeout) -> Result<Attempt<Pass<'_>>> {
         let Some(pass) = self.turnstile.enter(timeout)? else {
-            return Ok(Err(Blocked(self.handle.team.rank())));
+            return Ok(Err(Blocked(self.home.rank())));
         };
         let mut attempt = self.attempt(Timeout::Zero)?;
         if attempt.is_err() && timeout != Timeout::Zero {
             stand_back();
             attempt = self.attempt(timeout)?;
         }
-        Ok(attempt.map(|()| MutexGuard { mutex: self, pass: Some(pass) }))
+        Ok(attempt.map(|()| pass))
     }
 
     #[inline]
     fn attempt(&self, timeout: Timeout) -> Result<Attempt<()>> {
-        let home = &self.handle.state;
-        match self.algorithm {
-            Algorithm::Fifo | Algorithm::Cohort => FifoLock(home).attempt(timeout),
-            Algorithm::Waitlist => Ok(QueueLock(home).attempt(timeout)?.map(drop)),
+        match self.is_waitlist {
+            false => FifoLock(&self.home).attempt(timeout),
+            true => Ok(QueueLock(&self.home).attempt(timeout)?.map(drop)),
+        }
+    }
+
+    #[inline]
+    fn release(&self) -> Result<()> {
+        match self.is_waitlist {
+            false => FifoLock(&self.home).release(),
+            true => QueueLock(&self.home).release(0),
         }
     }
 }
@@ -89,7 +126,13 @@ impl Mutex {
 #[must_use = "the lock is released when this is dropped"]
 pub struct MutexGuard<'m> {
     mutex: &'m Mutex,
-    pass: Option<Pass<'m>>,
+    turn: Option<Turn<'m>>,
+}
+
+#[derive(Debug)]
+enum Turn<'m> {
+    AtHome(&'m HomeLock, Pass<'m>),
+    Cohort(Held<'m, (), Home>),
 }
 
 impl MutexGuard<'_> {
@@ -100,10 +143,10 @@ impl MutexGuard<'_> {
 
     #[inline]
     fn release_once(&mut self) -> Result<()> {
-        let Some(_pass) = self.pass.take() else { return Ok(()) };
-        self.mutex.handle.call("release", |home| match self.mutex.algorithm {
-            Algorithm::Fifo | Algorithm::Cohort => FifoLock(home).release(),
-            Algorithm::Waitlist => QueueLock(home).release(0),
+        let Some(turn) = self.turn.take() else { return Ok(()) };
+        self.mutex.handle.call("release", |_| match turn {
+            Turn::AtHome(lock, _pass) => lock.release(),
+            Turn::Cohort(mut held) => held.release(),
         })
     }
 }

@@ -1,7 +1,9 @@
+use bytemuck::Pod;
 use mpi::traits::Communicator;
 
-use super::{Counter, LockTable, Mutex, RwLock, Turns};
+use super::{Counter, Guarded, LockTable, Mutex, RwGuarded, RwLock, Turns};
 use crate::context::Routing;
+use crate::protocol::range_table::Shape;
 use crate::{Result, Transport};
 
 /// How a lock queues its waiters. None lets one starve.
@@ -48,7 +50,8 @@ impl LockOptions {
         Self::default()
     }
 
-    /// Sets how a lock queues its waiters.
+    /// Sets how a lock queues its waiters. A [`Guarded`] or [`RwGuarded`] always uses
+    /// [`Algorithm::Cohort`], and refuses another.
     pub fn algorithm(&mut self, algorithm: Algorithm) -> &mut Self {
         self.algorithm = Some(algorithm);
         self
@@ -92,6 +95,24 @@ impl LockOptions {
         RwLock::with(self, comm)
     }
 
+    /// Makes a [`Guarded`] that holds rank 0's `value`. Collective.
+    pub fn guarded<T: Pod, C: Communicator + ?Sized>(
+        &self,
+        comm: &C,
+        value: T,
+    ) -> Result<Guarded<T>> {
+        Guarded::with(self, comm, &value)
+    }
+
+    /// Makes an [`RwGuarded`] that holds rank 0's `value`. Collective.
+    pub fn rw_guarded<T: Pod, C: Communicator + ?Sized>(
+        &self,
+        comm: &C,
+        value: T,
+    ) -> Result<RwGuarded<T>> {
+        RwGuarded::with(self, comm, &value)
+    }
+
     /// Makes a [`LockTable`]. Collective.
     pub fn lock_table<C: Communicator + ?Sized>(&self, comm: &C) -> Result<LockTable> {
         LockTable::with(self, comm)
@@ -105,5 +126,9 @@ impl LockOptions {
     /// Makes [`Turns`]. Collective.
     pub fn turns<C: Communicator + ?Sized>(&self, comm: &C) -> Result<Turns> {
         Turns::with(self, comm)
+    }
+
+    pub(super) fn table_capacity(&self, ranks: usize) -> Result<usize> {
+        Shape::check_capacity(self.capacity.unwrap_or(32_768 + ranks))
     }
 }

@@ -3,11 +3,11 @@ use std::time::Duration;
 use mpi::traits::Communicator;
 
 use super::handle::{LockHandle, common_calls};
-use super::table::open_table;
-use super::{Guard, LockOptions, Mode};
+use super::{Algorithm, Guard, LockOptions, Mode, cohort};
 use crate::Result;
 use crate::context::Call;
 use crate::context::Home;
+use crate::protocol::cohort::CohortLock;
 use crate::protocol::range_table::{LockRequest, RangeTable, Shape};
 use crate::protocol::waiting::{Attempt, Timeout};
 
@@ -15,6 +15,9 @@ use crate::protocol::waiting::{Attempt, Timeout};
 ///
 /// Requests are served in the order in which they came, so neither kind starves. It behaves as one
 /// key of a [`LockTable`](super::LockTable), also for a thread that locks it again.
+///
+/// With [`Algorithm::Cohort`] it behaves as an [`RwGuarded`](super::RwGuarded) instead, whose readers
+/// are counted on their own node.
 ///
 /// ```
 /// # let universe = sharedfp::mpi::initialize().unwrap();
@@ -27,14 +30,29 @@ use crate::protocol::waiting::{Attempt, Timeout};
 /// ```
 #[derive(Debug)]
 pub struct RwLock {
-    handle: LockHandle<RangeTable<Home>>,
+    handle: LockHandle<Kind>,
+}
+
+#[derive(Debug)]
+enum Kind {
+    AtHome(RangeTable<Home>),
+    Cohort(Box<CohortLock<Home>>),
 }
 
 impl RwLock {
     common_calls!();
 
     pub(super) fn with<C: Communicator + ?Sized>(options: &LockOptions, comm: &C) -> Result<Self> {
-        Ok(Self { handle: open_table(options, comm, Call::NewRwLock, Shape::for_ranges)? })
+        let handle = LockHandle::connect(options, comm, Call::NewRwLock, |connector, team| {
+            if options.algorithm == Some(Algorithm::Cohort) {
+                let (lock, route) = cohort::connect(options, connector, team, 0)?;
+                return Ok((Kind::Cohort(lock.into()), route));
+            }
+            let shape = Shape::for_ranges(team.size(), options.table_capacity(team.size())?);
+            let (home, route) = connector.connect(team, RangeTable::<Home>::layout(shape))?;
+            Ok((Kind::AtHome(RangeTable::new(home, shape)), route))
+        })?;
+        Ok(Self { handle })
     }
 
     /// Waits for a shared lock. Not collective.
@@ -73,6 +91,9 @@ impl RwLock {
     }
 
     fn acquire(&self, mode: Mode, timeout: Timeout) -> Result<Attempt<Guard<'_>>> {
-        Guard::acquire(&self.handle.state, &[LockRequest::new(0, 0, mode)], timeout)
+        match &self.handle.state {
+            Kind::AtHome(table) => Guard::acquire(table, &[LockRequest::new(0, 0, mode)], timeout),
+            Kind::Cohort(lock) => Ok(lock.acquire(mode, timeout)?.map(Guard::of_cohort)),
+        }
     }
 }

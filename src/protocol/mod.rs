@@ -7,6 +7,7 @@
 pub mod agreement;
 pub mod cache;
 pub mod chunks;
+pub mod cohort;
 pub mod combiner;
 pub mod fabric;
 pub mod fifo_lock;

@@ -17,8 +17,15 @@ pub const MOMENT: Duration = Duration::from_millis(20);
 
 fn mutexes(job: &Rank) -> impl Iterator<Item = Mutex> {
     lock_setups(job).flat_map(move |mut options| {
-        let algorithms = [Algorithm::Fifo, Algorithm::Waitlist].into_iter();
+        let algorithms = [Algorithm::Fifo, Algorithm::Waitlist, Algorithm::Cohort].into_iter();
         algorithms.map(move |algorithm| options.algorithm(algorithm).mutex(&job.world).unwrap())
+    })
+}
+
+fn rw_locks(job: &Rank) -> impl Iterator<Item = (RwLock, Algorithm)> {
+    lock_setups(job).flat_map(move |mut options| {
+        let algorithms = [Algorithm::Fifo, Algorithm::Cohort].into_iter();
+        algorithms.map(move |it| (options.algorithm(it).rw_lock(&job.world).unwrap(), it))
     })
 }
 
@@ -86,11 +93,16 @@ fn a_time_out_names_the_holder_and_unwinding_releases() {
 #[test]
 fn readers_share_and_never_see_half_a_transfer() {
     on_ranks(SIZES, |job| {
-        for options in lock_setups(job) {
-            let (lock, bank) = (options.rw_lock(&job.world).unwrap(), Bank::open(job));
+        for (lock, algorithm) in rw_locks(job) {
+            let bank = Bank::open(job);
             let reading = lock.read().unwrap();
             job.barrier();
-            assert_eq!(lock.try_write().unwrap().is_some(), job.size == 1);
+            match algorithm {
+                Algorithm::Cohort => {
+                    assert_eq!(lock.try_write().unwrap_err().kind(), ErrorKind::Deadlock)
+                }
+                _ => assert_eq!(lock.try_write().unwrap().is_some(), job.size == 1),
+            }
             job.barrier();
             drop(reading);
             for index in 0..30 {
@@ -112,9 +124,10 @@ fn readers_share_and_never_see_half_a_transfer() {
 
 #[test]
 fn a_waiting_writer_keeps_new_readers_out() {
-    on_ranks(&[3], |job| {
-        let lock = RwLock::new(&job.world).unwrap();
-        let (seen, wrote) = (job.coherent_dir.join("seen"), job.coherent_dir.join("wrote"));
+    let check = |job: &Rank, algorithm| {
+        let lock = LockOptions::new().algorithm(algorithm).rw_lock(&job.world).unwrap();
+        let [seen, wrote] =
+            ["seen", "wrote"].map(|name| job.coherent_dir.join(format!("{name}-{algorithm:?}")));
         let reading = (job.rank == 0).then(|| lock.read().unwrap());
         job.barrier();
         match job.rank {
@@ -135,6 +148,10 @@ fn a_waiting_writer_keeps_new_readers_out() {
                 assert!(wrote.exists());
             }
         }
+    };
+    on_ranks(&[3], |job| {
+        check(job, Algorithm::Fifo);
+        check(job, Algorithm::Cohort);
     });
 }
 
@@ -200,6 +217,34 @@ fn a_set_aside_rank_serves_every_kind() {
         let (turns, counter) = (options.turns(comm).unwrap(), options.counter(comm).unwrap());
         let _turn = turns.wait().unwrap();
         assert_eq!(counter.fetch_add(1).unwrap(), job.rank as u64);
+    });
+}
+
+#[test]
+fn any_rank_can_be_the_home_and_rank_0_is_then_not_needed() {
+    on_ranks(SEVERAL, |job| {
+        let home = job.size - 1;
+        for (index, mut options) in lock_paths(job).enumerate() {
+            let (mutex, counter) = (
+                options.home(home).mutex(&job.world).unwrap(),
+                options.counter(&job.world).unwrap(),
+            );
+            let table = options.lock_table(&job.world).unwrap();
+            assert_eq!(mutex.route().home(), home);
+            assert!(mutex.route().to_string().contains(&format!("rank {home}")));
+            let done = job.coherent_dir.join(index.to_string());
+            if job.rank == 0 {
+                stay_out_of_mpi_until(|| done.exists());
+            }
+            let _guards = (mutex.lock().unwrap(), table.lock(&[(7, Mode::Write)]).unwrap());
+            let before = counter.fetch_add(1).unwrap() as usize;
+            assert_eq!(before == job.size - 1, job.rank == 0);
+            if before == job.size - 2 {
+                fs::write(done, "").unwrap();
+            }
+        }
+        let outside = LockOptions::new().home(job.size).mutex(&job.world);
+        assert_says(&same_error(job, outside, ErrorKind::InvalidInput), "cannot be the home");
     });
 }
 

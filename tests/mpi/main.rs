@@ -8,6 +8,7 @@ mod buffering;
 mod cache;
 mod chunks;
 mod coherence;
+mod cohort;
 mod combinations;
 mod deadlocks;
 mod events;

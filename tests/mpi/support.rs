@@ -111,6 +111,16 @@ pub fn lock_setups(job: &Rank) -> impl Iterator<Item = LockOptions> + use<> {
     })
 }
 
+/// The same, and RMA with no thread to answer, as in a program that has not asked MPI for threads.
+pub fn lock_paths(job: &Rank) -> impl Iterator<Item = LockOptions> + use<> {
+    let threadless =
+        transports(job).contains(&Transport::Rma).then_some(()).into_iter().map(|()| {
+            eprintln!("Rma with no thread");
+            LockOptions::new().transport(Transport::Rma).progress_thread(false).clone()
+        });
+    lock_setups(job).chain(threadless)
+}
+
 pub fn gather<T: Pod>(job: &Rank, value: T) -> Vec<T> {
     Comm::duplicate(&job.world).unwrap().all_gather(value).unwrap()
 }

@@ -18,6 +18,7 @@ use sharedfp_rma::sync::lock;
 use self::home::AnyWindow;
 pub use self::home::Home;
 pub use self::lent::{Servers, Stations};
+pub use self::nodes::NodeWindows;
 use self::rma::RmaWindow;
 pub use self::rma::Windows;
 use self::route::Facts;

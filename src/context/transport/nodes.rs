@@ -19,6 +19,16 @@ pub(super) struct NodeServers {
     pub home_node: Option<usize>,
 }
 
+/// One rank's ways to a window of each node.
+#[derive(Debug)]
+pub struct NodeWindows {
+    pub own: Home,
+    /// By node, through its server. It is `None` for this node, and for one that has no server.
+    pub far: Vec<Option<Home>>,
+    /// Whether all other nodes reach this one's.
+    pub is_reached: bool,
+}
+
 impl Connector<'_> {
     /// A window on each node that can answer for one, or else the home's alone.
     pub fn connect_spread(
@@ -64,29 +74,27 @@ impl Connector<'_> {
         Ok(Home::new(team, AnyWindow::Memory(fabric), stream))
     }
 
-    /// A window in each node's memory, in the order of the nodes. It is for transactions only.
-    /// Another node's is reached through its server, and is `None` if it has none. The flag tells
-    /// whether all other nodes reach this one's. The home must be [connected](Self::connect).
-    pub fn connect_each_node(
-        &self,
-        team: &mut Team,
-        layout: Layout,
-    ) -> Result<(Vec<Option<Home>>, bool)> {
-        let clients = if team.nodes() == 1 { vec![None] } else { self.node_servers(team)?.clients };
-        let (own, number) = (team.topology().own_node(), team.next_stream());
+    /// A window in each node's memory, for transactions only. The home must be
+    /// [connected](Self::connect).
+    pub fn connect_each_node(&self, team: &mut Team, layout: Layout) -> Result<NodeWindows> {
+        let mut clients =
+            if team.nodes() == 1 { vec![None] } else { self.node_servers(team)?.clients };
+        let (server, number) = (clients[team.topology().own_node()].take(), team.next_stream());
         let served = |client| ServedWindow { client, number, layout };
         let memory =
             team.share_memory_with_server(self.call, MemoryFabric::<Block>::words_for(layout, 0))?;
-        let is_reached = clients[own].is_some() || team.nodes() == 1;
-        let server = clients[own].clone().filter(|_| team.topology().lane_of(team.rank()) == 0);
+        let is_reached = server.is_some() || team.nodes() == 1;
+        let server = server.filter(|_| team.topology().lane_of(team.rank()) == 0);
         let shared = server.map_or(Ok(()), |server| served(server).share_bytes(memory.address()));
         team.agree(self.call, shared)?;
 
-        let home = |window| Home::new(team, window, number);
-        let far = |client| home(AnyWindow::Served(served(client)));
-        let mut windows: Vec<_> = clients.into_iter().map(|client| client.map(far)).collect();
-        windows[own] = Some(home(AnyWindow::Memory(MemoryFabric::new(memory, layout, 0, 0))));
-        Ok((windows, is_reached))
+        let far = |client| Home::new(team, AnyWindow::Served(served(client)), number);
+        let own = AnyWindow::Memory(MemoryFabric::new(memory, layout, 0, 0));
+        Ok(NodeWindows {
+            own: Home::new(team, own, number),
+            far: clients.into_iter().map(|client| client.map(far)).collect(),
+            is_reached,
+        })
     }
 
     /// Has each node serve that can, in the way that the home does.

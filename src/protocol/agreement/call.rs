@@ -43,6 +43,9 @@ calls! {
     NewTurns "Turns::new",
     StartRun "the start of `run`",
     EndRun "the end of `run`",
+    NewGuarded "Guarded::new",
+    NewRwGuarded "RwGuarded::new",
+    IntoInner "into_inner",
 }
 
 impl Call {
