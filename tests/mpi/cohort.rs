@@ -18,7 +18,7 @@ type Page = [u8; 1003];
 
 fn advance(page: &mut Page) {
     assert_whole(page);
-    page.fill(page[0].wrapping_add(1));
+    *page = page.map(|byte| byte.wrapping_add(1));
 }
 
 fn assert_whole(page: &Page) {

@@ -16,6 +16,7 @@ macro_rules! models {
 mod agreement;
 mod arena;
 mod cache;
+mod cohort;
 mod cycle;
 mod deadlock;
 mod fabric;
