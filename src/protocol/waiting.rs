@@ -132,15 +132,30 @@ pub(super) fn poll(
     Backoff::new().repeat(look, |backoff| fabric.pause(backoff))
 }
 
+const MOMENT: Duration = Duration::from_micros(2);
+
 /// Lets a moment pass between finding a lock taken and queueing for it.
 ///
 /// A hand-over moves several cache lines between cores, and takes far longer than a short critical
 /// section. Meanwhile the holder can go round again at the cost of none. The moment is fixed, so
 /// it bounds how far later callers can get ahead.
 pub(crate) fn stand_back() {
-    const MOMENT: Duration = Duration::from_micros(2);
     let start = Instant::now();
     while start.elapsed() < MOMENT {
         hint::spin_loop();
     }
+}
+
+/// Spends that moment on more tries, until one gives a value. A lock that comes free in it is then
+/// had with no hand-over.
+#[inline]
+pub(super) fn keep_trying<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+    let start = Instant::now();
+    while start.elapsed() < MOMENT {
+        if let Some(value) = attempt() {
+            return Some(value);
+        }
+        hint::spin_loop();
+    }
+    None
 }

@@ -130,7 +130,7 @@ impl Front {
 
     #[inline]
     pub fn free_slot(&self) -> Option<Id> {
-        (1..).zip(&self.slots).find(|(_, slot)| slot.holder == 0).map(|(id, _)| id)
+        (1..).zip(&self.slots).find(|(_, slot)| slot.is_free()).map(|(id, _)| id)
     }
 
     /// The requests that are held or waited for.
@@ -141,7 +141,7 @@ impl Front {
 }
 
 /// A held [`Entry`] in three words, or zeros.
-#[derive(Clone, Copy, Pod, Zeroable)]
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Slot {
     first: u64,
@@ -164,7 +164,12 @@ impl Slot {
     }
 
     #[inline]
-    fn entry(&self) -> Option<Entry> {
+    pub fn is_free(&self) -> bool {
+        self.holder == 0
+    }
+
+    #[inline]
+    pub fn entry(&self) -> Option<Entry> {
         let Self { first, last, holder } = *self;
         let rank = (holder as u32 >> 1).checked_sub(1)?;
         let request = LockRequest { first, last, writes: holder as u32 & 1, may_use_spare: 0 };

@@ -7,12 +7,14 @@
 //! it could never end.
 //!
 //! [`policy`] says what conflicts, [`layout`] and [`store`] keep the requests, [`queue`] and
-//! [`nesting`] have the rules, and [`steps`] the transactions.
+//! [`nesting`] have the rules, and [`steps`] and [`slots`] the transactions.
 
+mod holding;
 mod layout;
 mod nesting;
 mod policy;
 mod queue;
+mod slots;
 pub mod steps;
 mod store;
 #[cfg(test)]
@@ -20,7 +22,6 @@ mod tests;
 #[cfg(test)]
 mod thread_tests;
 
-use std::cell::RefCell;
 use std::io::ErrorKind;
 use std::marker::PhantomData;
 use std::{mem, ptr};
@@ -29,23 +30,18 @@ use sharedfp_rma::Atomic;
 use sharedfp_rma::sync::Memory;
 
 pub use self::layout::Shape;
-use self::layout::{NESTED, WAITING};
+use self::layout::{NESTED, SLOTS, WAITING};
 use self::nesting::{CYCLE, UPGRADE};
-use self::policy::Owner;
+use self::policy::{Entry, Owner};
 pub use self::policy::{LockRequest, Mode};
 use self::queue::Woken;
+use self::slots::{FreeSlot, TakeSlot};
 use self::steps::{Check, FULL, GIVES_UP, Join, POLLS, Release, SLEEPS, TakeUnwoken};
 use super::list::{END, Id};
 use super::turnstile::Turnstile;
-use super::waiting::{Attempt, Timeout, await_wake_up, poll, stand_back};
+use super::waiting::{Attempt, Blocked, NOBODY, Timeout, await_wake_up, keep_trying, poll};
 use crate::protocol::fabric::{Fabric, Layout, Payload, Transaction};
 use crate::{Error, Result};
-
-thread_local! {
-    /// For each [`RangeTable`] in which this thread holds groups: its address, the thread (loom's
-    /// threads share this list), and how many.
-    static HOLDING: RefCell<Vec<((usize, u64), usize)>> = const { RefCell::new(Vec::new()) };
-}
 
 /// One rank's side of a list of requests. Any of its threads may use it at once.
 #[derive(Debug)]
@@ -76,26 +72,42 @@ impl<F: Fabric, M: Memory> RangeTable<F, M> {
     }
 
     /// Takes all of `requests`, if that is possible within `timeout`.
-    #[inline]
+    #[inline(always)]
     pub fn acquire(
         &self,
         requests: &[LockRequest],
         timeout: Timeout,
     ) -> Result<Attempt<Granted<'_, F, M>>> {
-        // Elsewhere a try costs a round trip, and saves none.
+        match self.take_slot(requests)? {
+            Some(Ok(slot)) => Ok(Ok(self.granted(slot))),
+            tried => self.contend(requests, timeout, tried.and_then(Attempt::err)),
+        }
+    }
+
+    /// Goes on where the short way was closed, or `blocked`.
+    #[inline(never)]
+    fn contend(
+        &self,
+        requests: &[LockRequest],
+        timeout: Timeout,
+        blocked: Option<Blocked>,
+    ) -> Result<Attempt<Granted<'_, F, M>>> {
+        // Across a network a try costs a round trip, and saves none.
         if timeout == Timeout::Zero || self.fabric.is_local() {
-            let tried = self.attempt(requests, Timeout::Zero)?;
+            let tried = blocked.map_or_else(|| self.attempt(requests, Timeout::Zero), |it| Ok(Err(it)))?;
             if tried.is_ok() || timeout == Timeout::Zero {
                 return Ok(tried);
             }
-            stand_back();
+            let try_again = || self.take_slot(requests).map(|tried| tried?.ok()).transpose();
+            if let Some(slot) = keep_trying(try_again) {
+                return Ok(Ok(self.granted(slot?)));
+            }
         }
-        let pass = self.sleeping.enter(Timeout::Zero)?;
+        let pass = self.sleeping.enter(Timeout::Zero).ok().flatten();
         self.join(requests, timeout, if pass.is_some() { SLEEPS } else { POLLS })
     }
 
-    /// The same in one step, for the only thread of its rank that waits.
-    #[inline]
+    /// The same with no second try, for the only thread of its rank that waits.
     pub fn attempt(
         &self,
         requests: &[LockRequest],
@@ -104,7 +116,30 @@ impl<F: Fabric, M: Memory> RangeTable<F, M> {
         self.join(requests, timeout, if timeout == Timeout::Zero { GIVES_UP } else { SLEEPS })
     }
 
-    #[inline]
+    /// Tries the [short way](slots), or gives `None` if that is closed.
+    #[inline(always)]
+    fn take_slot(&self, requests: &[LockRequest]) -> Result<Option<Attempt<Id>>> {
+        let (&[request], true) = (requests, self.fabric.is_local()) else { return Ok(None) };
+        let entry = Entry { request, owner: self.owner() };
+        let tried = self.fabric.transact(TakeSlot { entry, room: self.shape.room_for(request) })?;
+        Ok(match (tried.value, tried.blocker) {
+            (END, NOBODY) => None,
+            (END, holder) => Some(Err(Blocked(holder as usize))),
+            (slot, _) => Some(Ok(slot)),
+        })
+    }
+
+    #[inline(always)]
+    fn owner(&self) -> Owner {
+        Owner { rank: self.fabric.rank() as u32, thread: self.sleeping.0.this_thread() as u32 }
+    }
+
+    #[inline(always)]
+    fn granted(&self, group: Id) -> Granted<'_, F, M> {
+        self.count_holding(1);
+        Granted { table: self, group, on_this_thread: PhantomData }
+    }
+
     fn join(
         &self,
         requests: &[LockRequest],
@@ -118,10 +153,7 @@ impl<F: Fabric, M: Memory> RangeTable<F, M> {
         }
         let join = Join {
             shape: self.shape,
-            owner: Owner {
-                rank: self.fabric.rank() as u32,
-                thread: self.sleeping.0.this_thread() as u32,
-            },
+            owner: self.owner(),
             state: if self.is_held_by_this_thread() { NESTED } else { WAITING }.into(),
             if_blocked,
         };
@@ -138,10 +170,7 @@ impl<F: Fabric, M: Memory> RangeTable<F, M> {
         } else {
             await_wake_up(&self.fabric, joined, timeout, check)?
         };
-        Ok(ended.map(|_| {
-            self.count_holding(1);
-            Granted { table: self, group: joined.value, on_this_thread: PhantomData }
-        }))
+        Ok(ended.map(|_| self.granted(joined.value)))
     }
 
     /// Whether this thread holds any group here.
@@ -150,7 +179,7 @@ impl<F: Fabric, M: Memory> RangeTable<F, M> {
     }
 
     /// Runs a transaction, and wakes the ranks that it set free.
-    #[inline]
+    #[inline(never)]
     fn step<T: Transaction>(&self, step: T, requests: &[LockRequest]) -> Result<T::Reply> {
         let mut woken = Woken::default();
         let (input, output) = (bytemuck::cast_slice(requests), bytemuck::bytes_of_mut(&mut woken));
@@ -176,16 +205,7 @@ impl<F: Fabric, M: Memory> RangeTable<F, M> {
     /// Changes the number of groups that this thread holds here, and returns it.
     #[inline]
     fn count_holding(&self, change: isize) -> usize {
-        let key = (ptr::from_ref(self).addr(), self.sleeping.0.this_thread());
-        let update = |holding: &RefCell<Vec<((usize, u64), usize)>>| {
-            let mut holding = holding.borrow_mut();
-            let known = holding.iter().position(|&(other, _)| other == key);
-            let count =
-                known.map_or(0, |at| holding.swap_remove(at).1).saturating_add_signed(change);
-            holding.extend((count > 0).then_some((key, count)));
-            count
-        };
-        HOLDING.try_with(update).unwrap_or(0)
+        holding::count((ptr::from_ref(self).addr(), self.sleeping.0.this_thread()), change)
     }
 
     #[cold]
@@ -212,8 +232,12 @@ impl<F: Fabric, M: Memory> Granted<'_, F, M> {
         if group == END {
             return Ok(());
         }
+        let RangeTable { fabric, shape, .. } = self.table;
         self.table.count_holding(-1);
-        self.table.step(Release { shape: self.table.shape, group }, &[])
+        if group <= SLOTS && fabric.is_local() && fabric.transact(FreeSlot(group))? == 0 {
+            return Ok(());
+        }
+        self.table.step(Release { shape: *shape, group }, &[])
     }
 }
 

@@ -78,7 +78,7 @@ pub struct Owner {
 /// A request with its owner.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Entry {
+pub struct Entry {
     pub request: LockRequest,
     pub owner: Owner,
 }

@@ -3,10 +3,11 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::layout::{Front, HELD, NESTED, Node, PASSING, SLOTS, Shape, Slot, State, Status};
+use super::layout::{Front, HELD, NESTED, Node, PASSING, SLOTS, Shape, State, Status};
 use super::nesting::{CYCLE, UPGRADE};
 use super::policy::{Entry, LockRequest, Owner};
 use super::queue::{Obstacle, WakeList};
+use super::slots::{FreeSlot, TakeSlot};
 use super::store::Store;
 use crate::Result;
 use crate::protocol::fabric::{Epoch, Payload, Registry, Transaction};
@@ -51,37 +52,17 @@ impl Transaction for Join {
     const REVISITS: bool = true;
     type Reply = LockState;
 
-    #[inline]
     fn run(self, epoch: &mut impl Epoch, payload: Payload<'_>) -> Result<LockState> {
         let woken = &mut WakeList::new(payload.output);
         let (front, mut wanted) = (epoch.load::<Front>(0)?, entries(payload.input, self.owner));
-        if let (0, Some(entry), 0) = (front.counts.nodes, wanted.next(), wanted.len()) {
-            match (front.holders().find(|(_, held)| held.excludes(&entry)), front.free_slot()) {
-                (None, Some(id)) if front.requests() < self.shape.room_for(entry.request) => {
-                    epoch.store(Slot::at(id), Slot::of(entry))?;
-                    return Ok(LockState { blocker: NOBODY, value: id });
-                }
-                (Some((_, held)), _) if self.if_blocked == GIVES_UP => {
-                    return Ok(LockState { blocker: held.owner.rank.into(), value: END });
-                }
-                _ => {}
+        if let (Some(entry), 0) = (wanted.next(), wanted.len()) {
+            let tried = TakeSlot { entry, room: self.shape.room_for(entry.request) }.on(epoch, &front)?;
+            if tried.value != END || tried.blocker != NOBODY && self.if_blocked == GIVES_UP {
+                return Ok(tried);
             }
         }
-        self.use_lists(epoch, front, payload.input, woken)
-    }
-}
-
-impl Join {
-    #[inline(never)]
-    fn use_lists(
-        self,
-        epoch: &mut impl Epoch,
-        front: Front,
-        input: &[u8],
-        woken: &mut WakeList<'_>,
-    ) -> Result<LockState> {
         Store::with(epoch, self.shape, front, |store| {
-            let (wanted, mut state) = (entries(input, self.owner), self.state as State);
+            let (wanted, mut state) = (entries(payload.input, self.owner), self.state as State);
             let mut obstacle = store.first_obstacle(wanted.clone(), state == PASSING)?;
             if obstacle.is_some() && state == NESTED && store.is_awaited(self.owner)? {
                 state = PASSING;
@@ -101,7 +82,9 @@ impl Join {
             Ok(LockState { blocker: obstacle.owner.rank.into(), value })
         })
     }
+}
 
+impl Join {
     fn queue(
         self,
         store: &mut Store<'_, impl Epoch>,
@@ -146,24 +129,11 @@ impl Transaction for Release {
     const REVISITS: bool = true;
     type Reply = ();
 
-    #[inline]
     fn run(self, epoch: &mut impl Epoch, payload: Payload<'_>) -> Result<()> {
         let (woken, front) = (&mut WakeList::new(payload.output), epoch.load::<Front>(0)?);
-        if self.group <= SLOTS && front.counts.waiting_groups == 0 {
-            return epoch.store(Slot::at(self.group), Slot::zeroed());
+        if self.group <= SLOTS && FreeSlot(self.group).on(epoch, front.counts)? == 0 {
+            return Ok(());
         }
-        self.use_lists(epoch, front, woken)
-    }
-}
-
-impl Release {
-    #[inline(never)]
-    fn use_lists(
-        self,
-        epoch: &mut impl Epoch,
-        front: Front,
-        woken: &mut WakeList<'_>,
-    ) -> Result<()> {
         Store::with(epoch, self.shape, front, |store| store.withdraw(self.group, woken))
     }
 }
