@@ -85,7 +85,7 @@ pub mod internals {
     pub use crate::protocol::leases::{Leased, Leases};
     pub use crate::protocol::pointer::Pointer;
     pub use crate::protocol::queue_lock::QueueLock;
-    pub use crate::protocol::range_table::{Granted, LockRequest, RangeTable, Shape};
+    pub use crate::protocol::range_table::{Granted, LockRequest, RangeTable, Shape, SpreadTable};
     pub use crate::protocol::relay::Relay;
     pub use crate::protocol::ring::{Cursor, Failure, Geometry, Ring, Sink};
     pub use crate::protocol::sequence::{Limits, Sequence};

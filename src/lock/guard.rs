@@ -1,7 +1,7 @@
 use crate::Result;
 use crate::context::{Home, RequestQueue};
 use crate::protocol::cohort::Held;
-use crate::protocol::range_table::{Granted, LockRequest, RangeTable};
+use crate::protocol::range_table::{Granted, LockRequest, RangeTable, Spread};
 use crate::protocol::waiting::{Attempt, Timeout};
 use crate::storage::Storage;
 
@@ -21,6 +21,7 @@ struct Holding<'l> {
 #[derive(Debug)]
 enum Lock<'l> {
     Table(Granted<'l, Home>),
+    Spread(Spread<'l, Home>),
     Cohort(Held<'l, (), Home>),
 }
 
@@ -33,6 +34,10 @@ impl<'l> Guard<'l> {
     #[inline]
     pub(super) fn of_cohort(held: Held<'l, (), Home>) -> Self {
         Self::of(Lock::Cohort(held))
+    }
+
+    pub(super) fn of_spread(spread: Spread<'l, Home>) -> Self {
+        Self::of(Lock::Spread(spread))
     }
 
     #[inline]
@@ -67,6 +72,7 @@ impl<'l> Guard<'l> {
         let published = self.0.publishes.take().map_or(Ok(()), Storage::publish);
         let released = match &mut self.0.lock {
             Lock::Table(granted) => granted.release(),
+            Lock::Spread(spread) => spread.release(),
             Lock::Cohort(held) => held.release(),
         };
         published.and(released).map_err(|error| error.during("release", None))

@@ -34,7 +34,6 @@ impl<S> LockHandle<S> {
     }
 
     /// The same, with such a window on each node that can answer for one.
-    #[expect(dead_code)]
     pub fn open_spread<C: Communicator + ?Sized, Wrap: FnOnce(Vec<Home>) -> S>(
         options: &LockOptions,
         comm: &C,

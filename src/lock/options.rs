@@ -66,7 +66,7 @@ impl LockOptions {
     }
 
     /// Sets how many locks of a [`LockTable`] or [`RwLock`] can be held or waited for at once, by
-    /// all ranks together: from 1 to 2²⁴, at 80 bytes each. The default is 32,768 plus the number
+    /// all ranks together: from 1 to 2²⁴, at 160 bytes each. The default is 32,768 plus the number
     /// of ranks.
     pub fn capacity(&mut self, locks: usize) -> &mut Self {
         self.capacity = Some(locks);

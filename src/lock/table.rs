@@ -3,11 +3,11 @@ use std::time::Duration;
 use mpi::traits::Communicator;
 
 use super::handle::{LockHandle, common_calls};
-use super::{Guard, LockOptions, Mode};
+use super::{Algorithm, Guard, LockOptions, Mode};
 use crate::Result;
 use crate::context::{Call, Home};
-use crate::protocol::range_table::{LockRequest, RangeTable, Shape};
-use crate::protocol::waiting::Timeout;
+use crate::protocol::range_table::{LockRequest, RangeTable, Shape, SpreadTable};
+use crate::protocol::waiting::{Attempt, Timeout};
 
 /// Read and write locks on objects that `u64` keys name.
 ///
@@ -21,6 +21,13 @@ use crate::protocol::waiting::Timeout;
 /// [`Deadlock`](std::io::ErrorKind::Deadlock) and takes nothing. Past the table's
 /// [capacity](LockOptions::capacity) it fails with [`OutOfMemory`](std::io::ErrorKind::OutOfMemory).
 ///
+/// With [`Algorithm::Cohort`] a hash spreads the keys over the nodes, each of which has that
+/// capacity. The rules above hold, except that order is kept on each node and not across them. A
+/// group takes its keys node by node, so others may find some of them held while it waits for the
+/// rest. If a further node keeps it waiting for 4 ms, it gives all back, and queues again with twice
+/// that limit. A thread that holds a guard has such a limit on every node. So a request loses its
+/// place only until its limit exceeds its longest wait on one node.
+///
 /// ```
 /// use sharedfp::lock::{LockTable, Mode};
 /// # let universe = sharedfp::mpi::initialize().unwrap();
@@ -33,48 +40,77 @@ use crate::protocol::waiting::Timeout;
 /// ```
 #[derive(Debug)]
 pub struct LockTable {
-    handle: LockHandle<RangeTable<Home>>,
+    handle: LockHandle<Kind>,
+}
+
+#[derive(Debug)]
+enum Kind {
+    AtHome(RangeTable<Home>),
+    Spread(SpreadTable<Home>),
 }
 
 impl LockTable {
     common_calls!();
 
     pub(super) fn with<C: Communicator + ?Sized>(options: &LockOptions, comm: &C) -> Result<Self> {
-        Ok(Self { handle: open_table(options, comm, Call::NewLockTable, Shape::for_keys)? })
+        let shape = |ranks| options.table_capacity(ranks).map(|it| Shape::for_keys(ranks, it));
+        let handle = if options.algorithm == Some(Algorithm::Cohort) {
+            LockHandle::open_spread(options, comm, Call::NewLockTable, |ranks| {
+                let shape = shape(ranks)?;
+                let wrap = move |homes: Vec<Home>| match <[Home; 1]>::try_from(homes) {
+                    Ok([home]) => Kind::AtHome(RangeTable::new(home, shape)),
+                    Err(homes) => Kind::Spread(SpreadTable::new(homes, shape)),
+                };
+                Ok((SpreadTable::<Home>::layout(shape), wrap))
+            })
+        } else {
+            LockHandle::open(options, comm, Call::NewLockTable, |ranks| {
+                let shape = shape(ranks)?;
+                let wrap = move |home| Kind::AtHome(RangeTable::new(home, shape));
+                Ok((RangeTable::<Home>::layout(shape), wrap))
+            })
+        };
+        Ok(Self { handle: handle? })
     }
 
     /// Waits for all of `keys`. Not collective.
+    #[inline]
     pub fn lock(&self, keys: &[(u64, Mode)]) -> Result<Guard<'_>> {
-        self.handle.call("LockTable::lock", |requests| {
-            Ok(Guard::acquire(requests, &LockRequest::group(keys), Timeout::Never)??)
-        })
+        self.handle.call("LockTable::lock", |kind| Ok(kind.acquire(keys, Timeout::Never)??))
     }
 
     /// Takes all of `keys` if none has to be waited for, and otherwise none. Not collective.
     pub fn try_lock(&self, keys: &[(u64, Mode)]) -> Result<Option<Guard<'_>>> {
-        self.handle.poll("LockTable::try_lock", |requests| {
-            Ok(Guard::acquire(requests, &LockRequest::group(keys), Timeout::Zero)?.ok())
-        })
+        self.handle.poll("LockTable::try_lock", |kind| Ok(kind.acquire(keys, Timeout::Zero)?.ok()))
     }
 
     /// Waits for all of `keys`, for `timeout` at most. Not collective.
     pub fn lock_timeout(&self, keys: &[(u64, Mode)], timeout: Duration) -> Result<Guard<'_>> {
-        self.handle.call("LockTable::lock_timeout", |requests| {
-            Ok(Guard::acquire(requests, &LockRequest::group(keys), Timeout::after(timeout))??)
+        self.handle.call("LockTable::lock_timeout", |kind| {
+            Ok(kind.acquire(keys, Timeout::after(timeout))??)
         })
     }
 }
 
-/// Collective.
-pub(super) fn open_table<C: Communicator + ?Sized>(
-    options: &LockOptions,
-    comm: &C,
-    call: Call,
-    shape: fn(usize, usize) -> Shape,
-) -> Result<LockHandle<RangeTable<Home>>> {
-    LockHandle::open(options, comm, call, |ranks| {
-        let shape =
-            shape(ranks, Shape::check_capacity(options.capacity.unwrap_or(32_768 + ranks))?);
-        Ok((RangeTable::<Home>::layout(shape), move |home| RangeTable::new(home, shape)))
-    })
+impl Kind {
+    #[inline(always)]
+    fn acquire(&self, keys: &[(u64, Mode)], timeout: Timeout) -> Result<Attempt<Guard<'_>>> {
+        match (self, keys) {
+            (Self::AtHome(table), &[(key, mode)]) => {
+                Guard::acquire(table, &[LockRequest::new(key, key, mode)], timeout)
+            }
+            _ => self.acquire_group(LockRequest::group(keys), timeout),
+        }
+    }
+
+    fn acquire_group(
+        &self,
+        group: Vec<LockRequest>,
+        timeout: Timeout,
+    ) -> Result<Attempt<Guard<'_>>> {
+        match self {
+            Self::AtHome(table) => Guard::acquire(table, &group, timeout),
+            Self::Spread(table) => Ok(table.acquire(group, timeout)?.map(Guard::of_spread)),
+        }
+    }
 }

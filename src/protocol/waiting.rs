@@ -31,6 +31,15 @@ impl Timeout {
         Instant::now().checked_add(timeout).map_or(Self::Never, Self::At)
     }
 
+    /// This, or `limit` from now if that comes first.
+    pub(crate) fn at_most(self, limit: Duration) -> Self {
+        match (self, Self::after(limit)) {
+            (Self::At(own), Self::At(limit)) => Self::At(own.min(limit)),
+            (Self::Never, limit) => limit,
+            _ => self,
+        }
+    }
+
     pub(crate) fn deadline(self) -> Option<Instant> {
         match self {
             Self::Zero => Some(Instant::now()),
@@ -149,13 +158,13 @@ pub(crate) fn stand_back() {
 /// Spends that moment on more tries, until one gives a value. A lock that comes free in it is then
 /// had with no hand-over.
 #[inline]
-pub(super) fn keep_trying<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
-    let start = Instant::now();
-    while start.elapsed() < MOMENT {
-        if let Some(value) = attempt() {
-            return Some(value);
-        }
-        hint::spin_loop();
-    }
-    None
+pub(super) fn keep_trying<T>(
+    fabric: &impl Fabric,
+    mut attempt: impl FnMut() -> Option<T>,
+) -> Option<T> {
+    let look = |backoff: &Backoff| match attempt() {
+        None if backoff.waited() < MOMENT => None,
+        ended => Some(ended),
+    };
+    Backoff::new().repeat(look, |backoff| fabric.pause(backoff))
 }

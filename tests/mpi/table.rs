@@ -2,9 +2,11 @@
 
 use std::io::ErrorKind;
 use std::thread;
+use std::time::Duration;
 
+use mpi::traits::Communicator;
 use sharedfp::lock::Mode::{Read, Write};
-use sharedfp::lock::{LockOptions, LockTable};
+use sharedfp::lock::{Algorithm, Counter, LockOptions, LockTable};
 use sharedfp_testkit::{Rank, on_ranks};
 
 use crate::bank::Bank;
@@ -12,7 +14,12 @@ use crate::locks::{MOMENT, impatiently};
 use crate::support::*;
 
 fn tables(job: &Rank) -> impl Iterator<Item = LockTable> {
-    lock_setups(job).map(|options| options.lock_table(&job.world).unwrap())
+    let at_home = lock_setups(job).map(|options| options.lock_table(&job.world).unwrap());
+    at_home.chain(spread_tables(job))
+}
+
+fn spread_tables(job: &Rank) -> impl Iterator<Item = LockTable> {
+    lock_paths(job).map(|mut it| it.algorithm(Algorithm::Cohort).lock_table(&job.world).unwrap())
 }
 
 #[test]
@@ -91,14 +98,18 @@ fn waits_that_could_never_end_are_refused() {
             job.barrier();
             drop(shared);
 
-            let (mine, theirs) = (10 + job.rank as u64, 11 - job.rank as u64);
-            let own = [table.lock(&[(mine, Read)]).unwrap(), table.lock(&[(mine, Write)]).unwrap()];
-            job.barrier();
-            let refused = table
-                .lock(&[(theirs, Write)])
-                .is_err_and(|error| error.kind() == ErrorKind::Deadlock);
-            drop(own);
-            assert_eq!(gather(job, u8::from(refused)).iter().sum::<u8>(), 1);
+            // Where the keys are spread, some of these pairs are on two nodes.
+            for pair in [10, 20, 30, 40] {
+                let (mine, theirs) = (pair + job.rank as u64, pair + 1 - job.rank as u64);
+                let own =
+                    [table.lock(&[(mine, Read)]).unwrap(), table.lock(&[(mine, Write)]).unwrap()];
+                job.barrier();
+                let refused = table
+                    .lock(&[(theirs, Write)])
+                    .is_err_and(|error| error.kind() == ErrorKind::Deadlock);
+                drop(own);
+                assert_eq!(gather(job, u8::from(refused)).iter().sum::<u8>(), 1);
+            }
         }
     });
 }
@@ -157,5 +168,61 @@ fn neither_other_keys_nor_other_threads_cost_a_waiter_its_place() {
             job.barrier();
             drop(held);
         });
+    });
+}
+
+#[test]
+fn a_spread_group_that_waits_keeps_no_key_from_a_holder() {
+    on_ranks(&[2], |job| {
+        let all: Vec<_> = (0..8).map(|key| (key, Write)).collect();
+        for table in spread_tables(job) {
+            // Across hosts, some of these are on a later node than the others.
+            for key in 0..3 {
+                let held = (job.rank == 0).then(|| table.lock(&[(key, Write)]).unwrap());
+                job.barrier();
+                if held.is_some() {
+                    thread::sleep(Duration::from_millis(2));
+                }
+                drop((table.lock(&all).unwrap(), held));
+                job.barrier();
+            }
+        }
+    });
+}
+
+#[test]
+fn a_spread_group_gives_way_to_a_holder_in_a_collective_call() {
+    on_ranks(&[2], |job| {
+        let all: Vec<_> = (0..8).map(|key| (key, Write)).collect();
+        let table = spread_tables(job).next().unwrap();
+        for key in 0..3 {
+            let held = (job.rank == 0).then(|| table.lock(&[(key, Write)]).unwrap());
+            job.barrier();
+            if held.is_none() {
+                let error = table.lock(&all).unwrap_err();
+                assert_eq!((error.kind(), error.rank()), (ErrorKind::Deadlock, Some(0)));
+            }
+            Counter::new(&job.world).unwrap().close().unwrap();
+            drop(held);
+            job.barrier();
+        }
+        table.lock(&all).unwrap().release().unwrap();
+    });
+}
+
+#[test]
+fn each_node_of_a_spread_table_has_the_capacity() {
+    on_ranks(&[2], |job| {
+        let mut options = LockOptions::new();
+        let table =
+            options.algorithm(Algorithm::Cohort).capacity(4).lock_table(&job.world).unwrap();
+        let nodes = job.size / job.world.split_shared(0).size() as usize;
+        if job.rank == 0 {
+            let guards: Vec<_> = (0..64).map(|key| table.lock(&[(key, Write)])).collect();
+            let errors: Vec<_> = guards.iter().filter_map(|it| it.as_ref().err()).collect();
+            assert_eq!(guards.len() - errors.len(), 4 * nodes);
+            assert!(errors.iter().all(|error| error.kind() == ErrorKind::OutOfMemory));
+        }
+        job.barrier();
     });
 }

@@ -31,6 +31,8 @@ mod progress;
 mod relay;
 mod requests;
 mod ring;
+mod slots;
 mod spin_lock;
+mod spread;
 mod threads;
 mod turnstile;

@@ -40,6 +40,9 @@ mod tests {
     #[test]
     fn tables_that_are_used_in_turn_keep_their_counts() {
         let steps = [(1, 1), (2, 1), (1, 1), (3, 0), (2, -1), (1, -1), (2, 0), (1, 0)];
-        assert_eq!(steps.map(|(table, change)| count((table, 1), change)), [1, 1, 2, 0, 0, 1, 0, 1]);
+        assert_eq!(
+            steps.map(|(table, change)| count((table, 1), change)),
+            [1, 1, 2, 0, 0, 1, 0, 1]
+        );
     }
 }

@@ -7,14 +7,18 @@
 //! it could never end.
 //!
 //! [`policy`] says what conflicts, [`layout`] and [`store`] keep the requests, [`queue`] and
-//! [`nesting`] have the rules, and [`steps`] and [`slots`] the transactions.
+//! [`nesting`] have the rules, and [`steps`] and [`slots`] the transactions. [`spread`] makes one table of several.
 
 mod holding;
 mod layout;
+mod ledger;
 mod nesting;
 mod policy;
 mod queue;
 mod slots;
+mod spread;
+#[cfg(test)]
+mod spread_tests;
 pub mod steps;
 mod store;
 #[cfg(test)]
@@ -30,12 +34,13 @@ use sharedfp_rma::Atomic;
 use sharedfp_rma::sync::Memory;
 
 pub use self::layout::Shape;
-use self::layout::{NESTED, SLOTS, WAITING};
+use self::layout::{NESTED, PASSING, SLOTS, State, WAITING};
 use self::nesting::{CYCLE, UPGRADE};
 use self::policy::{Entry, Owner};
 pub use self::policy::{LockRequest, Mode};
 use self::queue::Woken;
 use self::slots::{FreeSlot, TakeSlot};
+pub use self::spread::{Spread, SpreadTable};
 use self::steps::{Check, FULL, GIVES_UP, Join, POLLS, Release, SLEEPS, TakeUnwoken};
 use super::list::{END, Id};
 use super::turnstile::Turnstile;
@@ -94,26 +99,50 @@ impl<F: Fabric, M: Memory> RangeTable<F, M> {
     ) -> Result<Attempt<Granted<'_, F, M>>> {
         // Across a network a try costs a round trip, and saves none.
         if timeout == Timeout::Zero || self.fabric.is_local() {
-            let tried = blocked.map_or_else(|| self.attempt(requests, Timeout::Zero), |it| Ok(Err(it)))?;
+            let tried =
+                blocked.map_or_else(|| self.attempt(requests, Timeout::Zero), |it| Ok(Err(it)))?;
             if tried.is_ok() || timeout == Timeout::Zero {
                 return Ok(tried);
             }
             let try_again = || self.take_slot(requests).map(|tried| tried?.ok()).transpose();
-            if let Some(slot) = keep_trying(try_again) {
+            if let Some(slot) = keep_trying(&self.fabric, try_again) {
                 return Ok(Ok(self.granted(slot?)));
             }
         }
-        let pass = self.sleeping.enter(Timeout::Zero).ok().flatten();
-        self.join(requests, timeout, if pass.is_some() { SLEEPS } else { POLLS })
+        self.queue(requests, timeout, self.waits_as())
     }
 
-    /// The same with no second try, for the only thread of its rank that waits.
+    /// The same in one step, for the only thread of its rank that waits.
     pub fn attempt(
         &self,
         requests: &[LockRequest],
         timeout: Timeout,
     ) -> Result<Attempt<Granted<'_, F, M>>> {
-        self.join(requests, timeout, if timeout == Timeout::Zero { GIVES_UP } else { SLEEPS })
+        self.join(requests, timeout, self.waits_as(), SLEEPS)
+    }
+
+    /// Like [`acquire`](Self::acquire), but waits only for holders.
+    fn pass(
+        &self,
+        requests: &[LockRequest],
+        timeout: Timeout,
+    ) -> Result<Attempt<Granted<'_, F, M>>> {
+        self.queue(requests, timeout, PASSING)
+    }
+
+    fn queue(
+        &self,
+        requests: &[LockRequest],
+        timeout: Timeout,
+        state: State,
+    ) -> Result<Attempt<Granted<'_, F, M>>> {
+        // It is an error if this thread is the sleeper, and has come here by a report of its wait.
+        let sleeper = self.sleeping.enter(Timeout::Zero).ok().flatten();
+        self.join(requests, timeout, state, if sleeper.is_some() { SLEEPS } else { POLLS })
+    }
+
+    fn waits_as(&self) -> State {
+        if self.is_held_by_this_thread() { NESTED } else { WAITING }
     }
 
     /// Tries the [short way](slots), or gives `None` if that is closed.
@@ -144,25 +173,18 @@ impl<F: Fabric, M: Memory> RangeTable<F, M> {
         &self,
         requests: &[LockRequest],
         timeout: Timeout,
-        if_blocked: u32,
+        state: State,
+        waits_by: u32,
     ) -> Result<Attempt<Granted<'_, F, M>>> {
         if requests.is_empty() {
             return Ok(Ok(Granted { table: self, group: END, on_this_thread: PhantomData }));
         } else if requests.len() as u64 > self.shape.capacity {
             return Err(self.full());
         }
-        let join = Join {
-            shape: self.shape,
-            owner: self.owner(),
-            state: if self.is_held_by_this_thread() { NESTED } else { WAITING }.into(),
-            if_blocked,
-        };
+        let if_blocked = if timeout == Timeout::Zero { GIVES_UP } else { waits_by };
+        let join = Join { shape: self.shape, owner: self.owner(), state: state.into(), if_blocked };
         let joined = self.step(join, requests)?;
-        match joined.value {
-            FULL => return Err(self.full()),
-            UPGRADE | CYCLE => return Err(nesting::deadlock(joined.value)),
-            _ => {}
-        }
+        self.check_refusal(joined.value)?;
         let release = Release { shape: self.shape, group: joined.value };
         let check = |leaves: bool| self.step(Check { release, leaves: leaves.into() }, &[]);
         let ended = if if_blocked == POLLS {
@@ -206,6 +228,15 @@ impl<F: Fabric, M: Memory> RangeTable<F, M> {
     #[inline]
     fn count_holding(&self, change: isize) -> usize {
         holding::count((ptr::from_ref(self).addr(), self.sleeping.0.this_thread()), change)
+    }
+
+    /// Fails if a refusal stands in place of the `group`.
+    fn check_refusal(&self, group: Id) -> Result<()> {
+        match group {
+            FULL => Err(self.full()),
+            UPGRADE | CYCLE => Err(nesting::deadlock(group)),
+            _ => Ok(()),
+        }
     }
 
     #[cold]

@@ -1,9 +1,10 @@
-//! The transactions of the range table. The payload's output of each is a
+//! The transactions of the range table. The payload's output of each that can grant is a
 //! [`Woken`](super::queue::Woken).
 
 use bytemuck::{Pod, Zeroable};
 
 use super::layout::{Front, HELD, NESTED, Node, PASSING, SLOTS, Shape, State, Status};
+use super::ledger::{Enter, Leave};
 use super::nesting::{CYCLE, UPGRADE};
 use super::policy::{Entry, LockRequest, Owner};
 use super::queue::{Obstacle, WakeList};
@@ -28,6 +29,9 @@ pub fn register(registry: &mut impl Registry) {
     registry.add::<Check>();
     registry.add::<Release>();
     registry.add::<TakeUnwoken>();
+    registry.add::<IsAwaited>();
+    registry.add::<Enter>();
+    registry.add::<Leave>();
 }
 
 /// The requests in a payload, as those of `owner`.
@@ -56,7 +60,8 @@ impl Transaction for Join {
         let woken = &mut WakeList::new(payload.output);
         let (front, mut wanted) = (epoch.load::<Front>(0)?, entries(payload.input, self.owner));
         if let (Some(entry), 0) = (wanted.next(), wanted.len()) {
-            let tried = TakeSlot { entry, room: self.shape.room_for(entry.request) }.on(epoch, &front)?;
+            let tried =
+                TakeSlot { entry, room: self.shape.room_for(entry.request) }.on(epoch, &front)?;
             if tried.value != END || tried.blocker != NOBODY && self.if_blocked == GIVES_UP {
                 return Ok(tried);
             }
@@ -199,5 +204,22 @@ impl Transaction for TakeUnwoken {
     fn run(self, epoch: &mut impl Epoch, payload: Payload<'_>) -> Result<()> {
         let (woken, front) = (&mut WakeList::new(payload.output), epoch.load(0)?);
         Store::with(epoch, self.0, front, |store| store.take_unwoken(woken))
+    }
+}
+
+/// Tells by 1 or 0 whether anyone waits for something that `owner` holds.
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct IsAwaited {
+    pub(super) shape: Shape,
+    pub(super) owner: Owner,
+}
+
+impl Transaction for IsAwaited {
+    type Reply = u64;
+
+    fn run(self, epoch: &mut impl Epoch, _: Payload<'_>) -> Result<u64> {
+        let front = epoch.load(0)?;
+        Store::with(epoch, self.shape, front, |store| store.is_awaited(self.owner).map(u64::from))
     }
 }
