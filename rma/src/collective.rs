@@ -22,12 +22,15 @@ pub(crate) enum Operation {
     Window,
     SharedWindow,
     AtomicWindow,
+    TypedWindow,
+    Neighbours,
+    LocalAccess,
+    FreeWindow,
 }
 
 /// Invariant: every rank has entered this same call, and starts no other on `comm` before its end.
 pub(crate) struct Collective<'c> {
     pub comm: &'c Comm,
-    pub operation: Operation,
     _locked: Locked<'c, Atomic<u64>>,
 }
 
@@ -49,7 +52,7 @@ impl Comm {
         if all != own {
             return Err(Error::Invalid("the ranks are in different collective calls".into()));
         }
-        Ok(Collective { comm: self, operation, _locked })
+        Ok(Collective { comm: self, _locked })
     }
 }
 
@@ -67,6 +70,19 @@ impl Collective<'_> {
             })?;
         }
         Ok(all)
+    }
+
+    /// Sends each rank its byte of `outgoing`, and returns the byte from each.
+    pub(crate) fn all_to_all(&self, outgoing: &[u8]) -> Result<Vec<u8>> {
+        assert_eq!(outgoing.len(), self.comm.size());
+        let mut incoming = vec![0; outgoing.len()];
+        // SAFETY: both have a byte for each rank, and are borrowed until the end.
+        Permit::get()?.complete("MPI_Ialltoall", |request| unsafe {
+            let (from, to) = (outgoing.as_ptr().cast(), incoming.as_mut_ptr().cast());
+            let byte = ffi::SHAREDFP_BYTE;
+            ffi::MPI_Ialltoall(from, 1, byte, to, 1, byte, self.comm.raw(), request)
+        })?;
+        Ok(incoming)
     }
 
     pub(crate) fn broadcast<T: Pod>(&self, root: usize, mut value: T) -> Result<T> {

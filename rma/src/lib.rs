@@ -43,9 +43,11 @@ mod runtime;
 pub mod stock;
 #[doc(hidden)]
 pub mod sync;
+pub mod typed;
 mod window;
 
 pub use atomic::Atomic;
+pub use mpi;
 
 pub use comm::{Comm, Envelope, Tag};
 pub use error::{Error, Result};

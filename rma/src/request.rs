@@ -21,6 +21,7 @@ impl Permit {
         self.finish(name, self.start(name, start)?)
     }
 
+    #[inline]
     pub(crate) fn start(
         &self,
         name: &'static str,
@@ -34,9 +35,16 @@ impl Permit {
         Backoff::new().repeat(|_| self.test(name, &mut request), Backoff::pause)
     }
 
+    /// Waits in the library, as the calls that complete one-sided transfers do.
+    #[inline]
+    pub(crate) fn wait(&self, request: &mut Request) -> Result<()> {
+        // SAFETY: the request was started, so it is live or else null.
+        self.call("MPI_Wait", || unsafe { ffi::MPI_Wait(&mut request.0, ffi::RSMPI_STATUS_IGNORE) })
+    }
+
     /// Gives `None` while the operation goes on. A test that fails has completed its request too
     /// (MPI 5.0, "Communication Completion").
-    fn test(&self, name: &'static str, request: &mut Request) -> Option<Result<()>> {
+    pub(crate) fn test(&self, name: &'static str, request: &mut Request) -> Option<Result<()>> {
         let mut done = 0;
         // SAFETY: the request was started, so it is live or else null.
         let tested = self.call(name, || unsafe {

@@ -5,9 +5,9 @@
 
 use std::cell::Cell;
 use std::ffi::c_int;
-use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Mutex, MutexGuard};
 use std::{mem, process};
 
 use atomic::Atomic;
@@ -108,13 +108,29 @@ impl Permit {
     #[inline]
     pub(crate) fn call(&self, name: &'static str, call: impl FnOnce() -> c_int) -> Result<()> {
         let is_serialized = self.0 == Access::Serialized || IN_LAST_CALLS.load(Relaxed);
-        if !is_serialized || HOLDS_SERIALIZER.replace(true) {
-            return check(name, call());
-        }
-        let _serializer = sync::lock(&SERIALIZER);
-        let result = check(name, call());
+        let _serializer = if is_serialized { Serializer::take() } else { None };
+        check(name, call())
+    }
+}
+
+/// Holds `SERIALIZER`. It is taken and released out of line, so that a call stays small enough to
+/// be inlined.
+struct Serializer {
+    _guard: MutexGuard<'static, ()>,
+}
+
+impl Serializer {
+    /// Gives `None` if this thread holds it already.
+    #[cold]
+    fn take() -> Option<Self> {
+        (!HOLDS_SERIALIZER.replace(true)).then(|| Self { _guard: sync::lock(&SERIALIZER) })
+    }
+}
+
+impl Drop for Serializer {
+    #[cold]
+    fn drop(&mut self) {
         HOLDS_SERIALIZER.set(false);
-        result
     }
 }
 

@@ -5,13 +5,13 @@ use std::ops::Range;
 use atomic::Atomic;
 use bytemuck::Pod;
 
-use super::raw::RawWindow;
+use super::raw::{Flavor, Place, RawWindow};
 use super::shared::SharedAccess;
+use super::synchronize::LockKind;
 use crate::collective::Operation;
-use crate::error::count;
 use crate::runtime::Permit;
 use crate::sync::Locked;
-use crate::{Comm, Error, Result, ffi};
+use crate::{Comm, Error, Result};
 
 /// Bytes that an epoch has in flight at most. Longer transfers go in pieces.
 const STAGING: usize = 64 << 10;
@@ -30,7 +30,7 @@ pub struct Window {
 /// The part of a window that its open epoch changes.
 #[derive(Debug)]
 struct Origin {
-    raw: RawWindow,
+    raw: RawWindow<u8>,
     /// The only origin buffer that MPI is given. Invariant: MPI may use `..staged` until the next
     /// flush or unlock succeeds, and it is leaked if that never happens. It is a `Vec` that is
     /// reached by `as_mut_ptr` alone, which makes no reference to the bytes.
@@ -45,7 +45,8 @@ impl Window {
     /// Exposes `len` zeroed bytes on this rank, by `MPI_Win_allocate`. Collective; lengths may
     /// differ. On many networks an epoch waits until its target enters MPI.
     pub fn allocate(comm: &Comm, len: usize) -> Result<Self> {
-        Ok(Self::new(RawWindow::allocate(&comm.enter(Operation::Window, [0; 2])?, len)?, None))
+        let call = comm.enter(Operation::Window, [0; 2])?;
+        Ok(Self::new(RawWindow::allocate(&call, Flavor::Allocated, len, 0)?, None))
     }
 
     /// Like [`allocate`](Self::allocate) for ranks of one node, by `MPI_Win_allocate_shared`.
@@ -55,12 +56,12 @@ impl Window {
         if call.rank_on_node()?.1 != comm.size() {
             return Err(Error::Invalid("a shared window needs all ranks on one node".into()));
         }
-        let raw = RawWindow::allocate(&call, len)?;
+        let raw = RawWindow::allocate(&call, Flavor::Shared, len, 0)?;
         let shared = SharedAccess::new(&call, &raw)?;
         Ok(Self::new(raw, Some(shared)))
     }
 
-    fn new(raw: RawWindow, shared: Option<SharedAccess>) -> Self {
+    fn new(raw: RawWindow<u8>, shared: Option<SharedAccess>) -> Self {
         let (staging, pending) = (vec![0; STAGING], Vec::with_capacity(PENDING_PUTS));
         Self { origin: Origin { raw, staging, staged: 0, pending, in_epoch: false }, shared }
     }
@@ -75,17 +76,16 @@ impl Window {
     /// Epochs on one target take effect one after another. The lock itself may be taken as late
     /// as the first transfer, so an epoch guards the window and nothing else.
     pub fn exclusive(&mut self, target: usize) -> Result<Epoch<'_>> {
-        let (rank, _) = self.origin.raw.locate(target, 0, 0)?;
+        let rank = self.origin.raw.rank(target)?;
         if self.origin.in_epoch {
             return Err(Error::Invalid("an earlier epoch on this window was never closed".into()));
         }
         let permit = Permit::get()?;
         let shared = self.shared.as_ref().map(|shared| (shared, shared.lock(target)));
-        let promise = if shared.is_some() { ffi::SHAREDFP_MODE_NOCHECK } else { 0 };
-        // SAFETY: the window is live, `rank` is one of its ranks, and no epoch is open.
-        permit.call("MPI_Win_lock", || unsafe {
-            ffi::MPI_Win_lock(ffi::SHAREDFP_LOCK_EXCLUSIVE, rank, promise, self.origin.raw.handle())
-        })?;
+        match shared {
+            Some(_) => self.origin.raw.lock_uncontended(&permit, rank)?,
+            None => self.origin.raw.lock(&permit, rank, LockKind::Exclusive)?,
+        }
         self.origin.in_epoch = true;
         Ok(Epoch { window: &mut self.origin, shared, target, rank, closed: false })
     }
@@ -126,7 +126,7 @@ impl Epoch<'_> {
     /// Writes `data` at byte `at`. It is at the target after the next flush, or the epoch's end.
     pub fn put<T: Pod>(&mut self, at: usize, data: &[T]) -> Result<()> {
         let data: &[u8] = bytemuck::cast_slice(data);
-        self.window.raw.locate(self.target, at, data.len())?;
+        self.window.raw.check_bounds(self.target, at, data.len())?;
         let permit = Permit::get()?;
         if let Some((shared, _)) = &self.shared {
             let place = shared.address(self.target, at);
@@ -135,14 +135,13 @@ impl Epoch<'_> {
             return Ok(());
         }
         for (piece, at) in data.chunks(STAGING).zip((at..).step_by(STAGING)) {
-            let (origin, len, displacement) = self.stage(&permit, at..at + piece.len())?;
+            let (origin, place) = self.stage(&permit, at..at + piece.len())?;
             self.window.pending.push(at..at + piece.len());
-            let (byte, window) = (ffi::SHAREDFP_BYTE, self.window.raw.handle());
-            // SAFETY: `stage` reserved `len` bytes at `origin`, and checked the target's range.
-            permit.call("MPI_Put", || unsafe {
+            // SAFETY: the epoch is open, and `stage` reserved the bytes at `origin`.
+            unsafe {
                 origin.copy_from_nonoverlapping(piece.as_ptr(), piece.len());
-                ffi::MPI_Put(origin.cast(), len, byte, self.rank, displacement, len, byte, window)
-            })?;
+                self.window.raw.put(&permit, place, origin, place.layout)?;
+            }
         }
         Ok(())
     }
@@ -150,7 +149,7 @@ impl Epoch<'_> {
     /// Fills `buffer` from byte `at`, and returns when the data is there.
     pub fn get<T: Pod>(&mut self, at: usize, buffer: &mut [T]) -> Result<()> {
         let buffer: &mut [u8] = bytemuck::cast_slice_mut(buffer);
-        self.window.raw.locate(self.target, at, buffer.len())?;
+        self.window.raw.check_bounds(self.target, at, buffer.len())?;
         let permit = Permit::get()?;
         if let Some((shared, _)) = &self.shared {
             let place = shared.address(self.target, at);
@@ -159,12 +158,9 @@ impl Epoch<'_> {
             return Ok(());
         }
         for (piece, at) in buffer.chunks_mut(STAGING).zip((at..).step_by(STAGING)) {
-            let (origin, len, displacement) = self.stage(&permit, at..at + piece.len())?;
-            let (byte, window) = (ffi::SHAREDFP_BYTE, self.window.raw.handle());
-            // SAFETY: `stage` reserved `len` bytes at `origin`, and checked the target's range.
-            permit.call("MPI_Get", || unsafe {
-                ffi::MPI_Get(origin.cast(), len, byte, self.rank, displacement, len, byte, window)
-            })?;
+            let (origin, place) = self.stage(&permit, at..at + piece.len())?;
+            // SAFETY: the epoch is open, and `stage` reserved the bytes at `origin`.
+            unsafe { self.window.raw.get(&permit, place, origin, place.layout)? };
             self.complete(&permit)?;
             // SAFETY: the get is complete, so MPI is done with these bytes of `staging`.
             unsafe { origin.copy_to_nonoverlapping(piece.as_mut_ptr(), piece.len()) };
@@ -183,12 +179,8 @@ impl Epoch<'_> {
     }
 
     /// Reserves staging bytes for a transfer of `range`, which is at most `STAGING` long.
-    fn stage(
-        &mut self,
-        permit: &Permit,
-        range: Range<usize>,
-    ) -> Result<(*mut u8, c_int, ffi::MPI_Aint)> {
-        let (_, displacement) = self.window.raw.locate(self.target, range.start, range.len())?;
+    fn stage(&mut self, permit: &Permit, range: Range<usize>) -> Result<(*mut u8, Place)> {
+        let place = self.window.raw.locate(self.target, range.start, range.len())?;
         let Origin { staged, pending, .. } = &*self.window;
         let overlaps = pending.iter().any(|put| put.start < range.end && range.start < put.end);
         if overlaps || pending.len() == PENDING_PUTS || staged + range.len() > STAGING {
@@ -196,7 +188,7 @@ impl Epoch<'_> {
         }
         let origin = self.window.staging.as_mut_ptr().wrapping_add(self.window.staged);
         self.window.staged += range.len();
-        Ok((origin, count(range.len())?, displacement))
+        Ok((origin, place))
     }
 
     fn complete(&mut self, permit: &Permit) -> Result<()> {
@@ -210,12 +202,7 @@ impl Epoch<'_> {
         if mem::replace(&mut self.closed, true) {
             return Ok(());
         }
-        let unlocked = Permit::get().and_then(|permit| {
-            // SAFETY: the window is live, and this epoch is open on `rank`.
-            permit.call("MPI_Win_unlock", || unsafe {
-                ffi::MPI_Win_unlock(self.rank, self.window.raw.handle())
-            })
-        });
+        let unlocked = Permit::get().and_then(|permit| self.window.raw.unlock(&permit, self.rank));
         self.shared = None;
         unlocked?;
         self.window.staged = 0;

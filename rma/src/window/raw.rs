@@ -1,117 +1,209 @@
+//! A window's memory: making it, finding elements in it, and freeing it.
+
 use std::ffi::{c_int, c_void};
-use std::{ptr, thread};
+use std::{mem, ptr, thread};
 
 use super::one_at_a_time::CreationLock;
-use crate::collective::{Collective, Operation};
-use crate::error::member;
+use super::synchronize::LockKind;
+use crate::collective::Collective;
+use crate::error::{count, member, no_such_rank};
 use crate::memory::page_size;
 use crate::runtime::Permit;
 use crate::{Error, Result, ffi};
 
-/// A window's handle and the length of each rank's part.
-#[derive(Debug)]
-pub(super) struct RawWindow {
-    /// Invariant: live until `free`, which takes it, with a displacement unit of one byte.
-    handle: Option<ffi::MPI_Win>,
-    /// Gathered within the [`Collective`] that made the window, so they are this window's.
-    lens: Vec<usize>,
+const CACHE_LINE: usize = 64;
+
+/// The call that makes a window.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Flavor {
+    Allocated,
+    Shared,
 }
 
-// SAFETY: a handle is valid in the whole process, and each use holds a `Permit`.
-unsafe impl Send for RawWindow {}
-// SAFETY: as for `Send`.
-unsafe impl Sync for RawWindow {}
+/// A window of `T`. Each rank's memory is a header, padding, and its elements.
+#[derive(Debug)]
+pub(crate) struct RawWindow<T> {
+    /// Invariant: live, with a displacement unit of one byte, until `free` or `leak` makes it null.
+    handle: ffi::MPI_Win,
+    /// Gathered within the [`Collective`] that made the window, so they are this window's.
+    parts: Vec<Part>,
+    /// This rank's elements, which are aligned.
+    own: *mut [T],
+    header_len: usize,
+}
 
-impl RawWindow {
-    /// Exposes `len` zeroed bytes on this rank. Collective; fails on all ranks or on none.
-    pub(super) fn allocate(call: &Collective<'_>, len: usize) -> Result<Self> {
+// SAFETY: the handle and the memory are valid in the whole process, and each use holds a `Permit`.
+unsafe impl<T> Send for RawWindow<T> {}
+// SAFETY: as for `Send`.
+unsafe impl<T> Sync for RawWindow<T> {}
+
+/// One rank's elements. Invariant: their end is a valid displacement.
+#[derive(Debug, Clone, Copy)]
+struct Part {
+    /// In bytes.
+    start: usize,
+    len: usize,
+}
+
+/// How MPI is told of some bytes.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Layout {
+    pub count: c_int,
+    pub datatype: ffi::MPI_Datatype,
+}
+
+impl Layout {
+    #[inline]
+    pub(crate) fn bytes(len: usize) -> Result<Self> {
+        Ok(Self { count: count(len)?, datatype: ffi::SHAREDFP_BYTE })
+    }
+}
+
+/// The target's side of a transfer. Invariant: it lies within that rank's memory.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Place {
+    pub rank: c_int,
+    pub displacement: ffi::MPI_Aint,
+    pub layout: Layout,
+}
+
+impl<T> RawWindow<T> {
+    /// Exposes `len` zeroed elements on this rank, after a zeroed header of `header_len` bytes.
+    /// Collective, with the same `T` and header; fails on all ranks or on none.
+    pub(crate) fn allocate(
+        call: &Collective<'_>,
+        flavor: Flavor,
+        len: usize,
+        header_len: usize,
+    ) -> Result<Self> {
+        // The libraries align a window to as little as 8 bytes.
+        let alignment = align_of::<T>().max(CACHE_LINE);
+        let bytes_for = |len: usize| {
+            whole_pages(len.checked_mul(size_of::<T>())?.checked_add(header_len + alignment)?)
+        };
         let lens = call.all_gather(len)?;
-        if let Some(rank) = lens.iter().position(|&len| whole_pages(len).is_none()) {
+        if let Some(rank) = lens.iter().position(|&len| bytes_for(len).is_none()) {
             return Err(Error::Invalid(format!("rank {rank} asks for too large a window")));
         }
-        let _lock = CreationLock::take(call)?;
-        let handle = call.agree(Self::create(call, len))?;
-        Ok(Self { handle: Some(handle), lens })
+        let _lock = CreationLock::take(call, flavor)?;
+        let (handle, base) = call.agree(create(call, flavor, bytes_for(len).unwrap_or(0)))?;
+        let start = (base.addr() + header_len).next_multiple_of(alignment) - base.addr();
+        let own = ptr::slice_from_raw_parts_mut(base.wrapping_add(start).cast(), len);
+        let mut window = Self { handle, parts: Vec::new(), own, header_len };
+        let starts = call.agree(window.zero(call.comm.rank(), call.comm.size()));
+        let starts = starts.and_then(|()| call.all_gather(start)).inspect_err(|_| window.leak())?;
+        window.parts =
+            starts.into_iter().zip(lens).map(|(start, len)| Part { start, len }).collect();
+        Ok(window)
     }
 
-    /// Returns a bare handle: if another rank failed, freeing it would wait for that rank.
-    fn create(call: &Collective<'_>, len: usize) -> Result<ffi::MPI_Win> {
-        let (comm, permit) = (call.comm, Permit::get()?);
-        let (name, allocate): (_, unsafe extern "C" fn(_, _, _, _, _, _) -> _) = match call
-            .operation
-        {
-            Operation::SharedWindow => ("MPI_Win_allocate_shared", ffi::MPI_Win_allocate_shared),
-            _ => ("MPI_Win_allocate", ffi::MPI_Win_allocate),
-        };
-        let bytes = whole_pages(len).unwrap_or(0);
-        let rank = member(comm.rank(), comm.size())?;
-        let mut base: *mut u8 = ptr::null_mut();
-        let mut handle = ffi::RSMPI_WIN_NULL;
-        // SAFETY: after the allocation `handle` is live and `base` has at least `len` bytes, which
-        // no other rank touches before this rank has agreed that the window exists.
-        unsafe {
-            permit.call(name, || {
-                let base = (&raw mut base).cast::<c_void>();
-                allocate(bytes, 1, ffi::RSMPI_INFO_NULL, comm.raw(), base, &mut handle)
-            })?;
-            permit.call("MPI_Win_set_errhandler", || {
-                ffi::MPI_Win_set_errhandler(handle, ffi::RSMPI_ERRORS_RETURN)
-            })?;
-            // Local stores reach the window's public copy at the end of an epoch.
-            permit.call("MPI_Win_lock", || {
-                ffi::MPI_Win_lock(ffi::SHAREDFP_LOCK_EXCLUSIVE, rank, 0, handle)
-            })?;
-            base.write_bytes(0, len);
-            permit.call("MPI_Win_unlock", || ffi::MPI_Win_unlock(rank, handle))?;
-        }
-        Ok(handle)
+    fn zero(&self, rank: usize, size: usize) -> Result<()> {
+        let (permit, rank) = (Permit::get()?, member(rank, size)?);
+        // Local stores reach the window's public copy at the end of an epoch.
+        self.lock(&permit, rank, LockKind::Exclusive)?;
+        let len = self.header_len + self.own.len() * size_of::<T>();
+        // SAFETY: the window has these bytes, and no other rank knows yet that it exists.
+        unsafe { self.own_header().write_bytes(0, len) };
+        self.unlock(&permit, rank)
     }
 
-    pub(super) fn handle(&self) -> ffi::MPI_Win {
-        self.handle.unwrap_or(ffi::RSMPI_WIN_NULL)
+    #[inline]
+    pub(crate) fn handle(&self) -> ffi::MPI_Win {
+        self.handle
     }
 
-    pub(super) fn len(&self, rank: usize) -> Option<usize> {
-        self.lens.get(rank).copied()
+    #[inline]
+    pub(crate) fn len(&self, rank: usize) -> Option<usize> {
+        self.parts.get(rank).map(|part| part.len)
     }
 
-    /// Checks that `len` bytes at `at` lie in `target`'s part, and gives the rank and displacement.
-    pub(super) fn locate(
-        &self,
-        target: usize,
-        at: usize,
-        len: usize,
-    ) -> Result<(c_int, ffi::MPI_Aint)> {
-        let rank = member(target, self.lens.len())?;
-        let exposed = self.lens[target];
-        match (at.checked_add(len), at.try_into()) {
-            (Some(end), Ok(displacement)) if end <= exposed => Ok((rank, displacement)),
-            _ => Err(Error::Invalid(format!(
-                "{len} bytes at {at} lie outside the {exposed} that rank {target} exposes"
-            ))),
+    /// This rank's elements. They are there while the window is live and a `Permit` is held.
+    #[inline]
+    pub(crate) fn own(&self) -> *mut [T] {
+        self.own
+    }
+
+    /// This rank's header, which ends where its elements start.
+    #[inline]
+    pub(crate) fn own_header(&self) -> *mut u8 {
+        self.own.cast::<u8>().wrapping_sub(self.header_len)
+    }
+
+    /// `target` as MPI takes it, if there is such a rank.
+    #[inline]
+    pub(crate) fn rank(&self, target: usize) -> Result<c_int> {
+        member(target, self.parts.len())
+    }
+
+    /// Checks that `len` elements at `at` lie in `target`'s part, and gives their displacement.
+    #[inline]
+    pub(crate) fn check_bounds(&self, target: usize, at: usize, len: usize) -> Result<usize> {
+        match self.parts.get(target) {
+            Some(part) if len <= part.len && at <= part.len - len => {
+                Ok(part.start + at * size_of::<T>())
+            }
+            _ => Err(self.out_of_bounds(target, at, len)),
         }
     }
 
-    /// Completes this rank's operations on `target`, on which it has an epoch open.
-    pub(super) fn flush(&self, permit: &Permit, target: c_int) -> Result<()> {
-        // SAFETY: see `handle`.
-        permit.call("MPI_Win_flush", || unsafe { ffi::MPI_Win_flush(target, self.handle()) })
+    #[cold]
+    fn out_of_bounds(&self, target: usize, at: usize, len: usize) -> Error {
+        let Some(exposed) = self.len(target) else { return no_such_rank(target, self.parts.len()) };
+        let unit = if size_of::<T>() == 1 { "bytes" } else { "elements" };
+        Error::Invalid(format!(
+            "{len} {unit} at {at} lie outside the {exposed} that rank {target} exposes"
+        ))
+    }
+
+    /// The bytes of `len` elements at `at` in `target`'s part.
+    #[inline]
+    pub(crate) fn locate(&self, target: usize, at: usize, len: usize) -> Result<Place> {
+        let layout = Layout::bytes(len.saturating_mul(size_of::<T>()))?;
+        Ok(Place::new(target, self.check_bounds(target, at, len)?, layout))
+    }
+
+    /// `len` bytes at `at` in `target`'s header.
+    pub(crate) fn locate_header(&self, target: usize, at: usize, len: usize) -> Result<Place> {
+        assert!(at + len <= self.header_len);
+        let header = self.check_bounds(target, 0, 0)? - self.header_len;
+        Ok(Place::new(target, header + at, Layout::bytes(len)?))
+    }
+
+    /// Where `target`'s elements are mapped in this process, if the flavor is `Shared`.
+    pub(super) fn shared_address(&self, target: usize) -> Result<*mut T> {
+        let Place { rank, displacement, .. } = self.locate(target, 0, 0)?;
+        let (mut len, mut unit, mut base) = (0, 0, ptr::null_mut::<T>());
+        // SAFETY: see `handle`; the call fills only these three.
+        Permit::get()?.call("MPI_Win_shared_query", || unsafe {
+            let base = (&raw mut base).cast();
+            ffi::MPI_Win_shared_query(self.handle, rank, &mut len, &mut unit, base)
+        })?;
+        Ok(base.wrapping_byte_offset(displacement))
     }
 
     /// Frees the window if that is still to do. Collective.
-    pub(super) fn free(&mut self) -> Result<()> {
-        let Some(mut handle) = self.handle.take() else { return Ok(()) };
+    pub(crate) fn free(&mut self) -> Result<()> {
+        let mut handle = mem::replace(&mut self.handle, ffi::RSMPI_WIN_NULL);
+        if handle == ffi::RSMPI_WIN_NULL {
+            return Ok(());
+        }
         // SAFETY: see `handle`.
         Permit::get()?.call("MPI_Win_free", || unsafe { ffi::MPI_Win_free(&mut handle) })
     }
 
+    /// Moves the window out, and leaves one that has been freed.
+    pub(crate) fn take(&mut self) -> Self {
+        let handle = mem::replace(&mut self.handle, ffi::RSMPI_WIN_NULL);
+        Self { handle, parts: mem::take(&mut self.parts), ..*self }
+    }
+
     /// Gives the window up without a call that waits for other ranks.
-    pub(super) fn leak(&mut self) {
-        self.handle = None;
+    pub(crate) fn leak(&mut self) {
+        self.handle = ffi::RSMPI_WIN_NULL;
     }
 }
 
-impl Drop for RawWindow {
+impl<T> Drop for RawWindow<T> {
     fn drop(&mut self) {
         if !thread::panicking() {
             let _ = self.free();
@@ -119,7 +211,68 @@ impl Drop for RawWindow {
     }
 }
 
+impl Place {
+    /// From a rank and a displacement that `check_bounds` has passed, so that both fit.
+    #[inline]
+    #[expect(clippy::cast_possible_wrap)]
+    pub(crate) fn new(rank: usize, displacement: usize, layout: Layout) -> Self {
+        Self { rank: rank as c_int, displacement: displacement as ffi::MPI_Aint, layout }
+    }
+}
+
+/// Returns a bare handle and its memory: if another rank failed, freeing would wait for that rank.
+fn create(
+    call: &Collective<'_>,
+    flavor: Flavor,
+    bytes: ffi::MPI_Aint,
+) -> Result<(ffi::MPI_Win, *mut u8)> {
+    let (name, allocate): (_, unsafe extern "C" fn(_, _, _, _, _, _) -> _) = match flavor {
+        Flavor::Allocated => ("MPI_Win_allocate", ffi::MPI_Win_allocate),
+        Flavor::Shared => ("MPI_Win_allocate_shared", ffi::MPI_Win_allocate_shared),
+    };
+    let (permit, mut handle, mut base) =
+        (Permit::get()?, ffi::RSMPI_WIN_NULL, ptr::null_mut::<u8>());
+    // SAFETY: the communicator is live, and so is `handle` after the allocation.
+    unsafe {
+        let made = permit.call(name, || {
+            let base = (&raw mut base).cast::<c_void>();
+            allocate(bytes, 1, ffi::RSMPI_INFO_NULL, call.comm.raw(), base, &mut handle)
+        });
+        made.map_err(|error| with_hint(error, flavor))?;
+        permit.call("MPI_Win_set_errhandler", || {
+            ffi::MPI_Win_set_errhandler(handle, ffi::RSMPI_ERRORS_RETURN)
+        })?;
+    }
+    Ok((handle, base))
+}
+
+/// Open MPI's own text is "invalid window" or "internal error".
+fn with_hint(mut error: Error, flavor: Flavor) -> Error {
+    if let Error::Mpi { message, .. } = &mut error
+        && library_is("Open MPI")
+    {
+        message.push_str(match flavor {
+            Flavor::Shared => " (if memory is not short, add `sm` to mpiexec's `--mca osc` list)",
+            Flavor::Allocated if library_is("Open MPI v4") => {
+                " (if memory is not short, Open MPI lacks a one-sided component for this network: \
+                 give mpiexec `--mca osc sm,pt2pt` and stay below MPI_THREAD_MULTIPLE, or \
+                 `--mca osc sm,ucx`)"
+            }
+            Flavor::Allocated => {
+                " (if memory is not short, Open MPI lacks a one-sided component for this network: \
+                 give mpiexec `--mca osc sm,ucx`)"
+            }
+        });
+    }
+    error
+}
+
+/// Whether the library's name and version start like this.
+pub(crate) fn library_is(start: &str) -> bool {
+    mpi::environment::library_version().is_ok_and(|name| name.starts_with(start))
+}
+
 /// MPICH 4.0 over UCX moves the base of a window that is not made of whole pages.
 fn whole_pages(len: usize) -> Option<ffi::MPI_Aint> {
-    len.max(1).checked_next_multiple_of(page_size())?.try_into().ok()
+    len.checked_next_multiple_of(page_size())?.try_into().ok()
 }

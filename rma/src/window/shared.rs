@@ -1,14 +1,10 @@
-use std::ptr;
-
 use atomic::Atomic;
 use bytemuck::Zeroable;
 
 use super::raw::RawWindow;
 use crate::collective::Collective;
-use crate::error::member;
-use crate::runtime::Permit;
 use crate::sync::{Locked, Memory};
-use crate::{MemoryKey, Result, SharedMemory, ffi};
+use crate::{MemoryKey, Result, SharedMemory};
 
 /// Words from one target's lock to the next, so that each has a cache line.
 const STRIDE: usize = 8;
@@ -32,14 +28,14 @@ unsafe impl Sync for SharedAccess {}
 
 impl SharedAccess {
     /// For the shared window that `call` has made.
-    pub(super) fn new(call: &Collective<'_>, window: &RawWindow) -> Result<Self> {
+    pub(super) fn new(call: &Collective<'_>, window: &RawWindow<u8>) -> Result<Self> {
         let comm = call.comm;
         let made = (comm.rank() == 0).then(|| SharedMemory::create(comm.size() * STRIDE));
         let made = call.agree(made.transpose())?;
         let key =
             call.broadcast(0, made.as_ref().map_or(MemoryKey::zeroed(), SharedMemory::key))?;
         call.agree(made.map_or_else(|| SharedMemory::attach(key), Ok).and_then(|locks| {
-            let bases = (0..comm.size()).map(|rank| base_of(window, member(rank, comm.size())?));
+            let bases = (0..comm.size()).map(|rank| window.shared_address(rank));
             Ok(Self { locks, bases: bases.collect::<Result<_>>()? })
         }))
     }
@@ -53,19 +49,4 @@ impl SharedAccess {
     pub(super) fn lock(&self, target: usize) -> Locked<'_, Atomic<u64>> {
         self.locks.lock(target * STRIDE)
     }
-}
-
-fn base_of(window: &RawWindow, rank: std::ffi::c_int) -> Result<*mut u8> {
-    let (mut len, mut unit, mut base) = (0, 0, ptr::null_mut::<u8>());
-    // SAFETY: the window is live, and the call fills only these three.
-    Permit::get()?.call("MPI_Win_shared_query", || unsafe {
-        ffi::MPI_Win_shared_query(
-            window.handle(),
-            rank,
-            &mut len,
-            &mut unit,
-            (&raw mut base).cast(),
-        )
-    })?;
-    Ok(base)
 }

@@ -1,5 +1,7 @@
 //! The safe types, in real MPI jobs.
 
+mod typed;
+
 use std::sync::atomic::Ordering::SeqCst;
 use std::{mem, thread};
 

@@ -1,0 +1,231 @@
+//! The transfers that every epoch has.
+
+use std::cell::Cell;
+use std::ffi::c_int;
+use std::fmt;
+use std::marker::PhantomData;
+
+use bytemuck::Pod;
+
+use super::strided::Datatypes;
+use super::window::Core;
+use crate::runtime::Permit;
+use crate::window::op::{Integer, Number, Op};
+use crate::window::raw::Place;
+use crate::{Error, Result};
+
+/// An open epoch of mode `M`, which a window lends to a closure.
+///
+/// A transfer only starts in its call. Its buffers are borrowed for `'buf`, which lasts beyond the
+/// closure, so the program gets them back when the transfer is complete. `target` is a rank, and
+/// `at` the index of an element in that rank's part. No call here is collective.
+///
+/// Transfers complete in any order. If two overlap and one is a put, or one is a get and the other
+/// an update, the elements that they share get unspecified values. Atomic calls of one rank on one
+/// element take effect in the order of the calls.
+pub struct Epoch<'scope, 'buf, T, M> {
+    pub(super) window: &'scope Core<T>,
+    pub(super) permit: &'scope Permit,
+    pub(super) datatypes: &'scope Cell<Datatypes>,
+    pub(super) targets: Targets<'scope>,
+    /// Whether it has the exclusive lock on this rank's own part.
+    pub(super) owns_local: bool,
+    /// Neither lifetime can shrink, and the epoch stays on the thread that has the permit.
+    _invariant: PhantomData<*mut (&'scope M, &'buf ())>,
+}
+
+/// The ranks on which an epoch is open.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Targets<'scope> {
+    All,
+    One(usize),
+    /// In ascending order.
+    Several(&'scope [usize]),
+}
+
+impl Targets<'_> {
+    #[inline]
+    pub(super) fn contains(self, target: usize) -> bool {
+        match self {
+            Self::All => true,
+            Self::One(rank) => rank == target,
+            Self::Several(ranks) => ranks.binary_search(&target).is_ok(),
+        }
+    }
+}
+
+impl<'scope, T, M> Epoch<'scope, '_, T, M> {
+    /// # Safety
+    /// An epoch is open on all of `targets` for as long as this lives. The caller completes all
+    /// transfers to them before `'buf` ends, and has no reference into the window meanwhile.
+    #[inline]
+    pub(super) unsafe fn new(
+        window: &'scope Core<T>,
+        permit: &'scope Permit,
+        datatypes: &'scope Cell<Datatypes>,
+        targets: Targets<'scope>,
+    ) -> Self {
+        Self { window, permit, datatypes, targets, owns_local: false, _invariant: PhantomData }
+    }
+
+    /// Checks that the epoch is open on `target`, if that is a rank.
+    #[inline]
+    pub(super) fn check_target(&self, target: usize) -> Result<()> {
+        if self.targets.contains(target) { Ok(()) } else { Err(not_a_target(target)) }
+    }
+
+    #[inline]
+    pub(super) fn rank(&self, target: usize) -> Result<c_int> {
+        self.check_target(target)?;
+        self.window.raw.rank(target)
+    }
+
+    #[inline]
+    pub(super) fn locate(&self, target: usize, at: usize, len: usize) -> Result<Place> {
+        self.check_target(target)?;
+        self.window.raw.locate(target, at, len)
+    }
+
+    /// The place of an update by `data` that fetches into `old`.
+    #[inline]
+    pub(super) fn locate_fetch(
+        &self,
+        target: usize,
+        at: usize,
+        data: &[T],
+        old: &[T],
+    ) -> Result<Place> {
+        check_same_len(data.len(), old.len())?;
+        self.locate(target, at, data.len())
+    }
+
+    /// The place of a compare-and-swap that the library can bear.
+    #[inline]
+    pub(super) fn locate_swap(&self, target: usize, at: usize) -> Result<Place> {
+        if size_of::<T>() == 8 && self.window.crashes_in_wide_swaps {
+            return Err(no_wide_swaps());
+        }
+        self.locate(target, at, 1)
+    }
+}
+
+impl<'buf, T: Pod, M> Epoch<'_, 'buf, T, M> {
+    /// Starts to copy `data` to `target`, by `MPI_Put`.
+    #[inline]
+    pub fn put(&self, target: usize, at: usize, data: &'buf [T]) -> Result<()> {
+        let place = self.locate(target, at, data.len())?;
+        // SAFETY: see `new`; the place is as long as `data`.
+        unsafe { self.window.raw.put(self.permit, place, data.as_ptr().cast(), place.layout) }
+    }
+
+    /// Starts to fill `buffer` from `target`, by `MPI_Get`.
+    #[inline]
+    pub fn get(&self, target: usize, at: usize, buffer: &'buf mut [T]) -> Result<()> {
+        let place = self.locate(target, at, buffer.len())?;
+        // SAFETY: see `new`; the place is as long as `buffer`, in which any bytes are valid.
+        unsafe { self.window.raw.get(self.permit, place, buffer.as_mut_ptr().cast(), place.layout) }
+    }
+}
+
+impl<'buf, T: Number, M> Epoch<'_, 'buf, T, M> {
+    /// Starts to combine `data` into `target`'s elements, each atomically, by `MPI_Accumulate`.
+    #[inline]
+    pub fn accumulate(&self, target: usize, at: usize, op: Op<T>, data: &'buf [T]) -> Result<()> {
+        let place = self.locate(target, at, data.len())?;
+        // SAFETY: see `new`; the place is as long as `data`.
+        unsafe { self.window.raw.accumulate(self.permit, place, op, data.as_ptr()) }
+    }
+
+    /// Like [`accumulate`](Self::accumulate), and fetches the previous values into `old`, which is
+    /// as long as `data`. By `MPI_Get_accumulate`.
+    #[inline]
+    pub fn get_accumulate(
+        &self,
+        target: usize,
+        at: usize,
+        op: Op<T>,
+        data: &'buf [T],
+        old: &'buf mut [T],
+    ) -> Result<()> {
+        let place = self.locate_fetch(target, at, data, old)?;
+        let (data, old) = (data.as_ptr(), old.as_mut_ptr());
+        // SAFETY: see `new`; the place is as long as each buffer.
+        unsafe { self.window.raw.get_accumulate(self.permit, place, op, data, old) }
+    }
+
+    /// Like [`get`](Self::get), but reads each element atomically, so that it may overlap updates.
+    #[inline]
+    pub fn get_atomic(&self, target: usize, at: usize, buffer: &'buf mut [T]) -> Result<()> {
+        let (place, old) = (self.locate(target, at, buffer.len())?, buffer.as_mut_ptr());
+        // SAFETY: see `new`; the place is as long as `buffer`, and a load reads no operand.
+        unsafe { self.window.raw.get_accumulate(self.permit, place, Op::LOAD, old, old) }
+    }
+
+    /// Starts to update one element, and to fetch its previous value into `old`, by
+    /// `MPI_Fetch_and_op`. Under a lock, [`fetch_and_op`](Self::fetch_and_op) waits for that value.
+    #[inline]
+    pub fn fetch_and_op_into(
+        &self,
+        target: usize,
+        at: usize,
+        op: Op<T>,
+        operand: &'buf T,
+        old: &'buf mut T,
+    ) -> Result<()> {
+        let place = self.locate(target, at, 1)?;
+        // SAFETY: see `new`; the place and each buffer are one element.
+        unsafe { self.window.raw.fetch_and_op(self.permit, place, op, operand, old) }
+    }
+}
+
+impl<'buf, T: Integer, M> Epoch<'_, 'buf, T, M> {
+    /// Starts to replace one element by `new` if it is `expected`, and to fetch its previous value
+    /// into `old`, by `MPI_Compare_and_swap`. Under a lock,
+    /// [`compare_and_swap`](Self::compare_and_swap) waits for that value.
+    ///
+    /// With 64-bit elements this is an error on a window of Open MPI 4's `osc rdma` component, which
+    /// would crash. On one node that component is used only if `osc sm` is turned off.
+    #[inline]
+    pub fn compare_and_swap_into(
+        &self,
+        target: usize,
+        at: usize,
+        expected: &'buf T,
+        new: &'buf T,
+        old: &'buf mut T,
+    ) -> Result<()> {
+        let place = self.locate_swap(target, at)?;
+        // SAFETY: see `new`; the place and each buffer are one element, of a width that is safe.
+        unsafe { self.window.raw.compare_and_swap(self.permit, place, expected, new, old) }
+    }
+}
+
+impl<T, M> fmt::Debug for Epoch<'_, '_, T, M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Epoch").field("targets", &self.targets).finish_non_exhaustive()
+    }
+}
+
+#[inline]
+pub(super) fn check_same_len(one: usize, other: usize) -> Result<()> {
+    #[cold]
+    fn differ(one: usize, other: usize) -> Error {
+        Error::Invalid(format!("one side of a transfer has {one} elements, and the other {other}"))
+    }
+
+    if one == other { Ok(()) } else { Err(differ(one, other)) }
+}
+
+#[cold]
+fn not_a_target(rank: usize) -> Error {
+    Error::Invalid(format!("rank {rank} is not a target of this epoch"))
+}
+
+#[cold]
+fn no_wide_swaps() -> Error {
+    Error::Invalid(
+        "a 64-bit compare-and-swap would crash Open MPI 4's `osc rdma`; use 32-bit elements, or \
+         give mpiexec `--mca osc sm,ucx` or `--mca osc sm,pt2pt`"
+            .into(),
+    )
+}

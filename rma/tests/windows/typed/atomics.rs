@@ -1,0 +1,139 @@
+//! Atomic updates: every operation on every type, and under contention.
+
+use std::any::type_name;
+use std::fmt::Debug;
+
+use mpi::Threading;
+use sharedfp_rma::Comm;
+use sharedfp_rma::typed::{FenceWindow, Integer, LockAllWindow, Number, Op};
+use sharedfp_testkit::{Job, Rank, is_open_mpi};
+
+use super::{assert_refused, job};
+
+type Case<T> = (Op<T>, fn(T, T) -> T);
+
+/// Applies each operation to every pair of `values`, all at once and one by one.
+fn check_ops<T: Number + PartialEq + Debug>(job: &Rank, values: &[T], cases: &[Case<T>]) {
+    let pairs = values.iter().flat_map(|&a| values.iter().map(move |&b| (a, b)));
+    let (start, operands): (Vec<T>, Vec<T>) = pairs.unzip();
+    let (len, other) = (start.len(), 1 - job.rank);
+    let mut window = FenceWindow::allocate(&job.world, 3 * len).unwrap();
+    for &(op, oracle) in cases {
+        let (mut old, mut now) = (vec![T::zeroed(); 2 * len], vec![T::zeroed(); 3 * len]);
+        window.local(|own| own.copy_from_slice(&start.repeat(3))).unwrap();
+        let updated = window.fence(|epoch| {
+            let (at_once, one_by_one) = old.split_at_mut(len);
+            epoch.accumulate(other, 0, op, &operands)?;
+            epoch.get_accumulate(other, len, op, &operands, at_once)?;
+            for (at, old) in one_by_one.iter_mut().enumerate() {
+                epoch.fetch_and_op_into(other, 2 * len + at, op, &operands[at], old)?;
+            }
+            Ok(())
+        });
+        updated.and(window.fence(|epoch| epoch.get_atomic(other, 0, &mut now))).unwrap();
+        let expected = Vec::from_iter(start.iter().zip(&operands).map(|(&a, &b)| oracle(a, b)));
+        assert_eq!(old, start.repeat(2), "{op:?}");
+        assert_eq!(now, expected.repeat(3), "{op:?}");
+    }
+}
+
+fn check_swaps<T: Integer + PartialEq + Debug>(job: &Rank, a: T, b: T) {
+    let mut window = FenceWindow::allocate(&job.world, 2 * job.size).unwrap();
+    window.local(|own| own.fill(a)).unwrap();
+    let (at, zero, mut old) = (2 * job.rank, T::zeroed(), [[b; 2]; 2]);
+    let swapped = window.fence(|epoch| {
+        for (target, [hit, miss]) in old.iter_mut().enumerate() {
+            epoch.compare_and_swap_into(target, at, &a, &b, hit)?;
+            epoch.compare_and_swap_into(target, at + 1, &b, &zero, miss)?;
+        }
+        Ok(())
+    });
+    swapped.unwrap();
+    assert_eq!(old, [[a; 2]; 2], "{}", type_name::<T>());
+    window.local(|own| assert_eq!(own, [b, a, b, a], "{}", type_name::<T>())).unwrap();
+}
+
+#[test]
+fn every_operation_on_every_type_agrees_with_rust() {
+    job(&[2]).run(|job| {
+        macro_rules! integers {
+            ($($int:ty),*) => {$(
+                let values = [0, 1, 6, <$int>::MAX, <$int>::MAX / 2 + 1, <$int>::MIN, !2];
+                check_ops::<$int>(job, &values, &[
+                    (Op::REPLACE, |_, b| b),
+                    (Op::SUM, <$int>::wrapping_add),
+                    (Op::PRODUCT, <$int>::wrapping_mul),
+                    (Op::MIN, Ord::min),
+                    (Op::MAX, Ord::max),
+                    (Op::BIT_AND, |a, b| a & b),
+                    (Op::BIT_OR, |a, b| a | b),
+                    (Op::BIT_XOR, |a, b| a ^ b),
+                    (Op::LOGICAL_AND, |a, b| (a != 0 && b != 0).into()),
+                    (Op::LOGICAL_OR, |a, b| (a != 0 || b != 0).into()),
+                    (Op::LOGICAL_XOR, |a, b| ((a != 0) != (b != 0)).into()),
+                ]);
+                check_swaps::<$int>(job, <$int>::MAX, <$int>::MAX / 2);
+            )*};
+        }
+        macro_rules! floats {
+            ($($float:ty),*) => {$(
+                check_ops::<$float>(job, &[0.0, 1.5, -2.25, 1e10], &[
+                    (Op::REPLACE, |_, b| b),
+                    (Op::SUM, |a, b| a + b),
+                    (Op::PRODUCT, |a, b| a * b),
+                    (Op::MIN, <$float>::min),
+                    (Op::MAX, <$float>::max),
+                ]);
+            )*};
+        }
+        integers!(i8, i16, i32, i64, isize, u8, u16, u32, u64, usize);
+        floats!(f32, f64);
+    });
+}
+
+#[test]
+fn contended_sums_and_swaps_hand_out_each_ticket_once() {
+    job(&[1, 3]).run(|job| {
+        const EACH: usize = 15;
+        let comm = Comm::duplicate(&job.world).unwrap();
+        let mut window = LockAllWindow::<u64>::allocate(&job.world, 2).unwrap();
+        let mut tickets = [[0; 2]; EACH];
+        let drawn = window.lock_all(|epoch| {
+            for [summed, swapped] in &mut tickets {
+                *summed = epoch.fetch_and_op(0, 0, Op::SUM, 1)?;
+                let mut guess = 0;
+                *swapped = loop {
+                    match epoch.compare_and_swap(0, 1, guess, guess + 1)? {
+                        found if found == guess => break found,
+                        found => guess = found,
+                    }
+                };
+            }
+            Ok(())
+        });
+        drawn.unwrap();
+        let total = (EACH * job.size) as u64;
+        for own in [0, 1].map(|way| tickets.map(|pair| pair[way])) {
+            let mut all = comm.all_gather(own).unwrap().concat();
+            all.sort_unstable();
+            assert_eq!(all, Vec::from_iter(0..total));
+        }
+        assert_eq!(window.lock_all(|epoch| epoch.load(0, 0)).unwrap(), total);
+    });
+}
+
+#[test]
+fn a_swap_that_would_crash_the_library_is_refused() {
+    let job = Job::new(&[2]).threading(Threading::Funneled).on_one_host();
+    job.variable("OMPI_MCA_osc", "rdma").run(|job| {
+        let version = mpi::environment::library_version().unwrap();
+        let mut wide = LockAllWindow::<u64>::allocate(&job.world, 2).unwrap();
+        let swapped = wide.lock_all(|epoch| epoch.compare_and_swap(0, job.rank, 0, 1));
+        if is_open_mpi() && version.contains("v4") {
+            assert_refused(swapped, "--mca osc sm,");
+        } else {
+            assert_eq!(swapped.unwrap(), 0);
+        }
+        check_swaps::<u32>(job, u32::MAX, 5);
+    });
+}

@@ -1,0 +1,60 @@
+//! Shared and exclusive locks, on one target and on several.
+
+use sharedfp_rma::typed::LockKind::{Exclusive, Shared};
+use sharedfp_rma::typed::LockWindow;
+
+use super::{give_signal, job, take_signal};
+
+#[test]
+fn shared_locks_are_held_together() {
+    job(&[2]).run(|job| {
+        let mut window = LockWindow::<u8>::allocate(&job.world, 1).unwrap();
+        let met = window.lock(0, Shared, |epoch| {
+            epoch.read(0, 0, &mut [0])?;
+            give_signal(job);
+            take_signal(job);
+            Ok(())
+        });
+        met.unwrap();
+    });
+}
+
+#[test]
+fn transfers_between_ranks_are_atomic_and_cannot_deadlock() {
+    job(&[2, 3]).run(|job| {
+        const ROUNDS: usize = 12;
+        let mut accounts = LockWindow::<i64>::allocate(&job.world, 1).unwrap();
+        let everyone = Vec::from_iter((0..job.size).rev().map(|rank| (rank, Shared)));
+        // Each rank names itself first, so locks that were taken as named would form a ring.
+        let (own, next, amount) = (job.rank, (job.rank + 1) % job.size, 1 << job.rank);
+        for _ in 0..ROUNDS {
+            let locks = [(own, Exclusive), (next, Shared), (next, Exclusive)];
+            let paid = accounts.lock_many(&locks, |epoch| {
+                let mut balance = [0];
+                epoch.local(|own| own[0] -= amount)?;
+                epoch.read(next, 0, &mut balance)?;
+                epoch.write(next, 0, &[balance[0] + amount])
+            });
+            paid.unwrap();
+
+            let mut balances = vec![0; job.size];
+            let audited = accounts.lock_many(&everyone, |epoch| {
+                (0..).zip(balances.chunks_mut(1)).try_for_each(|(rank, it)| epoch.get(rank, 0, it))
+            });
+            audited.unwrap();
+            assert_eq!(balances.iter().sum::<i64>(), 0, "{balances:?}");
+        }
+        job.barrier();
+        let received = 1 << ((job.rank + job.size - 1) % job.size);
+        let expected = i64::try_from(ROUNDS).unwrap() * (received - amount);
+        accounts.local(|own| assert_eq!(own, [expected])).unwrap();
+
+        let seen = accounts.lock(own, Exclusive, |epoch| {
+            epoch.put(own, 0, &[77])?;
+            epoch.local(|own| own[0])
+        });
+        assert_eq!(seen.unwrap(), 77);
+        let nothing = accounts.lock_many(&[], |epoch| epoch.flush_local_all(|it| it.flush_all()));
+        nothing.unwrap();
+    });
+}

@@ -1,0 +1,44 @@
+//! Typed windows. These tests also run across hosts.
+
+mod atomics;
+mod examples;
+mod failures;
+mod locks;
+mod transfers;
+
+use std::fmt::Debug;
+use std::{fs, thread};
+
+use mpi::Threading;
+use mpi::traits::{Communicator, Source};
+use sharedfp_rma::{Error, Result};
+use sharedfp_testkit::{Job, Rank, across_hosts, is_open_mpi};
+
+/// A job in which the library can make windows. Across hosts that takes what Open MPI's error says.
+fn job(sizes: &[usize]) -> Job {
+    let job = Job::new(sizes).threading(Threading::Funneled);
+    let is_open_mpi_4 =
+        is_open_mpi() && mpi::environment::library_version().unwrap().contains("v4");
+    if across_hosts() && is_open_mpi_4 { job.variable("OMPI_MCA_osc", "sm,pt2pt") } else { job }
+}
+
+#[track_caller]
+fn assert_refused<T: Debug>(result: Result<T>, reason: &str) {
+    match result {
+        Err(Error::Invalid(message)) if message.contains(reason) => {}
+        other => panic!("expected {reason:?}, and got {other:?}"),
+    }
+}
+
+/// Lets the other of two ranks past its [`take_signal`], with no message.
+fn give_signal(job: &Rank) {
+    fs::write(job.coherent_dir.join(format!("signal-{}", job.rank)), "").unwrap();
+}
+
+/// Keeps the library making progress meanwhile.
+fn take_signal(job: &Rank) {
+    while fs::remove_file(job.coherent_dir.join(format!("signal-{}", 1 - job.rank))).is_err() {
+        job.world.any_process().immediate_probe();
+        thread::yield_now();
+    }
+}
