@@ -174,7 +174,9 @@ impl Datatypes {
 
     #[cold]
     fn add(&mut self, permit: &Permit, shape: Shape) -> Result<ffi::MPI_Datatype> {
-        let (blocks, len, stride) = (count(shape[0])?, count(shape[1])?, shape[2].cast_signed());
+        let (blocks, len) = (count(shape[0])?, count(shape[1])?);
+        // It fits, since two blocks lie that far apart in one piece of memory.
+        let stride = shape[2].cast_signed() as ffi::MPI_Aint;
         let mut raw = ffi::SHAREDFP_BYTE;
         // SAFETY: the new datatype has a place.
         permit.call("MPI_Type_create_hvector", || unsafe {

@@ -171,14 +171,14 @@ impl<T> RawWindow<T> {
 
     /// Where `target`'s elements are mapped in this process, if the flavor is `Shared`.
     pub(super) fn shared_address(&self, target: usize) -> Result<*mut T> {
-        let Place { rank, displacement, .. } = self.locate(target, 0, 0)?;
+        let (rank, start) = (self.rank(target)?, self.check_bounds(target, 0, 0)?);
         let (mut len, mut unit, mut base) = (0, 0, ptr::null_mut::<T>());
         // SAFETY: see `handle`; the call fills only these three.
         Permit::get()?.call("MPI_Win_shared_query", || unsafe {
             let base = (&raw mut base).cast();
             ffi::MPI_Win_shared_query(self.handle, rank, &mut len, &mut unit, base)
         })?;
-        Ok(base.wrapping_byte_offset(displacement))
+        Ok(base.wrapping_byte_add(start))
     }
 
     /// Frees the window if that is still to do. Collective.
