@@ -86,26 +86,27 @@ impl<'scope, T, M> Epoch<'scope, '_, T, M> {
         self.window.raw.locate(target, at, len)
     }
 
-    /// The place of an update by `data` that fetches into `old`.
+    /// The place of a compare-and-swap that the library can do.
     #[inline]
-    pub(super) fn locate_fetch(
+    pub(super) fn locate_swap(&self, target: usize, at: usize) -> Result<Place> {
+        self.window.defects.check_swap::<T>()?;
+        self.locate(target, at, 1)
+    }
+
+    /// The place of an update that the library can do.
+    #[inline]
+    pub(super) fn locate_update(
         &self,
         target: usize,
         at: usize,
-        data: &[T],
-        old: &[T],
-    ) -> Result<Place> {
-        check_same_len(data.len(), old.len())?;
-        self.locate(target, at, data.len())
-    }
-
-    /// The place of a compare-and-swap that the library can bear.
-    #[inline]
-    pub(super) fn locate_swap(&self, target: usize, at: usize) -> Result<Place> {
-        if size_of::<T>() == 8 && self.window.crashes_in_wide_swaps {
-            return Err(no_wide_swaps());
-        }
-        self.locate(target, at, 1)
+        len: usize,
+        op: Op<T>,
+    ) -> Result<Place>
+    where
+        T: Number,
+    {
+        self.window.defects.check_op(op)?;
+        self.locate(target, at, len)
     }
 }
 
@@ -131,7 +132,7 @@ impl<'buf, T: Number, M> Epoch<'_, 'buf, T, M> {
     /// Starts to combine `data` into `target`'s elements, each atomically, by `MPI_Accumulate`.
     #[inline]
     pub fn accumulate(&self, target: usize, at: usize, op: Op<T>, data: &'buf [T]) -> Result<()> {
-        let place = self.locate(target, at, data.len())?;
+        let place = self.locate_update(target, at, data.len(), op)?;
         // SAFETY: see `new`; the place is as long as `data`.
         unsafe { self.window.raw.accumulate(self.permit, place, op, data.as_ptr()) }
     }
@@ -147,7 +148,8 @@ impl<'buf, T: Number, M> Epoch<'_, 'buf, T, M> {
         data: &'buf [T],
         old: &'buf mut [T],
     ) -> Result<()> {
-        let place = self.locate_fetch(target, at, data, old)?;
+        check_same_len(data.len(), old.len())?;
+        let place = self.locate_update(target, at, data.len(), op)?;
         let (data, old) = (data.as_ptr(), old.as_mut_ptr());
         // SAFETY: see `new`; the place is as long as each buffer.
         unsafe { self.window.raw.get_accumulate(self.permit, place, op, data, old) }
@@ -172,7 +174,7 @@ impl<'buf, T: Number, M> Epoch<'_, 'buf, T, M> {
         operand: &'buf T,
         old: &'buf mut T,
     ) -> Result<()> {
-        let place = self.locate(target, at, 1)?;
+        let place = self.locate_update(target, at, 1, op)?;
         // SAFETY: see `new`; the place and each buffer are one element.
         unsafe { self.window.raw.fetch_and_op(self.permit, place, op, operand, old) }
     }
@@ -219,13 +221,4 @@ pub(super) fn check_same_len(one: usize, other: usize) -> Result<()> {
 #[cold]
 fn not_a_target(rank: usize) -> Error {
     Error::Invalid(format!("rank {rank} is not a target of this epoch"))
-}
-
-#[cold]
-fn no_wide_swaps() -> Error {
-    Error::Invalid(
-        "a 64-bit compare-and-swap would crash Open MPI 4's `osc rdma`; use 32-bit elements, or \
-         give mpiexec `--mca osc sm,ucx` or `--mca osc sm,pt2pt`"
-            .into(),
-    )
 }

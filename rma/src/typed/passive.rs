@@ -91,7 +91,7 @@ impl<T: Number, M: Passive> Epoch<'_, '_, T, M> {
     /// [`flush`](Self::flush).
     #[inline]
     pub fn fetch_and_op(&self, target: usize, at: usize, op: Op<T>, operand: T) -> Result<T> {
-        let (place, mut old) = (self.locate(target, at, 1)?, T::zeroed());
+        let (place, mut old) = (self.locate_update(target, at, 1, op)?, T::zeroed());
         // SAFETY: the epoch is open there, and the call is complete before its two elements go.
         self.complete(place, unsafe {
             self.window.raw.fetch_and_op(self.permit, place, op, &raw const operand, &raw mut old)

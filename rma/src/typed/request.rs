@@ -6,11 +6,11 @@ use std::mem::ManuallyDrop;
 
 use bytemuck::Pod;
 
-use super::epoch::Epoch;
+use super::epoch::{Epoch, check_same_len};
 use super::passive::Passive;
 use crate::runtime::Permit;
 use crate::window::op::{Number, Op};
-use crate::{Result, request};
+use crate::{Error, Result, request};
 
 /// A transfer in flight, which gives its buffer back when it is complete on this rank.
 ///
@@ -39,7 +39,7 @@ impl<'buf, T> Request<'_, 'buf, T> {
     pub fn wait(self) -> Result<&'buf mut [T]> {
         let mut this = ManuallyDrop::new(self);
         if this.has_failed {
-            return Err(crate::Error::Invalid("an earlier test of this request failed".into()));
+            return Err(Error::Invalid("an earlier test of this request failed".into()));
         }
         this.permit.wait(&mut this.request)?;
         // SAFETY: see `buffer`.
@@ -117,7 +117,7 @@ impl<'scope, 'buf, T: Number, M: Passive> Epoch<'scope, 'buf, T, M> {
         op: Op<T>,
         data: &'buf mut [T],
     ) -> Result<Request<'scope, 'buf, T>> {
-        let place = self.locate(target, at, data.len())?;
+        let place = self.locate_update(target, at, data.len(), op)?;
         // SAFETY: see `Epoch::new`; the place is as long as `data`.
         self.request(data, |data| unsafe {
             self.window.raw.request_accumulate(self.permit, place, op, data)
@@ -135,7 +135,8 @@ impl<'scope, 'buf, T: Number, M: Passive> Epoch<'scope, 'buf, T, M> {
         data: &'buf [T],
         old: &'buf mut [T],
     ) -> Result<Request<'scope, 'buf, T>> {
-        let place = self.locate_fetch(target, at, data, old)?;
+        check_same_len(data.len(), old.len())?;
+        let place = self.locate_update(target, at, data.len(), op)?;
         // SAFETY: see `Epoch::new`; the place is as long as each buffer.
         self.request(old, |old| unsafe {
             self.window.raw.request_get_accumulate(self.permit, place, op, data.as_ptr(), old)

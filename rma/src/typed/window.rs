@@ -8,6 +8,7 @@ use std::{mem, thread};
 use bytemuck::Pod;
 use mpi::topology::Communicator;
 
+use super::defects::Defects;
 use super::strided::Datatypes;
 use crate::collective::{Collective, Operation};
 use crate::runtime::before_finalize;
@@ -50,7 +51,7 @@ pub(super) struct Core<T> {
     pub raw: RawWindow<T>,
     pub rank: usize,
     pub size: usize,
-    pub crashes_in_wide_swaps: bool,
+    pub defects: Defects,
 }
 
 impl<T: Pod, M: Mode> TypedWindow<T, M> {
@@ -75,9 +76,9 @@ impl<T: Pod, M: Mode> TypedWindow<T, M> {
             return Err(Error::Invalid("a window's elements cannot have a size of zero".into()));
         }
         let raw = allocate(&call, len, header_len(size))?;
-        let crashes_in_wide_swaps = call.agree(raw.crashes_in_wide_swaps())?;
+        let defects = call.agree(Defects::of(&raw))?;
         drop(call);
-        let core = Core { raw, rank, size, crashes_in_wide_swaps };
+        let core = Core { raw, rank, size, defects };
         Ok(Self { core, datatypes: Datatypes::default(), mode: M::default(), comm: Some(comm) })
     }
 

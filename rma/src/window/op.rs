@@ -14,6 +14,8 @@ pub trait Integer: Number {}
 
 pub(crate) mod sealed {
     pub trait Number {
+        const IS_UNSIGNED: bool;
+
         /// The predefined datatype of this size and meaning.
         fn datatype() -> crate::ffi::MPI_Datatype;
     }
@@ -22,6 +24,8 @@ pub(crate) mod sealed {
 macro_rules! numbers {
     ($($number:ty $(: $more:ident)? = $datatype:expr),* $(,)?) => {$(
         impl sealed::Number for $number {
+            const IS_UNSIGNED: bool = <$number>::MIN == 0 as $number;
+
             #[inline]
             fn datatype() -> ffi::MPI_Datatype {
                 $datatype
@@ -75,14 +79,21 @@ impl<T: Number> Op<T> {
     pub(crate) const LOAD: Self = Self(Kind::Load, PhantomData);
     /// Stores the operand.
     pub const REPLACE: Self = Self(Kind::Replace, PhantomData);
-    /// Adds the operand.
+    /// Adds the operand. Integers wrap around, except that Open MPI 4.1 can saturate those of 8 and
+    /// 16 bits.
     pub const SUM: Self = Self(Kind::Sum, PhantomData);
     /// Multiplies by the operand.
     pub const PRODUCT: Self = Self(Kind::Product, PhantomData);
-    /// Keeps the smaller.
+    /// Keeps the smaller. With unsigned elements this is an error on a library that would compare
+    /// them as signed, such as MPICH 4.0.
     pub const MIN: Self = Self(Kind::Min, PhantomData);
-    /// Keeps the larger.
+    /// Keeps the larger, and is otherwise like [`MIN`](Self::MIN).
     pub const MAX: Self = Self(Kind::Max, PhantomData);
+
+    #[inline]
+    pub(crate) fn compares_unsigned(self) -> bool {
+        T::IS_UNSIGNED && matches!(self.0, Kind::Min | Kind::Max)
+    }
 
     #[inline]
     pub(crate) fn raw(self) -> ffi::MPI_Op {

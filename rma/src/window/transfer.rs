@@ -8,8 +8,7 @@
 use std::ffi::c_int;
 
 use super::op::{Integer, Number, Op};
-use super::raw::{Layout, Place, RawWindow, library_is};
-use crate::error::unsigned;
+use super::raw::{Layout, Place, RawWindow};
 use crate::request::Request;
 use crate::runtime::Permit;
 use crate::{Result, ffi};
@@ -88,20 +87,6 @@ impl<T> RawWindow<T> {
             ffi::MPI_Accumulate(data.cast(), len, number, rank, at, len, number, op.raw(), window)
         })
     }
-
-    /// Whether a 64-bit compare-and-swap would crash. Open MPI 4's `osc rdma` component does, and
-    /// it puts its name on its windows.
-    pub(crate) fn crashes_in_wide_swaps(&self) -> Result<bool> {
-        if !library_is("Open MPI v4") {
-            return Ok(false);
-        }
-        let (mut name, mut len) = (vec![0u8; unsigned(ffi::SHAREDFP_MAX_OBJECT_NAME)], 0);
-        // SAFETY: the window is live, and `name` has the bytes that the call may fill.
-        Permit::get()?.call("MPI_Win_get_name", || unsafe {
-            ffi::MPI_Win_get_name(self.handle(), name.as_mut_ptr().cast(), &mut len)
-        })?;
-        Ok(name.starts_with(b"rdma"))
-    }
 }
 
 impl<T: Number> RawWindow<T> {
@@ -179,8 +164,7 @@ impl<T: Number> RawWindow<T> {
 }
 
 impl<T: Integer> RawWindow<T> {
-    /// The place is one element, of under 64 bits where wider ones
-    /// [crash](Self::crashes_in_wide_swaps).
+    /// The place is one element, of under 64 bits where the library crashes on wider ones.
     #[inline]
     pub(crate) unsafe fn compare_and_swap(
         &self,

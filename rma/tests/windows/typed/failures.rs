@@ -144,7 +144,8 @@ fn windows_that_a_panic_drops_are_freed_when_mpi_ends() {
 
 #[test]
 fn a_window_that_outlives_mpi_lends_nothing() {
-    job(&[1]).run(|job| {
+    // With that cache, MPICH aborts in `MPI_Finalize` if a window is left.
+    job(&[1]).variable("UCX_RCACHE_ENABLE", "n").run(|job| {
         let mut window = FenceWindow::<u8>::allocate(&job.world, 1).unwrap();
         mem::forget(LockWindow::<u8>::allocate(&job.world, 1).unwrap());
         job.finalize();

@@ -1,0 +1,62 @@
+//! Valid calls that a library gets wrong, and that are refused where it does.
+
+use crate::error::unsigned;
+use crate::runtime::Permit;
+use crate::window::op::{Number, Op};
+use crate::window::raw::{RawWindow, library_is};
+use crate::{Error, Result, ffi};
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Defects {
+    crashes_in_wide_swaps: bool,
+    compares_as_signed: bool,
+}
+
+impl Defects {
+    pub(super) fn of<T>(window: &RawWindow<T>) -> Result<Self> {
+        let permit = Permit::get()?;
+        let (mut name, mut len) = (vec![0u8; unsigned(ffi::SHAREDFP_MAX_OBJECT_NAME)], 0);
+        // SAFETY: the window is live, and `name` has the bytes that the call may fill.
+        permit.call("MPI_Win_get_name", || unsafe {
+            ffi::MPI_Win_get_name(window.handle(), name.as_mut_ptr().cast(), &mut len)
+        })?;
+        let (largest, mut kept) = (u64::MAX, 0u64);
+        // SAFETY: each side is one number of this type.
+        permit.call("MPI_Reduce_local", || unsafe {
+            let (largest, kept) = ((&raw const largest).cast(), (&raw mut kept).cast());
+            ffi::MPI_Reduce_local(largest, kept, 1, ffi::RSMPI_UINT64_T, ffi::RSMPI_MAX)
+        })?;
+        Ok(Self {
+            // Open MPI's components put their names on their windows.
+            crashes_in_wide_swaps: library_is("Open MPI v4") && name.starts_with(b"rdma"),
+            compares_as_signed: kept != largest,
+        })
+    }
+
+    #[inline]
+    pub(super) fn check_swap<T>(&self) -> Result<()> {
+        if size_of::<T>() == 8 && self.crashes_in_wide_swaps {
+            return Err(refuse(
+                "a 64-bit compare-and-swap would crash Open MPI 4's `osc rdma`; use 32-bit \
+                 elements, or give mpiexec `--mca osc sm,ucx` or `--mca osc sm,pt2pt`",
+            ));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn check_op<T: Number>(&self, op: Op<T>) -> Result<()> {
+        if op.compares_unsigned() && self.compares_as_signed {
+            return Err(refuse(
+                "this MPI library's MIN and MAX take large unsigned numbers for negative ones; \
+                 use signed elements",
+            ));
+        }
+        Ok(())
+    }
+}
+
+#[cold]
+fn refuse(reason: &str) -> Error {
+    Error::Invalid(reason.into())
+}
