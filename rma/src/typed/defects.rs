@@ -1,4 +1,4 @@
-//! Valid calls that a library gets wrong, and that are refused where it does.
+//! Valid calls that a library gets wrong, and that are refused or avoided where it does.
 
 use crate::error::unsigned;
 use crate::runtime::Permit;
@@ -10,6 +10,9 @@ use crate::{Error, Result, ffi};
 pub(super) struct Defects {
     crashes_in_wide_swaps: bool,
     compares_as_signed: bool,
+    /// An unlock or a local flush of one target waits for the fetches from all, but sends off only
+    /// that target's, and so hangs.
+    pub waits_for_all_targets: bool,
 }
 
 impl Defects {
@@ -26,9 +29,12 @@ impl Defects {
             let (largest, kept) = ((&raw const largest).cast(), (&raw mut kept).cast());
             ffi::MPI_Reduce_local(largest, kept, 1, ffi::RSMPI_UINT64_T, ffi::RSMPI_MAX)
         })?;
+        // Open MPI's components put their names on their windows.
+        let is_made_by =
+            |component: &[u8]| library_is("Open MPI v4") && name.starts_with(component);
         Ok(Self {
-            // Open MPI's components put their names on their windows.
-            crashes_in_wide_swaps: library_is("Open MPI v4") && name.starts_with(b"rdma"),
+            crashes_in_wide_swaps: is_made_by(b"rdma"),
+            waits_for_all_targets: is_made_by(b"pt2pt"),
             compares_as_signed: kept != largest,
         })
     }

@@ -89,8 +89,11 @@ impl<T: Pod> TypedWindow<T, Lock> {
             epoch.owns_local = is_exclusive(core.rank);
             body(&mut epoch)
         };
-        // The last lock goes first: it may not be held yet, and the others must be until it is.
         finally(run, || {
+            if core.defects.waits_for_all_targets && taken.get() > 1 {
+                or_abort(core.raw.flush_local_all(&permit));
+            }
+            // The last lock goes first: it may not be held yet, and the others must be until it is.
             for &target in targets[..taken.get()].iter().rev() {
                 or_abort(core.raw.rank(target).and_then(|rank| core.raw.unlock(&permit, rank)));
             }

@@ -44,7 +44,11 @@ impl<T: Pod, M: Passive> Epoch<'_, '_, T, M> {
         let (Self { window, permit, datatypes, .. }, rank) = (self, self.rank(target)?);
         // SAFETY: this epoch is open on `target`, and `finally` flushes that within `'batch`.
         let batch = unsafe { Epoch::new(window, permit, datatypes, Targets::One(target)) };
-        finally(|| body(&batch), || or_abort(window.raw.flush_local(permit, rank)))
+        let flush = || match window.defects.waits_for_all_targets {
+            true => or_abort(window.raw.flush_local_all(permit)),
+            false => or_abort(window.raw.flush_local(permit, rank)),
+        };
+        finally(|| body(&batch), flush)
     }
 
     /// Like [`flush_local`](Self::flush_local) for all targets, by `MPI_Win_flush_local_all`.

@@ -8,7 +8,7 @@ use sharedfp_rma::Comm;
 use sharedfp_rma::typed::{FenceWindow, Integer, LockAllWindow, Number, Op};
 use sharedfp_testkit::{Job, Rank, is_open_mpi};
 
-use super::{assert_refused, job};
+use super::{assert_refused, is_open_mpi_4, job};
 
 type Case<T> = (Op<T>, fn(T, T) -> T);
 
@@ -135,10 +135,9 @@ fn contended_sums_and_swaps_hand_out_each_ticket_once() {
 fn a_swap_that_would_crash_the_library_is_refused() {
     let job = Job::new(&[2]).threading(Threading::Funneled).on_one_host();
     job.variable("OMPI_MCA_osc", "rdma").run(|job| {
-        let version = mpi::environment::library_version().unwrap();
         let mut wide = LockAllWindow::<u64>::allocate(&job.world, 2).unwrap();
         let swapped = wide.lock_all(|epoch| epoch.compare_and_swap(0, job.rank, 0, 1));
-        if is_open_mpi() && version.contains("v4") {
+        if is_open_mpi_4() {
             assert_refused(swapped, "--mca osc sm,");
         } else {
             assert_eq!(swapped.unwrap(), 0);

@@ -1,9 +1,9 @@
 //! Shared and exclusive locks, on one target and on several.
 
 use sharedfp_rma::typed::LockKind::{Exclusive, Shared};
-use sharedfp_rma::typed::LockWindow;
+use sharedfp_rma::typed::{LockAllWindow, LockWindow};
 
-use super::{give_signal, job, take_signal};
+use super::{give_signal, is_open_mpi_4, job, take_signal};
 
 #[test]
 fn shared_locks_are_held_together() {
@@ -56,5 +56,28 @@ fn transfers_between_ranks_are_atomic_and_cannot_deadlock() {
         assert_eq!(seen.unwrap(), 77);
         let nothing = accounts.lock_many(&[], |epoch| epoch.flush_local_all(|it| it.flush_all()));
         nothing.unwrap();
+    });
+}
+
+#[test]
+fn one_target_is_completed_while_another_has_a_fetch_pending() {
+    // Left to itself, Open MPI 4's `pt2pt` hangs in this. Open MPI 5 has no such component.
+    let job = if is_open_mpi_4() { job(&[3]).variable("OMPI_MCA_osc", "pt2pt") } else { job(&[3]) };
+    job.run(|job| {
+        let mut locked = LockWindow::allocate(&job.world, 1).unwrap();
+        let mut open = LockAllWindow::allocate(&job.world, 1).unwrap();
+        let fill = |own: &mut [usize]| own[0] = 10 + job.rank;
+        locked.local(fill).and(open.local_all(fill)).unwrap();
+        let ([one, two], mut got) = ([1, 2].map(|step| (job.rank + step) % 3), [[0]; 4]);
+        let [a, b, c, d] = &mut got;
+        let unlocked = locked.lock_many(&[(one, Shared), (two, Shared)], |epoch| {
+            epoch.get(one, 0, a).and(epoch.get(two, 0, b))
+        });
+        let flushed = open.lock_all(|epoch| {
+            epoch.get(one, 0, c)?;
+            epoch.flush_local(two, |batch| batch.get(two, 0, d))
+        });
+        unlocked.and(flushed).unwrap();
+        assert_eq!(got, [one, two, one, two].map(|rank| [10 + rank]));
     });
 }

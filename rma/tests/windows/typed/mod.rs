@@ -12,14 +12,16 @@ use std::{fs, thread};
 use mpi::Threading;
 use mpi::traits::{Communicator, Source};
 use sharedfp_rma::{Error, Result};
-use sharedfp_testkit::{Job, Rank, across_hosts, is_open_mpi};
+use sharedfp_testkit::{Job, Rank, across_hosts};
 
 /// A job in which the library can make windows. Across hosts that takes what Open MPI's error says.
 fn job(sizes: &[usize]) -> Job {
     let job = Job::new(sizes).threading(Threading::Funneled);
-    let is_open_mpi_4 =
-        is_open_mpi() && mpi::environment::library_version().unwrap().contains("v4");
-    if across_hosts() && is_open_mpi_4 { job.variable("OMPI_MCA_osc", "sm,pt2pt") } else { job }
+    if across_hosts() && is_open_mpi_4() { job.variable("OMPI_MCA_osc", "sm,pt2pt") } else { job }
+}
+
+fn is_open_mpi_4() -> bool {
+    mpi::environment::library_version().unwrap().starts_with("Open MPI v4")
 }
 
 #[track_caller]
