@@ -10,6 +10,8 @@ use crate::{Error, Result, ffi};
 pub(super) struct Defects {
     crashes_in_wide_swaps: bool,
     compares_as_signed: bool,
+    /// A fetch-and-op or a compare-and-swap takes any element for an integer of 32 or 64 bits.
+    fetches_only_words: bool,
     /// An unlock or a local flush of one target waits for the fetches from all, but sends off only
     /// that target's, and so hangs.
     pub waits_for_all_targets: bool,
@@ -34,6 +36,7 @@ impl Defects {
             |component: &[u8]| library_is("Open MPI v4") && name.starts_with(component);
         Ok(Self {
             crashes_in_wide_swaps: is_made_by(b"rdma"),
+            fetches_only_words: is_made_by(b"ucx"),
             waits_for_all_targets: is_made_by(b"pt2pt"),
             compares_as_signed: kept != largest,
         })
@@ -47,7 +50,18 @@ impl Defects {
                  elements, or give mpiexec `--mca osc sm,ucx` or `--mca osc sm,pt2pt`",
             ));
         }
+        if size_of::<T>() < 4 && self.fetches_only_words {
+            return Err(refuse(
+                "Open MPI 4's `osc ucx` has no compare-and-swap of under 32 bits; use wider elements",
+            ));
+        }
         Ok(())
+    }
+
+    /// Whether a get-accumulate must stand in for a fetch-and-op.
+    #[inline]
+    pub(super) fn spoil_fetch_and_op<T: Number>(&self) -> bool {
+        (!T::IS_INTEGER || size_of::<T>() < 4) && self.fetches_only_words
     }
 
     #[inline]

@@ -176,7 +176,27 @@ impl<'buf, T: Number, M> Epoch<'_, 'buf, T, M> {
     ) -> Result<()> {
         let place = self.locate_update(target, at, 1, op)?;
         // SAFETY: see `new`; the place and each buffer are one element.
-        unsafe { self.window.raw.fetch_and_op(self.permit, place, op, operand, old) }
+        unsafe { self.start_fetch_and_op(place, op, operand, old) }
+    }
+
+    /// # Safety
+    /// As for `RawWindow::fetch_and_op`.
+    #[inline]
+    pub(super) unsafe fn start_fetch_and_op(
+        &self,
+        place: Place,
+        op: Op<T>,
+        operand: *const T,
+        old: *mut T,
+    ) -> Result<()> {
+        let Core { raw, defects, .. } = self.window;
+        // SAFETY: the caller's promise, which suits both calls.
+        unsafe {
+            match defects.spoil_fetch_and_op::<T>() {
+                true => raw.get_accumulate(self.permit, place, op, operand, old),
+                false => raw.fetch_and_op(self.permit, place, op, operand, old),
+            }
+        }
     }
 }
 
@@ -185,8 +205,8 @@ impl<'buf, T: Integer, M> Epoch<'_, 'buf, T, M> {
     /// into `old`, by `MPI_Compare_and_swap`. Under a lock,
     /// [`compare_and_swap`](Self::compare_and_swap) waits for that value.
     ///
-    /// With 64-bit elements this is an error on a window of Open MPI 4's `osc rdma` component, which
-    /// would crash. On one node that component is used only if `osc sm` is turned off.
+    /// Elements of 32 bits work everywhere. Across nodes on Open MPI 4, this is an error with 64 bits
+    /// under `osc rdma`, which would crash, and with fewer than 32 under `osc ucx`.
     #[inline]
     pub fn compare_and_swap_into(
         &self,

@@ -98,7 +98,7 @@ impl<T: Number, M: Passive> Epoch<'_, '_, T, M> {
         let (place, mut old) = (self.locate_update(target, at, 1, op)?, T::zeroed());
         // SAFETY: the epoch is open there, and the call is complete before its two elements go.
         self.complete(place, unsafe {
-            self.window.raw.fetch_and_op(self.permit, place, op, &raw const operand, &raw mut old)
+            self.start_fetch_and_op(place, op, &raw const operand, &raw mut old)
         })?;
         Ok(old)
     }

@@ -15,6 +15,7 @@ pub trait Integer: Number {}
 pub(crate) mod sealed {
     pub trait Number {
         const IS_UNSIGNED: bool;
+        const IS_INTEGER: bool;
 
         /// The predefined datatype of this size and meaning.
         fn datatype() -> crate::ffi::MPI_Datatype;
@@ -25,6 +26,7 @@ macro_rules! numbers {
     ($($number:ty $(: $more:ident)? = $datatype:expr),* $(,)?) => {$(
         impl sealed::Number for $number {
             const IS_UNSIGNED: bool = <$number>::MIN == 0 as $number;
+            const IS_INTEGER: bool = 0.5 as $number == 0 as $number;
 
             #[inline]
             fn datatype() -> ffi::MPI_Datatype {

@@ -1,14 +1,14 @@
 //! Atomic updates: every operation on every type, and under contention.
 
 use std::any::type_name;
+use std::env;
 use std::fmt::Debug;
 
-use mpi::Threading;
 use sharedfp_rma::Comm;
 use sharedfp_rma::typed::{FenceWindow, Integer, LockAllWindow, Number, Op};
-use sharedfp_testkit::{Job, Rank, is_open_mpi};
+use sharedfp_testkit::{Rank, is_open_mpi};
 
-use super::{assert_refused, is_open_mpi_4, job};
+use super::{assert_refused, job, with_component};
 
 type Case<T> = (Op<T>, fn(T, T) -> T);
 
@@ -56,15 +56,17 @@ fn check_swaps<T: Integer + PartialEq + Debug>(job: &Rank, a: T, b: T) {
         }
         Ok(())
     });
-    swapped.unwrap();
+    match (env::var("OMPI_MCA_osc").as_deref(), size_of::<T>()) {
+        (Ok("rdma"), 8) => return assert_refused(swapped, "would crash"),
+        (Ok("ucx"), ..4) => return assert_refused(swapped, "use wider elements"),
+        _ => swapped.unwrap(),
+    }
     assert_eq!(old, [[a; 2]; 2], "{}", type_name::<T>());
     window.local(|own| assert_eq!(own, [b, a, b, a], "{}", type_name::<T>())).unwrap();
 }
 
-#[test]
-fn every_operation_on_every_type_agrees_with_rust() {
-    job(&[2]).run(|job| {
-        macro_rules! integers {
+fn check_every_type(job: &mut Rank) {
+    macro_rules! integers {
             ($($int:ty),*) => {$(
                 let values = [0, 1, 6, <$int>::MAX, <$int>::MAX / 2 + 1, <$int>::MIN, !2];
                 check_ops::<$int>(job, &values, &[
@@ -84,7 +86,7 @@ fn every_operation_on_every_type_agrees_with_rust() {
                 check_swaps::<$int>(job, <$int>::MAX, <$int>::MAX / 2);
             )*};
         }
-        macro_rules! floats {
+    macro_rules! floats {
             ($($float:ty),*) => {$(
                 check_ops::<$float>(job, &[0.0, 1.5, -2.25, 1e10], &[
                     (Op::REPLACE, |_, b| b),
@@ -95,9 +97,23 @@ fn every_operation_on_every_type_agrees_with_rust() {
                 ]);
             )*};
         }
-        integers!(i8, i16, i32, i64, isize, u8, u16, u32, u64, usize);
-        floats!(f32, f64);
-    });
+    integers!(i8, i16, i32, i64, isize, u8, u16, u32, u64, usize);
+    floats!(f32, f64);
+}
+
+#[test]
+fn every_operation_on_every_type_agrees_with_rust() {
+    job(&[2]).run(check_every_type);
+}
+
+#[test]
+fn open_mpis_rdma_component_agrees_or_is_refused() {
+    with_component("rdma", &[2]).run(check_every_type);
+}
+
+#[test]
+fn open_mpis_ucx_component_agrees_or_is_refused() {
+    with_component("ucx", &[2]).variable("UCX_TLS", "tcp,self").run(check_every_type);
 }
 
 #[test]
@@ -128,20 +144,5 @@ fn contended_sums_and_swaps_hand_out_each_ticket_once() {
             assert_eq!(all, Vec::from_iter(0..total));
         }
         assert_eq!(window.lock_all(|epoch| epoch.load(0, 0)).unwrap(), total);
-    });
-}
-
-#[test]
-fn a_swap_that_would_crash_the_library_is_refused() {
-    let job = Job::new(&[2]).threading(Threading::Funneled).on_one_host();
-    job.variable("OMPI_MCA_osc", "rdma").run(|job| {
-        let mut wide = LockAllWindow::<u64>::allocate(&job.world, 2).unwrap();
-        let swapped = wide.lock_all(|epoch| epoch.compare_and_swap(0, job.rank, 0, 1));
-        if is_open_mpi_4() {
-            assert_refused(swapped, "--mca osc sm,");
-        } else {
-            assert_eq!(swapped.unwrap(), 0);
-        }
-        check_swaps::<u32>(job, u32::MAX, 5);
     });
 }

@@ -3,7 +3,7 @@
 use sharedfp_rma::typed::LockKind::{Exclusive, Shared};
 use sharedfp_rma::typed::{LockAllWindow, LockWindow};
 
-use super::{give_signal, is_open_mpi_4, job, take_signal};
+use super::{give_signal, job, take_signal, with_component};
 
 #[test]
 fn shared_locks_are_held_together() {
@@ -61,9 +61,8 @@ fn transfers_between_ranks_are_atomic_and_cannot_deadlock() {
 
 #[test]
 fn one_target_is_completed_while_another_has_a_fetch_pending() {
-    // Left to itself, Open MPI 4's `pt2pt` hangs in this. Open MPI 5 has no such component.
-    let job = if is_open_mpi_4() { job(&[3]).variable("OMPI_MCA_osc", "pt2pt") } else { job(&[3]) };
-    job.run(|job| {
+    // Left to itself, that component hangs in this.
+    with_component("pt2pt", &[3]).run(|job| {
         let mut locked = LockWindow::allocate(&job.world, 1).unwrap();
         let mut open = LockAllWindow::allocate(&job.world, 1).unwrap();
         let fill = |own: &mut [usize]| own[0] = 10 + job.rank;

@@ -20,6 +20,12 @@ fn job(sizes: &[usize]) -> Job {
     if across_hosts() && is_open_mpi_4() { job.variable("OMPI_MCA_osc", "sm,pt2pt") } else { job }
 }
 
+/// A job on one host that has only this one-sided component, if the library is Open MPI 4.
+fn with_component(name: &str, sizes: &[usize]) -> Job {
+    let job = job(sizes).on_one_host();
+    if is_open_mpi_4() { job.variable("OMPI_MCA_osc", name) } else { job }
+}
+
 fn is_open_mpi_4() -> bool {
     mpi::environment::library_version().unwrap().starts_with("Open MPI v4")
 }
