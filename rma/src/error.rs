@@ -70,23 +70,29 @@ pub(crate) fn unsigned(value: c_int) -> usize {
 }
 
 /// A length in bytes as MPI counts it.
+///
+/// Here and in the other checks of a transfer, only the text is made out of line. The compiler then
+/// sees that the result is an error, and keeps it off the fast path.
 #[inline]
 pub(crate) fn count(len: usize) -> Result<c_int> {
-    c_int::try_from(len).map_err(|_| too_long(len))
+    c_int::try_from(len).map_err(|_| Error::Invalid(too_long(len)))
 }
 
 #[cold]
-fn too_long(len: usize) -> Error {
-    Error::Invalid(format!("{len} bytes are more than one MPI call can move; split them"))
+fn too_long(len: usize) -> String {
+    format!("{len} bytes are more than one MPI call can move; split them")
 }
 
 /// `rank` as MPI takes it, if it is one of `size` ranks.
 #[inline]
 pub(crate) fn member(rank: usize, size: usize) -> Result<c_int> {
-    c_int::try_from(rank).ok().filter(|_| rank < size).ok_or_else(|| no_such_rank(rank, size))
+    c_int::try_from(rank)
+        .ok()
+        .filter(|_| rank < size)
+        .ok_or_else(|| Error::Invalid(no_such_rank(rank, size)))
 }
 
 #[cold]
-pub(crate) fn no_such_rank(rank: usize, size: usize) -> Error {
-    Error::Invalid(format!("there is no rank {rank} among {size}"))
+pub(crate) fn no_such_rank(rank: usize, size: usize) -> String {
+    format!("there is no rank {rank} among {size}")
 }

@@ -21,7 +21,7 @@ impl Permit {
         self.finish(name, self.start(name, start)?)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn start(
         &self,
         name: &'static str,
@@ -36,7 +36,7 @@ impl Permit {
     }
 
     /// Waits in the library, as the calls that complete one-sided transfers do.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn wait(&self, request: &mut Request) -> Result<()> {
         // SAFETY: the request was started, so it is live or else null.
         self.call("MPI_Wait", || unsafe { ffi::MPI_Wait(&mut request.0, ffi::RSMPI_STATUS_IGNORE) })

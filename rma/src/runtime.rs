@@ -5,6 +5,7 @@
 
 use std::cell::Cell;
 use std::ffi::c_int;
+use std::mem::ManuallyDrop;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Mutex, MutexGuard};
@@ -40,7 +41,9 @@ thread_local! {
     static ACCESS: Cell<Option<Access>> = const { Cell::new(None) };
     static OWN_PERMITS: Cell<usize> = const { Cell::new(0) };
     /// An attribute's callback may call MPI from within a call that holds `SERIALIZER`.
-    static HOLDS_SERIALIZER: Cell<bool> = const { Cell::new(false) };
+    /// It has no destructor, so that it is still there for calls from other thread-locals' drops.
+    static HELD_SERIALIZER: Cell<Option<ManuallyDrop<MutexGuard<'static, ()>>>> =
+        const { Cell::new(None) };
 }
 
 /// Checks that MPI is running and that its thread level lets this thread call it.
@@ -88,12 +91,16 @@ pub fn at_exit(hook: extern "C" fn()) -> bool {
 pub(crate) struct Permit(Access);
 
 impl Permit {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get() -> Result<Self> {
         OWN_PERMITS.set(OWN_PERMITS.get() + 1);
         if ACCESS.get() == Some(Access::OnlyThread) && !FINALIZING.load(Relaxed) {
             return Ok(Self(Access::OnlyThread));
         }
+        Self::count_in()
+    }
+
+    fn count_in() -> Result<Self> {
         let mut permit = Self(Access::Concurrent);
         if !PERMITS.enter() {
             return Err(Error::NotRunning);
@@ -104,34 +111,33 @@ impl Permit {
         Ok(permit)
     }
 
-    /// Makes one MPI call and checks its return code.
-    #[inline]
+    /// Makes one MPI call and checks its return code. `call` must not unwind.
+    ///
+    /// The call can take as little as 10 ns, so all else is out of line.
+    #[inline(always)]
     pub(crate) fn call(&self, name: &'static str, call: impl FnOnce() -> c_int) -> Result<()> {
         let is_serialized = self.0 == Access::Serialized || IN_LAST_CALLS.load(Relaxed);
-        let _serializer = if is_serialized { Serializer::take() } else { None };
-        check(name, call())
+        let has_locked = is_serialized && lock_serializer();
+        match call() {
+            0 if !has_locked => Ok(()),
+            code => check_and_unlock(name, code, has_locked),
+        }
     }
 }
 
-/// Holds `SERIALIZER`. It is taken and released out of line, so that a call stays small enough to
-/// be inlined.
-struct Serializer {
-    _guard: MutexGuard<'static, ()>,
+/// Returns `false` if this thread holds it already.
+#[cold]
+fn lock_serializer() -> bool {
+    let held = HELD_SERIALIZER.take();
+    let is_new = held.is_none();
+    HELD_SERIALIZER.set(held.or_else(|| Some(ManuallyDrop::new(sync::lock(&SERIALIZER)))));
+    is_new
 }
 
-impl Serializer {
-    /// Gives `None` if this thread holds it already.
-    #[cold]
-    fn take() -> Option<Self> {
-        (!HOLDS_SERIALIZER.replace(true)).then(|| Self { _guard: sync::lock(&SERIALIZER) })
-    }
-}
-
-impl Drop for Serializer {
-    #[cold]
-    fn drop(&mut self) {
-        HOLDS_SERIALIZER.set(false);
-    }
+#[cold]
+fn check_and_unlock(name: &'static str, code: c_int, has_locked: bool) -> Result<()> {
+    let _held = has_locked.then(|| HELD_SERIALIZER.take().map(ManuallyDrop::into_inner));
+    check(name, code)
 }
 
 impl Drop for Permit {

@@ -4,15 +4,15 @@
 //! each rank that would otherwise wait for it in the next one. So an epoch that succeeds pays only
 //! for reading its own header.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::panic::{self, AssertUnwindSafe};
 use std::thread;
 
 use bytemuck::Pod;
 
+use super::datatypes::Datatypes;
 use super::epoch::{Epoch, Targets};
 use super::scope::or_abort;
-use super::strided::Datatypes;
 use super::window::{Core, Mode, TypedWindow};
 use crate::Result;
 use crate::runtime::Permit;
@@ -48,14 +48,14 @@ impl<T: Pod> Core<T> {
     pub(super) unsafe fn run_active<'buf, M, R>(
         &self,
         permit: &Permit,
-        datatypes: &mut Datatypes,
+        datatypes: &RefCell<Datatypes>,
         targets: Targets<'_>,
         slot: usize,
         body: impl FnOnce(&Epoch<'_, 'buf, T, M>) -> Result<R>,
         close: impl FnOnce() -> Result<()>,
     ) -> thread::Result<Result<R>> {
         // SAFETY: the caller's promise; the epoch is closed below, within `'buf`.
-        let epoch = unsafe { Epoch::new(self, permit, Cell::from_mut(datatypes), targets) };
+        let epoch = unsafe { Epoch::new(self, permit, datatypes, targets) };
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| body(&epoch)));
         let mark = self.rank as Mark + 1;
         if !matches!(outcome, Ok(Ok(_))) {

@@ -2,6 +2,7 @@
 
 use crate::error::unsigned;
 use crate::runtime::Permit;
+use crate::window::op::sealed::Family;
 use crate::window::op::{Number, Op};
 use crate::window::raw::{RawWindow, library_is};
 use crate::{Error, Result, ffi};
@@ -42,7 +43,7 @@ impl Defects {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn check_swap<T>(&self) -> Result<()> {
         if size_of::<T>() == 8 && self.crashes_in_wide_swaps {
             return Err(refuse(
@@ -59,12 +60,12 @@ impl Defects {
     }
 
     /// Whether a get-accumulate must stand in for a fetch-and-op.
-    #[inline]
+    #[inline(always)]
     pub(super) fn spoil_fetch_and_op<T: Number>(&self) -> bool {
-        (!T::IS_INTEGER || size_of::<T>() < 4) && self.fetches_only_words
+        (T::FAMILY == Family::Float || size_of::<T>() < 4) && self.fetches_only_words
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn check_op<T: Number>(&self, op: Op<T>) -> Result<()> {
         if op.compares_unsigned() && self.compares_as_signed {
             return Err(refuse(
@@ -76,7 +77,7 @@ impl Defects {
     }
 }
 
-#[cold]
+#[inline(always)]
 fn refuse(reason: &str) -> Error {
     Error::Invalid(reason.into())
 }

@@ -1,17 +1,18 @@
 //! The transfers that every epoch has.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::ffi::c_int;
 use std::fmt;
 use std::marker::PhantomData;
 
 use bytemuck::Pod;
 
-use super::strided::Datatypes;
+use super::datatypes::Datatypes;
 use super::window::Core;
 use crate::runtime::Permit;
 use crate::window::op::{Integer, Number, Op};
 use crate::window::raw::Place;
+use crate::window::synchronize::LockKind;
 use crate::{Error, Result};
 
 /// An open epoch of mode `M`, which a window lends to a closure.
@@ -26,7 +27,7 @@ use crate::{Error, Result};
 pub struct Epoch<'scope, 'buf, T, M> {
     pub(super) window: &'scope Core<T>,
     pub(super) permit: &'scope Permit,
-    pub(super) datatypes: &'scope Cell<Datatypes>,
+    pub(super) datatypes: &'scope RefCell<Datatypes>,
     pub(super) targets: Targets<'scope>,
     /// Whether it has the exclusive lock on this rank's own part.
     pub(super) owns_local: bool,
@@ -40,16 +41,19 @@ pub(super) enum Targets<'scope> {
     All,
     One(usize),
     /// In ascending order.
-    Several(&'scope [usize]),
+    Neighbours(&'scope [usize]),
+    /// In ascending order of the ranks.
+    Locked(&'scope [(usize, LockKind)]),
 }
 
 impl Targets<'_> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn contains(self, target: usize) -> bool {
         match self {
             Self::All => true,
             Self::One(rank) => rank == target,
-            Self::Several(ranks) => ranks.binary_search(&target).is_ok(),
+            Self::Neighbours(ranks) => ranks.binary_search(&target).is_ok(),
+            Self::Locked(locks) => locks.binary_search_by_key(&target, |lock| lock.0).is_ok(),
         }
     }
 }
@@ -58,43 +62,47 @@ impl<'scope, T, M> Epoch<'scope, '_, T, M> {
     /// # Safety
     /// An epoch is open on all of `targets` for as long as this lives. The caller completes all
     /// transfers to them before `'buf` ends, and has no reference into the window meanwhile.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn new(
         window: &'scope Core<T>,
         permit: &'scope Permit,
-        datatypes: &'scope Cell<Datatypes>,
+        datatypes: &'scope RefCell<Datatypes>,
         targets: Targets<'scope>,
     ) -> Self {
         Self { window, permit, datatypes, targets, owns_local: false, _invariant: PhantomData }
     }
 
     /// Checks that the epoch is open on `target`, if that is a rank.
-    #[inline]
+    #[inline(always)]
     pub(super) fn check_target(&self, target: usize) -> Result<()> {
-        if self.targets.contains(target) { Ok(()) } else { Err(not_a_target(target)) }
+        if self.targets.contains(target) {
+            Ok(())
+        } else {
+            Err(Error::Invalid(not_a_target(target)))
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn rank(&self, target: usize) -> Result<c_int> {
         self.check_target(target)?;
         self.window.raw.rank(target)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn locate(&self, target: usize, at: usize, len: usize) -> Result<Place> {
         self.check_target(target)?;
         self.window.raw.locate(target, at, len)
     }
 
     /// The place of a compare-and-swap that the library can do.
-    #[inline]
+    #[inline(always)]
     pub(super) fn locate_swap(&self, target: usize, at: usize) -> Result<Place> {
         self.window.defects.check_swap::<T>()?;
         self.locate(target, at, 1)
     }
 
     /// The place of an update that the library can do.
-    #[inline]
+    #[inline(always)]
     pub(super) fn locate_update(
         &self,
         target: usize,
@@ -112,7 +120,7 @@ impl<'scope, T, M> Epoch<'scope, '_, T, M> {
 
 impl<'buf, T: Pod, M> Epoch<'_, 'buf, T, M> {
     /// Starts to copy `data` to `target`, by `MPI_Put`.
-    #[inline]
+    #[inline(always)]
     pub fn put(&self, target: usize, at: usize, data: &'buf [T]) -> Result<()> {
         let place = self.locate(target, at, data.len())?;
         // SAFETY: see `new`; the place is as long as `data`.
@@ -120,7 +128,7 @@ impl<'buf, T: Pod, M> Epoch<'_, 'buf, T, M> {
     }
 
     /// Starts to fill `buffer` from `target`, by `MPI_Get`.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, target: usize, at: usize, buffer: &'buf mut [T]) -> Result<()> {
         let place = self.locate(target, at, buffer.len())?;
         // SAFETY: see `new`; the place is as long as `buffer`, in which any bytes are valid.
@@ -130,7 +138,7 @@ impl<'buf, T: Pod, M> Epoch<'_, 'buf, T, M> {
 
 impl<'buf, T: Number, M> Epoch<'_, 'buf, T, M> {
     /// Starts to combine `data` into `target`'s elements, each atomically, by `MPI_Accumulate`.
-    #[inline]
+    #[inline(always)]
     pub fn accumulate(&self, target: usize, at: usize, op: Op<T>, data: &'buf [T]) -> Result<()> {
         let place = self.locate_update(target, at, data.len(), op)?;
         // SAFETY: see `new`; the place is as long as `data`.
@@ -139,7 +147,7 @@ impl<'buf, T: Number, M> Epoch<'_, 'buf, T, M> {
 
     /// Like [`accumulate`](Self::accumulate), and fetches the previous values into `old`, which is
     /// as long as `data`. By `MPI_Get_accumulate`.
-    #[inline]
+    #[inline(always)]
     pub fn get_accumulate(
         &self,
         target: usize,
@@ -156,7 +164,7 @@ impl<'buf, T: Number, M> Epoch<'_, 'buf, T, M> {
     }
 
     /// Like [`get`](Self::get), but reads each element atomically, so that it may overlap updates.
-    #[inline]
+    #[inline(always)]
     pub fn get_atomic(&self, target: usize, at: usize, buffer: &'buf mut [T]) -> Result<()> {
         let (place, old) = (self.locate(target, at, buffer.len())?, buffer.as_mut_ptr());
         // SAFETY: see `new`; the place is as long as `buffer`, and a load reads no operand.
@@ -165,7 +173,7 @@ impl<'buf, T: Number, M> Epoch<'_, 'buf, T, M> {
 
     /// Starts to update one element, and to fetch its previous value into `old`, by
     /// `MPI_Fetch_and_op`. Under a lock, [`fetch_and_op`](Self::fetch_and_op) waits for that value.
-    #[inline]
+    #[inline(always)]
     pub fn fetch_and_op_into(
         &self,
         target: usize,
@@ -181,7 +189,7 @@ impl<'buf, T: Number, M> Epoch<'_, 'buf, T, M> {
 
     /// # Safety
     /// As for `RawWindow::fetch_and_op`.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn start_fetch_and_op(
         &self,
         place: Place,
@@ -207,7 +215,7 @@ impl<'buf, T: Integer, M> Epoch<'_, 'buf, T, M> {
     ///
     /// Elements of 32 bits work everywhere. Across nodes on Open MPI 4, this is an error with 64 bits
     /// under `osc rdma`, which would crash, and with fewer than 32 under `osc ucx`.
-    #[inline]
+    #[inline(always)]
     pub fn compare_and_swap_into(
         &self,
         target: usize,
@@ -228,17 +236,17 @@ impl<T, M> fmt::Debug for Epoch<'_, '_, T, M> {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn check_same_len(one: usize, other: usize) -> Result<()> {
     #[cold]
-    fn differ(one: usize, other: usize) -> Error {
-        Error::Invalid(format!("one side of a transfer has {one} elements, and the other {other}"))
+    fn differ(one: usize, other: usize) -> String {
+        format!("one side of a transfer has {one} elements, and the other {other}")
     }
 
-    if one == other { Ok(()) } else { Err(differ(one, other)) }
+    if one == other { Ok(()) } else { Err(Error::Invalid(differ(one, other))) }
 }
 
 #[cold]
-fn not_a_target(rank: usize) -> Error {
-    Error::Invalid(format!("rank {rank} is not a target of this epoch"))
+fn not_a_target(rank: usize) -> String {
+    format!("rank {rank} is not a target of this epoch")
 }

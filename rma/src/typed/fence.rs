@@ -45,7 +45,7 @@ impl<T: Pod> TypedWindow<T, Fence> {
         // SAFETY: the fences open and end an epoch on all ranks, and the header is one mark.
         let (outcome, failed) = unsafe {
             let outcome =
-                core.run_active(&permit, &mut self.datatypes, Targets::All, 0, body, close);
+                core.run_active(&permit, self.datatypes.get(), Targets::All, 0, body, close);
             (outcome, core.take_mark(&permit, 0))
         };
         let result = outcome.unwrap_or_else(|panic| panic::resume_unwind(panic))?;

@@ -16,8 +16,8 @@ use crate::{Error, Result};
 /// The mode of a [`LockWindow`].
 #[derive(Debug, Default)]
 pub struct Lock {
-    /// The targets of the latest `lock_many`, which keeps this so as not to allocate.
-    targets: Vec<usize>,
+    /// Where `lock_many` sorts its locks, so as not to allocate each time.
+    sorted: Vec<(usize, LockKind)>,
 }
 
 impl sealed::Mode for Lock {}
@@ -48,7 +48,7 @@ impl<T: Pod> TypedWindow<T, Lock> {
         body: impl FnOnce(&mut Epoch<'_, 'buf, T, Lock>) -> Result<R>,
     ) -> Result<R> {
         let (permit, core) = (Permit::get()?, &self.core);
-        let (rank, datatypes) = (core.raw.rank(target)?, Cell::from_mut(&mut self.datatypes));
+        let (rank, datatypes) = (core.raw.rank(target)?, self.datatypes.get());
         core.raw.lock(&permit, rank, kind)?;
         // SAFETY: the lock opened the epoch, which `finally` closes within `'buf`.
         let mut epoch = unsafe { Epoch::new(core, &permit, datatypes, Targets::One(target)) };
@@ -60,33 +60,26 @@ impl<T: Pod> TypedWindow<T, Lock> {
     ///
     /// The locks are taken in the order of the ranks, so these calls cannot deadlock with each
     /// other. A rank that is named twice gets the stronger lock.
+    #[inline]
     pub fn lock_many<'buf, R>(
         &mut self,
         locks: &[(usize, LockKind)],
         body: impl FnOnce(&mut Epoch<'_, 'buf, T, Lock>) -> Result<R>,
     ) -> Result<R> {
-        let (permit, core, targets) = (Permit::get()?, &self.core, &mut self.mode.targets);
-        locks.iter().try_for_each(|&(target, _)| core.raw.rank(target).map(drop))?;
-        targets.clear();
-        targets.extend(locks.iter().map(|&(target, _)| target));
-        targets.sort_unstable();
-        targets.dedup();
-        let is_exclusive = |target| locks.contains(&(target, LockKind::Exclusive));
-        let (datatypes, taken) = (Cell::from_mut(&mut self.datatypes), Cell::new(0));
+        let (permit, core) = (Permit::get()?, &self.core);
+        let locks = self.mode.sort(locks);
+        let (datatypes, taken) = (self.datatypes.get(), Cell::new(0));
         let run = || {
-            for (index, &target) in targets.iter().enumerate() {
-                if index > 0 {
-                    core.await_lock(&permit, targets[index - 1])?;
-                }
-                let kind =
-                    if is_exclusive(target) { LockKind::Exclusive } else { LockKind::Shared };
+            for (index, &(target, kind)) in locks.iter().enumerate() {
                 core.raw.lock(&permit, core.raw.rank(target)?, kind)?;
                 taken.set(index + 1);
+                if index + 1 < locks.len() && target != core.rank {
+                    core.await_lock(&permit, target)?;
+                }
             }
             // SAFETY: the locks opened the epoch, which `finally` closes within `'buf`.
-            let mut epoch =
-                unsafe { Epoch::new(core, &permit, datatypes, Targets::Several(targets)) };
-            epoch.owns_local = is_exclusive(core.rank);
+            let mut epoch = unsafe { Epoch::new(core, &permit, datatypes, Targets::Locked(locks)) };
+            epoch.owns_local = locks.contains(&(core.rank, LockKind::Exclusive));
             body(&mut epoch)
         };
         finally(run, || {
@@ -94,7 +87,7 @@ impl<T: Pod> TypedWindow<T, Lock> {
                 or_abort(core.raw.flush_local_all(&permit));
             }
             // The last lock goes first: it may not be held yet, and the others must be until it is.
-            for &target in targets[..taken.get()].iter().rev() {
+            for &(target, _) in locks[..taken.get()].iter().rev() {
                 or_abort(core.raw.rank(target).and_then(|rank| core.raw.unlock(&permit, rank)));
             }
         })
@@ -104,6 +97,20 @@ impl<T: Pod> TypedWindow<T, Lock> {
     #[inline]
     pub fn local<R>(&mut self, body: impl FnOnce(&mut [T]) -> R) -> Result<R> {
         self.lock(self.rank(), LockKind::Exclusive, |epoch| epoch.local(body))
+    }
+}
+
+impl Lock {
+    /// The strongest of `locks` on each rank, in the order of the ranks.
+    #[inline]
+    fn sort<'l>(&'l mut self, locks: &'l [(usize, LockKind)]) -> &'l [(usize, LockKind)] {
+        if locks.is_sorted_by(|one, next| one.0 < next.0) {
+            return locks;
+        }
+        locks.clone_into(&mut self.sorted);
+        self.sorted.sort_unstable_by_key(|&(rank, kind)| (rank, kind == LockKind::Shared));
+        self.sorted.dedup_by_key(|&mut (rank, _)| rank);
+        &self.sorted
     }
 }
 
@@ -124,10 +131,8 @@ impl<T: Pod> Epoch<'_, '_, T, Lock> {
 
 impl<T: Pod> Core<T> {
     /// Returns once the lock that was asked for on `target` is held, which a finished get proves.
+    #[inline]
     fn await_lock(&self, permit: &Permit, target: usize) -> Result<()> {
-        if target == self.rank {
-            return Ok(());
-        }
         let (place, mut byte) = (self.raw.locate_header(target, 0, 1)?, 0);
         // SAFETY: an epoch is open on `target`, and the get is complete before `byte` goes.
         unsafe { self.raw.get(permit, place, &raw mut byte, place.layout)? };

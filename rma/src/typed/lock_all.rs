@@ -3,8 +3,6 @@
 //! This is a mode of its own because `MPI_Win_lock_all` takes its locks in no fixed order, and so can
 //! deadlock with exclusive ones. Without those it need not take any.
 
-use std::cell::Cell;
-
 use bytemuck::Pod;
 use mpi::topology::Communicator;
 
@@ -46,7 +44,7 @@ impl<T: Pod> TypedWindow<T, LockAll> {
     ) -> Result<R> {
         let (permit, core) = (Permit::get()?, &self.core);
         core.raw.lock_all(&permit)?;
-        let datatypes = Cell::from_mut(&mut self.datatypes);
+        let datatypes = self.datatypes.get();
         // SAFETY: the epoch is open on all ranks, and `finally` closes it within `'buf`.
         let epoch = unsafe { Epoch::new(core, &permit, datatypes, Targets::All) };
         finally(|| body(&epoch), || or_abort(core.raw.unlock_all(&permit)))

@@ -44,6 +44,7 @@
 //! post-start epoch. Going on would let MPI and the program use the same memory.
 
 mod active;
+mod datatypes;
 mod defects;
 mod epoch;
 mod fence;

@@ -16,17 +16,17 @@ pub trait Passive: Mode {}
 
 impl<T: Pod, M: Passive> Epoch<'_, '_, T, M> {
     /// Completes the transfers to `target` at both ends, by `MPI_Win_flush`.
-    #[inline]
+    #[inline(always)]
     pub fn flush(&self, target: usize) -> Result<()> {
         self.window.raw.flush(self.permit, self.rank(target)?)
     }
 
     /// Completes all transfers at both ends, by `MPI_Win_flush_all`.
-    #[inline]
+    #[inline(always)]
     pub fn flush_all(&self) -> Result<()> {
         match self.targets {
             // MPI has no epoch then, and would refuse.
-            Targets::Several([]) => Ok(()),
+            Targets::Locked([]) => Ok(()),
             _ => self.window.raw.flush_all(self.permit),
         }
     }
@@ -35,7 +35,7 @@ impl<T: Pod, M: Passive> Epoch<'_, '_, T, M> {
     ///
     /// It ends with `MPI_Win_flush_local`: what was fetched is there, but what was sent may not have
     /// arrived.
-    #[inline]
+    #[inline(always)]
     pub fn flush_local<'batch, R>(
         &self,
         target: usize,
@@ -52,7 +52,7 @@ impl<T: Pod, M: Passive> Epoch<'_, '_, T, M> {
     }
 
     /// Like [`flush_local`](Self::flush_local) for all targets, by `MPI_Win_flush_local_all`.
-    #[inline]
+    #[inline(always)]
     pub fn flush_local_all<'batch, R>(
         &self,
         body: impl FnOnce(&Epoch<'_, 'batch, T, M>) -> Result<R>,
@@ -61,14 +61,14 @@ impl<T: Pod, M: Passive> Epoch<'_, '_, T, M> {
         // SAFETY: this epoch is open on `targets`, and `finally` flushes them within `'batch`.
         let batch = unsafe { Epoch::new(window, permit, datatypes, targets) };
         let flush = || match targets {
-            Targets::Several([]) => {}
+            Targets::Locked([]) => {}
             _ => or_abort(window.raw.flush_local_all(permit)),
         };
         finally(|| body(&batch), flush)
     }
 
     /// A [`put`](Self::put) and a [`flush`](Self::flush): returns when `data` is at `target`.
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, target: usize, at: usize, data: &[T]) -> Result<()> {
         let (place, data) = (self.locate(target, at, data.len())?, data.as_ptr().cast());
         // SAFETY: the epoch is open there, and the put is complete while `data` is borrowed.
@@ -76,7 +76,7 @@ impl<T: Pod, M: Passive> Epoch<'_, '_, T, M> {
     }
 
     /// A [`get`](Self::get) and a [`flush`](Self::flush): returns when `buffer` is filled.
-    #[inline]
+    #[inline(always)]
     pub fn read(&self, target: usize, at: usize, buffer: &mut [T]) -> Result<()> {
         let (place, into) = (self.locate(target, at, buffer.len())?, buffer.as_mut_ptr().cast());
         // SAFETY: the epoch is open there, and the get is complete while `buffer` is borrowed.
@@ -84,7 +84,7 @@ impl<T: Pod, M: Passive> Epoch<'_, '_, T, M> {
     }
 
     /// Completes a transfer to `place`, if it has `started`.
-    #[inline]
+    #[inline(always)]
     fn complete(&self, place: Place, started: Result<()>) -> Result<()> {
         started.map(|()| or_abort(self.window.raw.flush(self.permit, place.rank)))
     }
@@ -93,7 +93,7 @@ impl<T: Pod, M: Passive> Epoch<'_, '_, T, M> {
 impl<T: Number, M: Passive> Epoch<'_, '_, T, M> {
     /// Updates one element atomically and returns its previous value, by `MPI_Fetch_and_op` and a
     /// [`flush`](Self::flush).
-    #[inline]
+    #[inline(always)]
     pub fn fetch_and_op(&self, target: usize, at: usize, op: Op<T>, operand: T) -> Result<T> {
         let (place, mut old) = (self.locate_update(target, at, 1, op)?, T::zeroed());
         // SAFETY: the epoch is open there, and the call is complete before its two elements go.
@@ -104,7 +104,7 @@ impl<T: Number, M: Passive> Epoch<'_, '_, T, M> {
     }
 
     /// Like [`fetch_and_op`](Self::fetch_and_op), but leaves the element as it is.
-    #[inline]
+    #[inline(always)]
     pub fn load(&self, target: usize, at: usize) -> Result<T> {
         self.fetch_and_op(target, at, Op::LOAD, T::zeroed())
     }
@@ -113,7 +113,7 @@ impl<T: Number, M: Passive> Epoch<'_, '_, T, M> {
 impl<T: Integer, M: Passive> Epoch<'_, '_, T, M> {
     /// Replaces one element by `new` if it is `expected`, and returns its previous value, by
     /// [`compare_and_swap_into`](Self::compare_and_swap_into) and a [`flush`](Self::flush).
-    #[inline]
+    #[inline(always)]
     pub fn compare_and_swap(&self, target: usize, at: usize, expected: T, new: T) -> Result<T> {
         let (place, mut old) = (self.locate_swap(target, at)?, T::zeroed());
         let (expected, new) = (&raw const expected, &raw const new);
@@ -131,7 +131,7 @@ impl<T: Pod> Core<T> {
     ///
     /// # Safety
     /// No transfer of any rank touches that part meanwhile.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn lend_passive<R>(
         &self,
         permit: &Permit,

@@ -90,7 +90,7 @@ impl<T: Pod> TypedWindow<T, Pscw> {
         if !is_alone {
             or_abort(core.raw.post_and_start(&permit, mode.group(core, &permit)?));
         }
-        let (targets, left) = (Targets::Several(&mode.neighbours), mode.left);
+        let (targets, left) = (Targets::Neighbours(&mode.neighbours), mode.left);
         let body = |epoch: &Epoch<'_, 'buf, T, Pscw>| match left {
             Some(rank) => Err(Error::Peer(rank)),
             None => body(epoch),
@@ -99,7 +99,7 @@ impl<T: Pod> TypedWindow<T, Pscw> {
         // SAFETY: the epoch is open on the neighbours, and `close` ends it. The header has a mark
         // for each rank.
         let outcome = unsafe {
-            let datatypes = &mut self.datatypes;
+            let datatypes = self.datatypes.get();
             let outcome = core.run_active(&permit, datatypes, targets, core.rank, body, close);
             mode.neighbours.retain(|&rank| {
                 let marked = core.take_mark(&permit, rank);

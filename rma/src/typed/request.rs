@@ -35,7 +35,7 @@ impl<'buf, T> Request<'_, 'buf, T> {
     }
 
     /// Waits for the transfer by `MPI_Wait`, and returns its buffer.
-    #[inline]
+    #[inline(always)]
     pub fn wait(self) -> Result<&'buf mut [T]> {
         let mut this = ManuallyDrop::new(self);
         if this.has_failed {
@@ -62,7 +62,7 @@ impl<T> fmt::Debug for Request<'_, '_, T> {
 
 impl<'scope, 'buf, T: Pod, M: Passive> Epoch<'scope, 'buf, T, M> {
     /// Like [`put`](Self::put), by `MPI_Rput`. The request gives `data` back, to be filled again.
-    #[inline]
+    #[inline(always)]
     pub fn request_put(
         &self,
         target: usize,
@@ -75,7 +75,7 @@ impl<'scope, 'buf, T: Pod, M: Passive> Epoch<'scope, 'buf, T, M> {
     }
 
     /// Like [`get`](Self::get), by `MPI_Rget`. The request gives `buffer` back, filled.
-    #[inline]
+    #[inline(always)]
     pub fn request_get(
         &self,
         target: usize,
@@ -89,7 +89,7 @@ impl<'scope, 'buf, T: Pod, M: Passive> Epoch<'scope, 'buf, T, M> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn request(
         &self,
         buffer: &'buf mut [T],
@@ -109,7 +109,7 @@ impl<'scope, 'buf, T: Pod, M: Passive> Epoch<'scope, 'buf, T, M> {
 
 impl<'scope, 'buf, T: Number, M: Passive> Epoch<'scope, 'buf, T, M> {
     /// Like [`accumulate`](Self::accumulate), by `MPI_Raccumulate`. The request gives `data` back.
-    #[inline]
+    #[inline(always)]
     pub fn request_accumulate(
         &self,
         target: usize,
@@ -126,7 +126,7 @@ impl<'scope, 'buf, T: Number, M: Passive> Epoch<'scope, 'buf, T, M> {
 
     /// Like [`get_accumulate`](Self::get_accumulate), by `MPI_Rget_accumulate`. The request gives
     /// `old` back, filled.
-    #[inline]
+    #[inline(always)]
     pub fn request_get_accumulate(
         &self,
         target: usize,

@@ -5,12 +5,12 @@ use std::process;
 use crate::{Error, Result};
 
 /// Runs `body` and then `close`, also if `body` unwinds.
-#[inline]
+#[inline(always)]
 pub(super) fn finally<R>(body: impl FnOnce() -> R, close: impl FnMut()) -> R {
     struct Closing<F: FnMut()>(F);
 
     impl<F: FnMut()> Drop for Closing<F> {
-        #[inline]
+        #[inline(always)]
         fn drop(&mut self) {
             (self.0)();
         }
@@ -22,7 +22,7 @@ pub(super) fn finally<R>(body: impl FnOnce() -> R, close: impl FnMut()) -> R {
 
 /// For a call after whose failure MPI might still use memory that the program is about to get back.
 /// Neither an error nor a panic could keep the program from that memory.
-#[inline]
+#[inline(always)]
 pub(super) fn or_abort<T>(result: Result<T>) -> T {
     #[cold]
     fn abort(error: Error) -> ! {

@@ -8,8 +8,8 @@ use std::{mem, thread};
 use bytemuck::Pod;
 use mpi::topology::Communicator;
 
+use super::datatypes::DatatypeCache;
 use super::defects::Defects;
-use super::strided::Datatypes;
 use crate::collective::{Collective, Operation};
 use crate::runtime::before_finalize;
 use crate::window::raw::{Flavor, RawWindow, library_is};
@@ -39,7 +39,7 @@ pub(super) mod sealed {
 pub struct TypedWindow<T: Pod, M: Mode> {
     /// Invariant: every rank has this same `T` and `M`.
     pub(super) core: Core<T>,
-    pub(super) datatypes: Datatypes,
+    pub(super) datatypes: DatatypeCache,
     pub(super) mode: M,
     /// Taken when the window is freed.
     comm: Option<Comm>,
@@ -79,7 +79,7 @@ impl<T: Pod, M: Mode> TypedWindow<T, M> {
         let defects = call.agree(Defects::of(&raw))?;
         drop(call);
         let core = Core { raw, rank, size, defects };
-        Ok(Self { core, datatypes: Datatypes::default(), mode: M::default(), comm: Some(comm) })
+        Ok(Self { core, datatypes: DatatypeCache::default(), mode: M::default(), comm: Some(comm) })
     }
 
     /// This process's rank.

@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 
 use bytemuck::Pod;
 
+use self::sealed::Family;
 use crate::ffi;
 
 /// An element that MPI can update atomically: `f32`, `f64` or an [`Integer`].
@@ -13,9 +14,15 @@ pub trait Number: Pod + sealed::Number {}
 pub trait Integer: Number {}
 
 pub(crate) mod sealed {
+    #[derive(Debug, PartialEq)]
+    pub enum Family {
+        Float,
+        Signed,
+        Unsigned,
+    }
+
     pub trait Number {
-        const IS_UNSIGNED: bool;
-        const IS_INTEGER: bool;
+        const FAMILY: Family;
 
         /// The predefined datatype of this size and meaning.
         fn datatype() -> crate::ffi::MPI_Datatype;
@@ -23,10 +30,9 @@ pub(crate) mod sealed {
 }
 
 macro_rules! numbers {
-    ($($number:ty $(: $more:ident)? = $datatype:expr),* $(,)?) => {$(
+    ($family:ident: $($number:ty = $datatype:expr),* $(,)?) => {$(
         impl sealed::Number for $number {
-            const IS_UNSIGNED: bool = <$number>::MIN == 0 as $number;
-            const IS_INTEGER: bool = 0.5 as $number == 0 as $number;
+            const FAMILY: Family = Family::$family;
 
             #[inline]
             fn datatype() -> ffi::MPI_Datatype {
@@ -34,23 +40,28 @@ macro_rules! numbers {
             }
         }
         impl Number for $number {}
-        $(impl $more for $number {})?
+        numbers!(@integer $family $number);
     )*};
+    (@integer Float $number:ty) => {};
+    (@integer $family:ident $number:ty) => { impl Integer for $number {} };
 }
 
-numbers! {
-    f32 = ffi::RSMPI_FLOAT,
-    f64 = ffi::RSMPI_DOUBLE,
-    i8: Integer = ffi::RSMPI_INT8_T,
-    i16: Integer = ffi::RSMPI_INT16_T,
-    i32: Integer = ffi::RSMPI_INT32_T,
-    i64: Integer = ffi::RSMPI_INT64_T,
-    isize: Integer = if isize::BITS == 64 { ffi::RSMPI_INT64_T } else { ffi::RSMPI_INT32_T },
-    u8: Integer = ffi::RSMPI_UINT8_T,
-    u16: Integer = ffi::RSMPI_UINT16_T,
-    u32: Integer = ffi::RSMPI_UINT32_T,
-    u64: Integer = ffi::RSMPI_UINT64_T,
-    usize: Integer = if usize::BITS == 64 { ffi::RSMPI_UINT64_T } else { ffi::RSMPI_UINT32_T },
+numbers! { Float: f32 = ffi::RSMPI_FLOAT, f64 = ffi::RSMPI_DOUBLE }
+
+numbers! { Signed:
+    i8 = ffi::RSMPI_INT8_T,
+    i16 = ffi::RSMPI_INT16_T,
+    i32 = ffi::RSMPI_INT32_T,
+    i64 = ffi::RSMPI_INT64_T,
+    isize = if isize::BITS == 64 { ffi::RSMPI_INT64_T } else { ffi::RSMPI_INT32_T },
+}
+
+numbers! { Unsigned:
+    u8 = ffi::RSMPI_UINT8_T,
+    u16 = ffi::RSMPI_UINT16_T,
+    u32 = ffi::RSMPI_UINT32_T,
+    u64 = ffi::RSMPI_UINT64_T,
+    usize = if usize::BITS == 64 { ffi::RSMPI_UINT64_T } else { ffi::RSMPI_UINT32_T },
 }
 
 /// How an atomic update combines an element of type `T` with its operand.
@@ -94,7 +105,7 @@ impl<T: Number> Op<T> {
 
     #[inline]
     pub(crate) fn compares_unsigned(self) -> bool {
-        T::IS_UNSIGNED && matches!(self.0, Kind::Min | Kind::Max)
+        T::FAMILY == Family::Unsigned && matches!(self.0, Kind::Min | Kind::Max)
     }
 
     #[inline]

@@ -53,7 +53,7 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn bytes(len: usize) -> Result<Self> {
         Ok(Self { count: count(len)?, datatype: ffi::SHAREDFP_BYTE })
     }
@@ -107,62 +107,61 @@ impl<T> RawWindow<T> {
         self.unlock(&permit, rank)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn handle(&self) -> ffi::MPI_Win {
         self.handle
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn len(&self, rank: usize) -> Option<usize> {
         self.parts.get(rank).map(|part| part.len)
     }
 
     /// This rank's elements. They are there while the window is live and a `Permit` is held.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn own(&self) -> *mut [T] {
         self.own
     }
 
     /// This rank's header, which ends where its elements start.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn own_header(&self) -> *mut u8 {
         self.own.cast::<u8>().wrapping_sub(self.header_len)
     }
 
     /// `target` as MPI takes it, if there is such a rank.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn rank(&self, target: usize) -> Result<c_int> {
         member(target, self.parts.len())
     }
 
     /// Checks that `len` elements at `at` lie in `target`'s part, and gives their displacement.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check_bounds(&self, target: usize, at: usize, len: usize) -> Result<usize> {
         match self.parts.get(target) {
             Some(part) if len <= part.len && at <= part.len - len => {
                 Ok(part.start + at * size_of::<T>())
             }
-            _ => Err(self.out_of_bounds(target, at, len)),
+            _ => Err(Error::Invalid(self.out_of_bounds(target, at, len))),
         }
     }
 
     #[cold]
-    fn out_of_bounds(&self, target: usize, at: usize, len: usize) -> Error {
+    fn out_of_bounds(&self, target: usize, at: usize, len: usize) -> String {
         let Some(exposed) = self.len(target) else { return no_such_rank(target, self.parts.len()) };
         let unit = if size_of::<T>() == 1 { "bytes" } else { "elements" };
-        Error::Invalid(format!(
-            "{len} {unit} at {at} lie outside the {exposed} that rank {target} exposes"
-        ))
+        format!("{len} {unit} at {at} lie outside the {exposed} that rank {target} exposes")
     }
 
     /// The bytes of `len` elements at `at` in `target`'s part.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn locate(&self, target: usize, at: usize, len: usize) -> Result<Place> {
         let layout = Layout::bytes(len.saturating_mul(size_of::<T>()))?;
         Ok(Place::new(target, self.check_bounds(target, at, len)?, layout))
     }
 
     /// `len` bytes at `at` in `target`'s header.
+    #[inline(always)]
     pub(crate) fn locate_header(&self, target: usize, at: usize, len: usize) -> Result<Place> {
         assert!(at + len <= self.header_len);
         let header = self.check_bounds(target, 0, 0)? - self.header_len;
@@ -213,7 +212,7 @@ impl<T> Drop for RawWindow<T> {
 
 impl Place {
     /// From a rank and a displacement that `check_bounds` has passed, so that both fit.
-    #[inline]
+    #[inline(always)]
     #[expect(clippy::cast_possible_wrap)]
     pub(crate) fn new(rank: usize, displacement: usize, layout: Layout) -> Self {
         Self { rank: rank as c_int, displacement: displacement as ffi::MPI_Aint, layout }

@@ -10,7 +10,7 @@ use crate::runtime::Permit;
 use crate::{Result, ffi};
 
 /// Whom a lock on a rank's part keeps out.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum LockKind {
     /// Holders of an exclusive lock.
     Shared,
@@ -30,7 +30,7 @@ macro_rules! call {
 
 impl<T> RawWindow<T> {
     /// May return before the lock is held, unless `rank` is this one.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn lock(&self, permit: &Permit, rank: c_int, kind: LockKind) -> Result<()> {
         let kind = match kind {
             LockKind::Shared => ffi::SHAREDFP_LOCK_SHARED,
@@ -40,71 +40,71 @@ impl<T> RawWindow<T> {
     }
 
     /// Opens an exclusive epoch, for a caller that keeps the other ranks out by its own means.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn lock_uncontended(&self, permit: &Permit, rank: c_int) -> Result<()> {
         let (kind, promise) = (ffi::SHAREDFP_LOCK_EXCLUSIVE, ffi::SHAREDFP_MODE_NOCHECK);
         call!(self, permit, MPI_Win_lock(kind, rank, promise))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn unlock(&self, permit: &Permit, rank: c_int) -> Result<()> {
         call!(self, permit, MPI_Win_unlock(rank))
     }
 
     /// For a window on which no rank holds an exclusive lock meanwhile.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn lock_all(&self, permit: &Permit) -> Result<()> {
         call!(self, permit, MPI_Win_lock_all(ffi::SHAREDFP_MODE_NOCHECK))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn unlock_all(&self, permit: &Permit) -> Result<()> {
         call!(self, permit, MPI_Win_unlock_all())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn flush(&self, permit: &Permit, rank: c_int) -> Result<()> {
         call!(self, permit, MPI_Win_flush(rank))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn flush_all(&self, permit: &Permit) -> Result<()> {
         call!(self, permit, MPI_Win_flush_all())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn flush_local(&self, permit: &Permit, rank: c_int) -> Result<()> {
         call!(self, permit, MPI_Win_flush_local(rank))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn flush_local_all(&self, permit: &Permit) -> Result<()> {
         call!(self, permit, MPI_Win_flush_local_all())
     }
 
     /// Makes this rank's loads and stores agree with the transfers that are complete.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn sync(&self, permit: &Permit) -> Result<()> {
         call!(self, permit, MPI_Win_sync())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn opening_fence(&self, permit: &Permit) -> Result<()> {
         call!(self, permit, MPI_Win_fence(ffi::SHAREDFP_MODE_NOPRECEDE))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn closing_fence(&self, permit: &Permit) -> Result<()> {
         call!(self, permit, MPI_Win_fence(ffi::SHAREDFP_MODE_NOSUCCEED))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn post_and_start(&self, permit: &Permit, group: &Group) -> Result<()> {
         call!(self, permit, MPI_Win_post(group.0, 0))?;
         call!(self, permit, MPI_Win_start(group.0, 0))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn complete_and_wait(&self, permit: &Permit) -> Result<()> {
         call!(self, permit, MPI_Win_complete())?;
         call!(self, permit, MPI_Win_wait())

@@ -14,7 +14,7 @@ use crate::runtime::Permit;
 use crate::{Result, ffi};
 
 impl<T> RawWindow<T> {
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn put(
         &self,
         permit: &Permit,
@@ -29,7 +29,7 @@ impl<T> RawWindow<T> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn get(
         &self,
         permit: &Permit,
@@ -44,7 +44,7 @@ impl<T> RawWindow<T> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn request_put(
         &self,
         permit: &Permit,
@@ -58,7 +58,7 @@ impl<T> RawWindow<T> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn request_get(
         &self,
         permit: &Permit,
@@ -73,7 +73,7 @@ impl<T> RawWindow<T> {
     }
 
     /// The numbers need not be elements, since a header has its own.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn accumulate<N: Number>(
         &self,
         permit: &Permit,
@@ -90,7 +90,7 @@ impl<T> RawWindow<T> {
 }
 
 impl<T: Number> RawWindow<T> {
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn request_accumulate(
         &self,
         permit: &Permit,
@@ -107,7 +107,7 @@ impl<T: Number> RawWindow<T> {
     }
 
     /// `Op::LOAD` does not read `data`.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn get_accumulate(
         &self,
         permit: &Permit,
@@ -126,7 +126,7 @@ impl<T: Number> RawWindow<T> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn request_get_accumulate(
         &self,
         permit: &Permit,
@@ -146,7 +146,7 @@ impl<T: Number> RawWindow<T> {
     }
 
     /// The place is one element.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn fetch_and_op(
         &self,
         permit: &Permit,
@@ -165,7 +165,7 @@ impl<T: Number> RawWindow<T> {
 
 impl<T: Integer> RawWindow<T> {
     /// The place is one element, of under 64 bits where the library crashes on wider ones.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn compare_and_swap(
         &self,
         permit: &Permit,
@@ -183,7 +183,7 @@ impl<T: Integer> RawWindow<T> {
 }
 
 /// The rank, displacement, count and datatype of a place of bytes that hold numbers.
-#[inline]
+#[inline(always)]
 fn numbers<N: Number>(place: Place) -> (c_int, ffi::MPI_Aint, c_int, ffi::MPI_Datatype) {
     (place.rank, place.displacement, place.layout.count >> size_of::<N>().ilog2(), N::datatype())
 }
