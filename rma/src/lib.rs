@@ -3,7 +3,8 @@
 //! | Type | Gives |
 //! |---|---|
 //! | [`Comm`] | A private duplicate of a communicator, whose calls return errors and wait politely |
-//! | [`Window`] | Allocated and shared windows, read and written in exclusive [`Epoch`]s |
+//! | [`typed`] | Windows of any plain element type, with fences, post-start epochs, locks and atomics |
+//! | [`Window`] | Allocated and shared windows of bytes, read and written in exclusive [`Epoch`]s |
 //! | [`AtomicWindow`] | Words that any rank updates with `MPI_Fetch_and_op` |
 //! | [`SharedMemory`] | Words that the processes of one node update with CPU atomics |
 //!
@@ -65,6 +66,10 @@ pub use {
     request::Posted,
     runtime::{at_exit, before_finalize, check_thread, trust_all_threads},
 };
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+mod readme {}
 
 static_assertions::assert_impl_all!(Comm: Send, Sync);
 static_assertions::assert_impl_all!(Window: Send, Sync);

@@ -116,8 +116,9 @@ impl Permit {
     /// The call can take as little as 10 ns, so all else is out of line.
     #[inline(always)]
     pub(crate) fn call(&self, name: &'static str, call: impl FnOnce() -> c_int) -> Result<()> {
-        let is_serialized = self.0 == Access::Serialized || IN_LAST_CALLS.load(Relaxed);
-        let has_locked = is_serialized && lock_serializer();
+        let has_locked = self.0 != Access::OnlyThread
+            && (self.0 == Access::Serialized || IN_LAST_CALLS.load(Relaxed))
+            && lock_serializer();
         match call() {
             0 if !has_locked => Ok(()),
             code => check_and_unlock(name, code, has_locked),

@@ -98,7 +98,6 @@ impl Bench {
     }
 
     fn transfers(&self, data: &[u64; LEN]) -> Result<()> {
-        let flush = |epoch: &Epoch<'_, '_, u64, LockAll>| epoch.flush(TARGET).map(|()| 0);
         self.in_lock_all("Put, flush", |epoch, at| {
             epoch.write(TARGET, at, &data[at..=at]).map(|()| 0)
         })?;
@@ -113,16 +112,16 @@ impl Bench {
             for at in 0..BURST {
                 epoch.put(TARGET, at, &data[at..=at])?;
             }
-            flush(epoch)
+            epoch.flush(TARGET).map(|()| 0)
         })?;
         let column = Strided { start: 0, blocks: BURST, block_len: 1, stride: LEN / BURST };
         self.in_lock_all("Strided put of 64, flush", |epoch, _| {
             epoch.put_strided(TARGET, column, data, column)?;
-            flush(epoch)
+            epoch.flush(TARGET).map(|()| 0)
         })?;
         self.in_lock_all("Accumulate, flush", |epoch, at| {
             epoch.accumulate(TARGET, at, Op::SUM, &data[at..=at])?;
-            flush(epoch)
+            epoch.flush(TARGET).map(|()| 0)
         })?;
         self.in_lock_all("Get-accumulate, local flush", |epoch, at| {
             let mut got = [0];
