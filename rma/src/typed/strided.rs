@@ -50,6 +50,23 @@ impl Strided {
         }
     }
 
+    /// Whether the two have an element in common. Both have been measured, and are within bounds.
+    fn meets(self, other: Self) -> bool {
+        let block = |side: Self, index: usize| {
+            let start = side.start + index * side.stride;
+            start..start + side.block_len
+        };
+        let (mut ours, mut theirs) = (0, 0);
+        while self.block_len > 0 && ours < self.blocks && theirs < other.blocks {
+            match (block(self, ours), block(other, theirs)) {
+                (one, two) if one.end <= two.start => ours += 1,
+                (one, two) if two.end <= one.start => theirs += 1,
+                _ => return true,
+            }
+        }
+        false
+    }
+
     #[cold]
     fn describe(self, fault: &str) -> String {
         format!("the blocks of {self:?} {fault}")
@@ -138,7 +155,8 @@ impl<'buf, T: Pod, M> Epoch<'_, 'buf, T, M> {
 
 impl<T: Pod, M: Active> Epoch<'_, '_, T, M> {
     /// Like [`put_strided`](Self::put_strided) from this rank's own part, with no copy in between.
-    /// This is how a halo goes from one grid to the next.
+    /// This is how a halo goes from one grid to the next. If `target` is this rank, the two sides
+    /// may have no element in common.
     #[inline(always)]
     pub fn put_local(
         &self,
@@ -146,8 +164,11 @@ impl<T: Pod, M: Active> Epoch<'_, '_, T, M> {
         to: impl Into<Strided>,
         from: impl Into<Strided>,
     ) -> Result<()> {
-        let (own, from) = (self.window.raw.own(), from.into());
-        let (place, layout) = self.locate_strided(target, to.into(), from, own.len())?;
+        let (own, to, from) = (self.window.raw.own(), to.into(), from.into());
+        let (place, layout) = self.locate_strided(target, to, from, own.len())?;
+        if target == self.window.rank && to.meets(from) {
+            return Err(Error::Invalid(to.describe("overlap those that they are copied from")));
+        }
         let data = own.cast::<T>().wrapping_add(from.start);
         // SAFETY: see `Epoch::new`; the layout lies in the window, to which there is no reference
         // in an active epoch, and has as many bytes as the place.

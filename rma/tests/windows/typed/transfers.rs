@@ -146,6 +146,21 @@ fn strided_transfers_move_their_elements_and_no_others() {
 }
 
 #[test]
+fn a_rank_copies_within_its_own_part_unless_the_sides_overlap() {
+    job(&[1]).run(|job| {
+        let mut window = PscwWindow::<u16>::allocate(&job.world, 6, &[0]).unwrap();
+        window.local(|own| own.copy_from_slice(&[1, 2, 3, 4, 5, 6])).unwrap();
+        let column = |start| Strided { start, blocks: 2, block_len: 1, stride: 3 };
+        let copied = window.epoch(|epoch| {
+            assert_refused(epoch.put_local(0, 0..3, 2..5), "overlap");
+            assert_refused(epoch.put_local(0, column(1), 4..6), "overlap");
+            epoch.put_local(0, column(0), column(2))
+        });
+        copied.and(window.local(|own| assert_eq!(own, [3, 2, 3, 6, 5, 6]))).unwrap();
+    });
+}
+
+#[test]
 fn flushes_and_requests_give_buffers_back_within_an_epoch() {
     job(&[2]).run(|job| {
         const LEN: usize = 50_000;
