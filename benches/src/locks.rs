@@ -87,7 +87,7 @@ impl Counter {
         Ok(Self::File(options.read(true).write(true).create(true).open(folder.fresh("count"))?))
     }
 
-    fn load(&self) -> Result<u64> {
+    pub fn load(&self) -> Result<u64> {
         let mut word = [0; 8];
         match self {
             Self::Memory(memory) => return Ok(memory[TOTAL].load(Relaxed)),
@@ -96,7 +96,7 @@ impl Counter {
         Ok(u64::from_ne_bytes(word))
     }
 
-    fn store(&self, count: u64) -> Result<()> {
+    pub fn store(&self, count: u64) -> Result<()> {
         match self {
             Self::Memory(memory) => memory[TOTAL].store(count, Relaxed),
             Self::File(file) => file.write_all_at(&count.to_ne_bytes(), 0)?,

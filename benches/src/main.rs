@@ -8,6 +8,7 @@
 
 mod caches;
 mod cluster;
+mod cohort;
 mod collective;
 mod contenders;
 mod counts;
@@ -80,6 +81,10 @@ enum Command {
     Nonblocking(series::Settings),
     /// Times contended calls with work between them, as one rank of a job.
     Work(series::Settings),
+    /// Times a window under `MPI_Win_lock` for `cohort`, as one rank of a job on several hosts.
+    CohortPeer(series::Settings),
+    /// Times a contended value beside that, as one rank of a job on several hosts.
+    Cohort(series::Settings),
     /// Times lines of a log, as one rank of a job.
     Logging(series::Settings),
     /// Counts messages and writes for each record, as one rank of a job.
@@ -108,6 +113,8 @@ fn main() -> Result<()> {
         Command::ClusterCollective(settings) => series::run(&settings, cluster::collective),
         Command::Nonblocking(settings) => series::run(&settings, nonblocking::table),
         Command::Work(settings) => series::run(&settings, work::tables),
+        Command::CohortPeer(settings) => series::run(&settings, cohort::peer),
+        Command::Cohort(settings) => series::run(&settings, cohort::table),
         Command::Logging(settings) => series::run(&settings, logging::table),
         Command::Scale(settings) => series::run(&settings, scale::lines),
         Command::Counts => counts::markdown().map(|table| print!("{table}")),

@@ -60,6 +60,7 @@ pub fn work_inside(span: Duration) -> Duration {
 }
 
 /// Makes one rank's calls.
+#[derive(Clone)]
 pub struct Pacer {
     between: Between,
     /// In µs.

@@ -1,5 +1,6 @@
 //! What a reservation or a lock asks of the fabric, counted on the shipped protocols with no MPI job.
 
+mod cohort;
 mod nodes;
 mod table;
 
@@ -25,7 +26,8 @@ const WORD: usize = size_of::<u64>();
 const HEAD: &str = "
 Counts for one reservation, or one lock and unlock: the mean when each simulated rank makes one.
 A fabric call is an atomic operation or an exclusive epoch, and is one round trip when served. Bytes
-are the payload in both directions, with wake-ups and without headers.
+are the payload in both directions, with wake-ups and without headers. `RwGuarded` has 16 ranks on each
+node, and only what leaves a node counts.
 
 | Way | Ranks | Fabric calls | Gets | Puts | Wake-ups | Bytes as RMA | Bytes as served |
 |---|--:|--:|--:|--:|--:|--:|--:|
@@ -85,7 +87,7 @@ pub fn markdown() -> Result<String> {
             writeln!(text, "| {name} | {ranks} | {} |", count(way, arrival, ranks)?.cells(ranks))?;
         }
     }
-    Ok(text + &table::rows()? + &nodes::markdown()?)
+    Ok(text + &table::rows()? + &cohort::rows()? + &nodes::markdown()?)
 }
 
 impl Way {
@@ -186,7 +188,7 @@ fn count(way: Way, arrival: Arrival, ranks: usize) -> Result<Counts> {
     };
     let expected = (0..ranks as u64).map(|rank| rank * LEN);
     ensure!(starts?.into_iter().eq(expected), "the reservations are not end to end");
-    Ok(window.counts())
+    Ok(window.take_counts())
 }
 
 /// Messages that any thread may send or take.
@@ -223,11 +225,11 @@ impl Window {
     }
 
     fn fabric(&self, rank: usize) -> CountingFabric<'_> {
-        CountingFabric { rank, window: self }
+        CountingFabric { rank, window: self, is_near: false }
     }
 
-    fn counts(&self) -> Counts {
-        self.home.lock().expect("no rank panics").counts
+    fn take_counts(&self) -> Counts {
+        std::mem::take(&mut self.home.lock().expect("no rank panics").counts)
     }
 }
 
@@ -254,6 +256,8 @@ impl Epoch for Home {
 struct CountingFabric<'a> {
     rank: usize,
     window: &'a Window,
+    /// Whether the window is in this rank's memory, where transactions do not count.
+    is_near: bool,
 }
 
 impl CountingFabric<'_> {
@@ -292,6 +296,9 @@ impl Fabric for CountingFabric<'_> {
         transaction: T,
         payload: Payload<'_>,
     ) -> sharedfp::Result<T::Reply> {
+        if self.is_near {
+            return transaction.run(&mut self.visit_home(0, 0).bytes, payload);
+        }
         let carried = payload.input.len() + payload.output.len();
         let mut home = self.visit_home(0, size_of::<T>() + size_of::<T::Reply>() + carried);
         home.counts.calls += 1;

@@ -177,7 +177,7 @@ fn count(pattern: Pattern, nodes: usize, ranks: usize) -> Result<Totals> {
             }
         });
     }
-    let requests = network.requests.load(SeqCst) + window.counts().calls;
+    let requests = network.requests.load(SeqCst) + window.take_counts().calls;
     // This rank last heard of the pointer long ago.
     let (lending, cursor) = &mut all[ranks];
     lending.flush(cursor, &sink)?;

@@ -88,7 +88,7 @@ impl Crowd {
         } else {
             self.queue_up(&window, &tables)?;
         }
-        Ok(window.counts())
+        Ok(window.take_counts())
     }
 
     /// Rank 0 holds its lock until all others wait, in rank order.
