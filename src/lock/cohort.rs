@@ -34,7 +34,7 @@ pub(super) fn connect(
     };
     let table = range_table::Shape::for_ranges(team.size(), options.table_capacity(team.size())?);
 
-    let (directory, route) = connector.connect(team, shape.directory())?;
+    let (directory, route) = connector.connect_short(team, shape.directory())?;
     let NodeWindows { own: station, far: far_stations, is_reached } =
         connector.connect_each_node(team, shape.station())?;
     let local = connector.connect_within_node(team, RangeTable::<Home>::layout(table))?;

@@ -33,6 +33,8 @@ pub(super) enum AnyWindow {
     Memory(MemoryFabric<Block>),
     Rma(RmaWindow),
     Served(ServedWindow),
+    /// Bytes in this node's memory, which ranks of other nodes reach through its server.
+    Beside(MemoryFabric<Block>),
     /// One word in this node's memory, which ranks of other nodes reach through its server.
     Near(Block),
     /// One word on another node, to which this node's ranks send their additions together.
@@ -45,7 +47,7 @@ impl AnyWindow {
     #[inline(never)]
     fn atomic(&self, word: usize, op: AtomicOp) -> Result<u64> {
         match self {
-            Self::Memory(fabric) => fabric.atomic(word, op),
+            Self::Memory(fabric) | Self::Beside(fabric) => fabric.atomic(word, op),
             Self::Rma(window) => window.atomic(word, op),
             Self::Served(window) => window.atomic(word, op),
             Self::Near(memory) => Ok(words::apply(&memory.words()[word], op)),
@@ -119,7 +121,9 @@ impl Fabric for Home {
         payload: Payload<'_>,
     ) -> Result<T::Reply> {
         match &self.window {
-            AnyWindow::Memory(fabric) => fabric.transact_with(transaction, payload),
+            AnyWindow::Memory(fabric) | AnyWindow::Beside(fabric) => {
+                fabric.transact_with(transaction, payload)
+            }
             AnyWindow::Rma(window) => window.transact(transaction, payload),
             AnyWindow::Served(window) => window.transact(transaction, payload),
             AnyWindow::Near(_) | AnyWindow::Combined(..) | AnyWindow::Lent(_) => {

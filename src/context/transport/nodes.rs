@@ -81,20 +81,42 @@ impl Connector<'_> {
             if team.nodes() == 1 { vec![None] } else { self.node_servers(team)?.clients };
         let (server, number) = (clients[team.topology().own_node()].take(), team.next_stream());
         let served = |client| ServedWindow { client, number, layout };
-        let memory =
-            team.share_memory_with_server(self.call, MemoryFabric::<Block>::words_for(layout, 0))?;
         let is_reached = server.is_some() || team.nodes() == 1;
-        let server = server.filter(|_| team.topology().lane_of(team.rank()) == 0);
-        let shared = server.map_or(Ok(()), |server| served(server).share_bytes(memory.address()));
-        team.agree(self.call, shared)?;
-
+        let own = self.share_with(team, server.map(served), layout)?;
         let far = |client| Home::new(team, AnyWindow::Served(served(client)), number);
-        let own = AnyWindow::Memory(MemoryFabric::new(memory, layout, 0, 0));
         Ok(NodeWindows {
             own: Home::new(team, own, number),
             far: clients.into_iter().map(|client| client.map(far)).collect(),
             is_reached,
         })
+    }
+
+    /// Like [`connect`](Self::connect), for bytes that a server's own node reaches with no request.
+    pub fn connect_short(&mut self, team: &mut Team, layout: Layout) -> Result<(Home, Route)> {
+        let route = self.prepare(team, layout)?;
+        let is_far = route.transport == Transport::Served && team.nodes() > 1;
+        let Some(client) = self.client.clone().filter(|_| is_far) else {
+            return self.connect(team, layout);
+        };
+        let (is_near, number) = (client.is_on_this_node(), team.next_stream());
+        let served = || ServedWindow { client: client.clone(), number, layout };
+        let near = self.share_with(team, is_near.then(served), layout)?;
+        let window = if is_near { near } else { AnyWindow::Served(served()) };
+        Ok((Home::new(team, window, number), route))
+    }
+
+    /// Gives each node bytes in its memory, which are also those of a window of its server.
+    fn share_with(
+        &self,
+        team: &mut Team,
+        served: Option<ServedWindow>,
+        layout: Layout,
+    ) -> Result<AnyWindow> {
+        let memory =
+            team.share_memory_with_server(self.call, MemoryFabric::<Block>::words_for(layout, 0))?;
+        let served = served.filter(|_| team.topology().lane_of(team.rank()) == 0);
+        team.agree(self.call, served.map_or(Ok(()), |it| it.share_bytes(memory.address())))?;
+        Ok(AnyWindow::Beside(MemoryFabric::new(memory, layout, 0, 0)))
     }
 
     /// Has each node serve that can, in the way that the home does.
