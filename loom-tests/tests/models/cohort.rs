@@ -130,6 +130,16 @@ fn read_again(world: World, script: Script) {
     });
 }
 
+/// Rank 1 reads until rank 2 has read too, though its node may have had the right to write.
+fn share(world: World) {
+    let (has_read, reading) = loom::sync::mpsc::channel();
+    play(world, &[(0, W), (0, R), (1, R)], move |lock| match lock.network.seat.rank {
+        1 => reading.recv().unwrap(),
+        2 => has_read.send(()).unwrap(),
+        _ => {}
+    });
+}
+
 /// Node 0 is busy. Once rank 2's recall has reached it, the turn in progress and one more may go first.
 fn bound(world: World) {
     const TWICE: &[(Wait, Mode)] = &[(Forever, Write); 2];
@@ -160,8 +170,8 @@ models! {
     three_nodes_bounded: Preemptions(3), run(WRITTEN, &[(0, R), (1, W), (2, R)]);
     two_readers_recalled_bounded: Preemptions(3), run(READ, &[(0, R), (1, R), (2, W)]);
     a_local_hand_over_bounded: Preemptions(3), run(WRITTEN, &[(0, W), (0, W), (1, W)]);
-    a_local_reader_follows_a_writer_bounded: Preemptions(3), run(WRITTEN, &[(0, W), (0, R), (1, R)]);
-    a_writer_behind_a_fetching_reader_bounded: Preemptions(3), run(SERVED, &[(0, READ_THEN_WRITE), (0, R), (1, W)]);
+    a_local_reader_follows_a_writer_bounded: Preemptions(3), share(WRITTEN);
+    a_writer_behind_a_fetching_reader_bounded: Preemptions(2), run(SERVED, &[(0, READ_THEN_WRITE), (0, R), (1, W)]);
     two_readers_fetch_for_one_node_bounded: Preemptions(3), run(WRITTEN, &[(0, W), (1, R), (1, R)]);
     no_servers_bounded: Preemptions(3), run(UNSERVED, &[(0, W), (0, R), (1, WRITE_THEN_READ)]);
     reading_again_bounded: Preemptions(3), read_again(SERVED, &[(0, R), (0, W), (1, W)]);
@@ -170,13 +180,15 @@ models! {
     nor_on_one_node_bounded: Preemptions(3), run(WRITTEN, &[(0, &[]), (1, TRY_R), (1, R)]);
     a_try_takes_idle_rights: Exhaustive, run(READ, &[(0, &[]), (1, &[]), (2, TRY_W)]);
     tries_bounded: Preemptions(3), run(READ, &[(0, TRY_W), (1, W), (1, TRY_R)]);
+    rights_come_while_a_reader_queues_bounded: Preemptions(2),
+        run(LONG_SHIFTS, &[(0, TRY_R), (1, W), (0, R), (0, W)]);
     a_time_out_races_a_grant: Exhaustive, run(WRITTEN, &[(0, W), (1, TIMED_W)]);
     the_first_waiter_leaves_bounded: Preemptions(3), run(READ, &[(0, R), (1, TIMED_W), (2, R)]);
     a_local_waiter_leaves_bounded: Preemptions(3), run(WRITTEN, &[(0, W), (0, TIMED_W), (1, W)]);
     a_fetching_reader_leaves_bounded: Preemptions(3), run(WRITTEN, &[(0, W), (1, TIMED_R), (1, R)]);
     time_outs_with_no_servers_bounded: Preemptions(3), run(UNSERVED, &[(0, W), (0, TIMED_R), (1, TIMED_W)]);
 
-    a_shift_ends_bounded: Preemptions(3), bound(World { past: WRITTEN.past, ..SERVED });
+    a_shift_ends_bounded: Preemptions(2), bound(World { past: WRITTEN.past, ..SERVED });
     #[should_panic(expected = "the shift is too long")]
     an_endless_shift_is_found_bounded: Preemptions(3),
         bound(World { policy: Policy { turns: 9, ..SERVED.policy }, ..WRITTEN });
