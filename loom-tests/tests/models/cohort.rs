@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use sharedfp::internals::cohort::{CohortLock, Network, Policy, Seat, Shape};
-use sharedfp::internals::{self, Fabric, RangeTable, Timeout, Turnstile};
+use sharedfp::internals::{self, Backoff, Fabric, RangeTable, Timeout, Turnstile};
 use sharedfp::lock::Mode::{self, Read, Write};
 use sharedfp_loom_tests::Network::{DroppedWakeUp, Sound};
 use sharedfp_loom_tests::{Guarded, Job, LoomFabric, LoomMemory, Medium, Node};
@@ -140,6 +140,17 @@ fn share(world: World) {
     });
 }
 
+/// Rank 0 reads until the writer has also asked node 1, which would otherwise go on reading.
+fn recall_all(world: World) {
+    play(world, &[(0, R), (1, &[]), (2, W)], |lock| {
+        let Network { far_stations, seat, .. } = &lock.network;
+        let other = far_stations[1].as_ref().unwrap();
+        while seat.rank == 0 && !other.epoch_ranks().contains(&2) {
+            other.pause(&mut Backoff::new());
+        }
+    });
+}
+
 /// Node 0 is busy. Once rank 2's recall has reached it, the turn in progress and one more may go first.
 fn bound(world: World) {
     const TWICE: &[(Wait, Mode)] = &[(Forever, Write); 2];
@@ -169,6 +180,7 @@ models! {
     two_upgrades_bounded: Preemptions(4), run(PATIENT, &[(0, W), (1, WRITE_THEN_READ)]);
     three_nodes_bounded: Preemptions(3), run(WRITTEN, &[(0, R), (1, W), (2, R)]);
     two_readers_recalled_bounded: Preemptions(3), run(READ, &[(0, R), (1, R), (2, W)]);
+    a_writer_asks_all_readers_at_once: Exhaustive, recall_all(READ);
     a_local_hand_over_bounded: Preemptions(3), run(WRITTEN, &[(0, W), (0, W), (1, W)]);
     a_local_reader_follows_a_writer_bounded: Preemptions(3), share(WRITTEN);
     a_writer_behind_a_fetching_reader_bounded: Preemptions(2), run(SERVED, &[(0, READ_THEN_WRITE), (0, R), (1, W)]);

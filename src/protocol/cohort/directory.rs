@@ -132,6 +132,8 @@ pub struct Visit {
     pub writes: u32,
     /// Whether the visitor has taken a wake-up since its last visit.
     pub has_woken: u32,
+    /// Whether it has just recalled the parcel's node, which then goes behind the other holders.
+    pub has_recalled: u64,
 }
 
 /// What a visit found.
@@ -141,6 +143,8 @@ pub struct Report {
     pub outcome: u32,
     /// Unless it is [`GRANTED`]: the first holder, which is zeroed if there is none.
     pub holder: Holder,
+    /// Whether there are more holders than that one.
+    pub has_more: u32,
     /// If it is [`BEHIND`]: the rank that is before the visitor.
     pub ahead: u32,
     /// If it is [`GRANTED`]: whether a node now waits for those rights.
@@ -170,7 +174,7 @@ impl Transaction for Visit {
 
     fn run(self, epoch: &mut impl Epoch, payload: Payload<'_>) -> Result<Report> {
         let has_parcel = self.parcel.rights != Rights::NONE;
-        if has_parcel {
+        if has_parcel || self.has_recalled != 0 {
             self.unpack(epoch, payload.input)?;
         }
         let (mut report, header) = (Report::zeroed(), epoch.load::<Header>(0)?);
@@ -200,9 +204,15 @@ impl Transaction for Visit {
 impl Visit {
     fn unpack(self, epoch: &mut impl Epoch, value: &[u8]) -> Result<()> {
         let id = id_of(self.parcel.node);
-        let rights = epoch.load::<Holder>(holder_at(id))?.rights.minus(self.parcel.rights);
-        if rights == Rights::NONE {
+        let had = epoch.load::<Holder>(holder_at(id))?.rights;
+        let rights = had.minus(self.parcel.rights);
+        if had == Rights::NONE {
+            return Ok(());
+        } else if rights == Rights::NONE {
             HOLDERS.remove(epoch, id)?;
+        } else if self.has_recalled != 0 {
+            HOLDERS.remove(epoch, id)?;
+            HOLDERS.push_back(epoch, id)?;
         }
         if !value.is_empty() {
             epoch.write(value_at(self.shape), value)?;
@@ -223,6 +233,7 @@ impl Visit {
         };
         if header.holders.next != END {
             report.holder = epoch.load(holder_at(header.holders.next))?;
+            report.has_more = (header.holders.next != header.holders.previous).into();
         }
         let Rights { reads, writes: is_written } = report.holder.rights;
         report.outcome = if before != END && waiter.may_pass == 0 {

@@ -1,5 +1,6 @@
 //! Moving rights between the directory and the stations. These are the only steps that leave a node.
 
+use std::collections::BTreeSet;
 use std::mem;
 use std::time::{Duration, Instant};
 
@@ -53,7 +54,15 @@ impl<F: Fabric> Network<F> {
 
     fn errand(&self, errand: Errand, writes: u32) -> Visit {
         let Self { shape, seat, .. } = *self;
-        Visit { shape, parcel: Parcel::default(), seat, errand, writes, has_woken: 0 }
+        Visit {
+            shape,
+            parcel: Parcel::default(),
+            seat,
+            errand,
+            writes,
+            has_woken: 0,
+            has_recalled: 0,
+        }
     }
 
     fn visit(&self, visit: Visit, value: &[u8], output: &mut [u8]) -> Result<Report> {
@@ -93,6 +102,7 @@ pub(super) struct Fetch<'f, F> {
     parcel: Parcel,
     carried: Vec<u8>,
     has_woken: bool,
+    has_recalled: bool,
 }
 
 /// Rights were granted.
@@ -109,7 +119,8 @@ impl<'f, F: Fabric> Fetch<'f, F> {
         value: &'f mut [u8],
     ) -> Self {
         let parcel = Parcel { node: network.seat.node, rights: surrendered };
-        Self { network, writes, value, parcel, carried: Vec::new(), has_woken: false }
+        let (carried, has_woken, has_recalled) = Default::default();
+        Self { network, writes, value, parcel, carried, has_woken, has_recalled }
     }
 
     /// Takes rights that no rank is using or waiting for. Any number of threads may try at once.
@@ -154,14 +165,20 @@ impl<'f, F: Fabric> Fetch<'f, F> {
         mut patience: Duration,
     ) -> Result<Option<Report>> {
         let directory = &self.network.directory;
+        // Their rights come home unasked, and no more are granted that would be in the way.
+        let mut recalled = BTreeSet::new();
         while report.outcome != GRANTED {
             if report.outcome == HELD && !patience.is_zero() {
                 let end = Instant::now() + mem::take(&mut patience);
                 let end = timeout.deadline().map_or(end, |deadline| deadline.min(end));
                 self.has_woken = directory.wait(Some(end))?.is_some();
             }
-            let may_go_on = self.has_woken
-                || report.outcome == HELD && self.recall(report)?.surrendered != Rights::NONE;
+            let mut may_go_on = self.has_woken;
+            if !may_go_on && report.outcome == HELD && recalled.insert(report.holder.seat.node) {
+                // All holders are asked before any is waited for, so that none goes on reading.
+                self.has_recalled = report.has_more != 0;
+                may_go_on = self.recall(report)?.surrendered != Rights::NONE || self.has_recalled;
+            }
             if !may_go_on {
                 let woken = match timeout.deadline() {
                     None => directory.wait_behind(|| self.in_the_way())?,
@@ -188,14 +205,16 @@ impl<'f, F: Fabric> Fetch<'f, F> {
 
     fn visit(&mut self, errand: Errand) -> Result<Report> {
         let (parcel, has_woken) = (mem::take(&mut self.parcel), mem::take(&mut self.has_woken));
+        let has_recalled = mem::take(&mut self.has_recalled).into();
         let visit = self.network.errand(errand, self.writes);
-        let visit = Visit { parcel, has_woken: has_woken.into(), ..visit };
+        let visit = Visit { parcel, has_woken: has_woken.into(), has_recalled, ..visit };
         self.network.visit(visit, &self.carried, self.value)
     }
 
     /// Asks the first holder for its rights, and packs what it gives up.
     fn recall(&mut self, report: Report) -> Result<Answer> {
         let node = report.holder.seat.node;
+        self.parcel = Parcel { node, rights: Rights::NONE };
         let Some(station) = self.network.station_of(node) else {
             return Ok(Answer { surrendered: Rights::NONE, is_in_use: 1 });
         };
@@ -203,7 +222,7 @@ impl<'f, F: Fabric> Fetch<'f, F> {
         let recall = Recall { writes: self.writes, turns: self.network.policy.turns };
         let answer =
             station.transact_with(recall, Payload { input: &[], output: &mut self.carried })?;
-        self.parcel = Parcel { node, rights: answer.surrendered };
+        self.parcel.rights = answer.surrendered;
         Ok(answer)
     }
 }
