@@ -20,7 +20,8 @@ pub enum Algorithm {
     ///
     /// A [`Mutex`] or [`RwLock`] stays on a node until another asks for it, and readers are counted
     /// on their own node. Nodes are served in the order in which they came, and so are a node's
-    /// ranks. Once the next node has asked the holder, that begins at most 64 more turns.
+    /// ranks. The first waiting node asks for the lock within 256 µs, and a holder then begins at most
+    /// 64 more turns.
     ///
     /// A [`LockTable`] spreads its keys over the nodes.
     Cohort,
