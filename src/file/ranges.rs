@@ -6,10 +6,10 @@ use std::time::Duration;
 use sharedfp_rma::Backoff;
 
 use super::File;
-use crate::context::{Call, Contribution};
+use crate::context::{Call, Contribution, Home};
 use crate::layout::MAX_OFFSET;
 use crate::lock::{Guard, Mode};
-use crate::protocol::range_table::LockRequest;
+use crate::protocol::range_table::{Granted, LockRequest};
 use crate::protocol::waiting::{Attempt, Timeout};
 use crate::{Error, Result};
 
@@ -39,7 +39,8 @@ impl File {
     /// # Ok::<(), std::io::Error>(())
     /// ```
     pub fn lock_range(&self, bytes: impl RangeBounds<u64>, mode: Mode) -> Result<Guard<'_>> {
-        self.independent("lock_range", || Ok(self.acquire_range(bytes, mode, Timeout::Never)??))
+        let acquire = || Ok(self.acquire_range(bytes, mode, Timeout::Never)??);
+        self.independent("lock_range", acquire).map(|granted| self.guard(granted))
     }
 
     /// Takes a range's lock if it does not have to be waited for. Not collective.
@@ -48,10 +49,11 @@ impl File {
         bytes: impl RangeBounds<u64>,
         mode: Mode,
     ) -> Result<Option<Guard<'_>>> {
-        self.independent("try_lock_range", || {
+        let granted = self.independent("try_lock_range", || {
             self.team.handle.note_poll();
             Ok(self.acquire_range(bytes, mode, Timeout::Zero)?.ok())
-        })
+        })?;
+        Ok(granted.map(|granted| self.guard(granted)))
     }
 
     /// Waits for a range's lock, for `timeout` at most. Not collective.
@@ -61,9 +63,8 @@ impl File {
         mode: Mode,
         timeout: Duration,
     ) -> Result<Guard<'_>> {
-        self.independent("lock_range_timeout", || {
-            Ok(self.acquire_range(bytes, mode, Timeout::after(timeout))??)
-        })
+        let acquire = || Ok(self.acquire_range(bytes, mode, Timeout::after(timeout))??);
+        self.independent("lock_range_timeout", acquire).map(|granted| self.guard(granted))
     }
 
     /// Turns atomic mode on or off. Collective, with the same argument on all ranks.
@@ -108,7 +109,7 @@ impl File {
         bytes: impl RangeBounds<u64>,
         mode: Mode,
         timeout: Timeout,
-    ) -> Result<Attempt<Guard<'_>>> {
+    ) -> Result<Attempt<Granted<'_, Home>>> {
         let start = match bytes.start_bound() {
             Bound::Included(&start) => start,
             Bound::Excluded(&before) => before.saturating_add(1),
@@ -125,14 +126,19 @@ impl File {
         // No file has bytes past this, and the numbers there are the file's own to lock.
         let end = end.min(MAX_OFFSET);
         let request = (start < end).then(|| LockRequest::new(start, end - 1, mode));
-        let contents = &self.contents;
-        let acquire = || Guard::acquire(&contents.ranges, request.as_slice(), timeout);
-        Ok(Backoff::report_waits_of("lock_range", acquire)?.map(|guard| {
-            contents.forget_read_ahead();
-            contents.invalidate();
-            // In atomic mode the holder can start none, and other threads' may be waiting for it.
-            let guard = if contents.is_atomic { guard } else { guard.covering(self.requests()) };
-            if contents.has_client_caches { guard.publishing(&contents.storage) } else { guard }
-        }))
+        let acquire = || self.contents.ranges.acquire(request.as_slice(), timeout);
+        Backoff::report_waits_of("lock_range", acquire)
+    }
+
+    /// Hands the file's bytes over to a new holder. It comes last, since copying a whole guard from
+    /// result to result costs as much as locking does.
+    #[inline(always)]
+    fn guard<'f>(&'f self, granted: Granted<'f, Home>) -> Guard<'f> {
+        let (contents, guard) = (&self.contents, Guard::of_table(granted));
+        contents.forget_read_ahead();
+        contents.invalidate();
+        // In atomic mode the holder can start none, and other threads' may be waiting for it.
+        let guard = if contents.is_atomic { guard } else { guard.covering(self.requests()) };
+        if contents.has_client_caches { guard.publishing(&contents.storage) } else { guard }
     }
 }

@@ -275,6 +275,7 @@ impl Contents {
         self.buffer.as_ref().filter(|_| !self.is_atomic)
     }
 
+    #[inline]
     pub fn forget_read_ahead(&self) {
         self.kept.forget();
         if let Some(buffer) = self.buffer_in_use() {

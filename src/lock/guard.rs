@@ -21,7 +21,8 @@ struct Holding<'l> {
 #[derive(Debug)]
 enum Lock<'l> {
     Table(Granted<'l, Home>),
-    Spread(Spread<'l, Home>),
+    /// Boxed, since copying a larger guard slows the other kinds down.
+    Spread(Box<Spread<'l, Home>>),
     Cohort(Held<'l, (), Home>),
 }
 
@@ -37,31 +38,39 @@ impl<'l> Guard<'l> {
     }
 
     pub(super) fn of_spread(spread: Spread<'l, Home>) -> Self {
-        Self::of(Lock::Spread(spread))
+        Self::of(Lock::Spread(spread.into()))
     }
 
     #[inline]
-    pub(crate) fn acquire(
+    pub(crate) fn of_table(granted: Granted<'l, Home>) -> Self {
+        Self::of(Lock::Table(granted))
+    }
+
+    #[inline(always)]
+    pub(super) fn acquire(
         from: &'l RangeTable<Home>,
         requests: &[LockRequest],
         timeout: Timeout,
     ) -> Result<Attempt<Self>> {
-        Ok(from.acquire(requests, timeout)?.map(|granted| Self::of(Lock::Table(granted))))
+        Ok(from.acquire(requests, timeout)?.map(Self::of_table))
     }
 
     /// Makes it wait for `requests` before it lets the next holder in.
+    #[inline]
     pub(crate) fn covering(mut self, requests: &'l RequestQueue) -> Self {
         self.0.requests = Some(requests);
         self
     }
 
     /// Makes it publish the writes to `storage` before it lets the next holder in.
+    #[inline]
     pub(crate) fn publishing(mut self, storage: &'l Storage) -> Self {
         self.0.publishes = Some(storage);
         self
     }
 
     /// Releases the lock, and reports what dropping the guard would hide. Not collective.
+    #[inline]
     pub fn release(mut self) -> Result<()> {
         self.release_once()
     }

@@ -74,9 +74,16 @@ impl LockTable {
     }
 
     /// Waits for all of `keys`. Not collective.
-    #[inline]
     pub fn lock(&self, keys: &[(u64, Mode)]) -> Result<Guard<'_>> {
-        self.handle.call("LockTable::lock", |kind| Ok(kind.acquire(keys, Timeout::Never)??))
+        const CALL: &str = "LockTable::lock";
+        let (Kind::AtHome(table), &[(key, mode)]) = (&self.handle.state, keys) else {
+            return self.handle.call(CALL, |kind| Ok(kind.acquire(keys, Timeout::Never)??));
+        };
+        // Copying a whole guard from result to result would cost as much as locking does.
+        let request = [LockRequest::new(key, key, mode)];
+        self.handle
+            .call(CALL, |_| Ok(table.acquire(&request, Timeout::Never)??))
+            .map(Guard::of_table)
     }
 
     /// Takes all of `keys` if none has to be waited for, and otherwise none. Not collective.
@@ -93,7 +100,6 @@ impl LockTable {
 }
 
 impl Kind {
-    #[inline(always)]
     fn acquire(&self, keys: &[(u64, Mode)], timeout: Timeout) -> Result<Attempt<Guard<'_>>> {
         match (self, keys) {
             (Self::AtHome(table), &[(key, mode)]) => {
