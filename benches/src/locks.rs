@@ -18,6 +18,7 @@ use nix::libc;
 use sharedfp::File;
 use sharedfp::lock::{Algorithm, LockOptions, LockTable, Mode, RwLock};
 use sharedfp_rma::stock::StockLock;
+use sharedfp_rma::typed::{LockKind, LockWindow};
 use sharedfp_rma::{Comm, SharedMemory};
 
 use crate::folder::Folder;
@@ -39,7 +40,11 @@ pub enum Lock {
     Reader,
     TableKey,
     Range,
-    Window { shared: bool },
+    Window {
+        shared: bool,
+    },
+    /// `MPI_LOCK_SHARED`, on an allocated window.
+    WindowReader,
     Fcntl,
 }
 
@@ -117,12 +122,13 @@ impl Lock {
             Self::Range => "lock-range",
             Self::Window { shared: true } => "shared-window",
             Self::Window { shared: false } => "allocated-window",
+            Self::WindowReader => "window-read",
             Self::Fcntl => "fcntl",
         }
     }
 
-    fn reads(self) -> bool {
-        self == Self::Reader
+    pub fn reads(self) -> bool {
+        matches!(self, Self::Reader | Self::WindowReader)
     }
 
     /// Makes the lock, takes it `rounds` times on each rank with work `inside` and `between` the
@@ -214,6 +220,17 @@ impl Lock {
             Self::Window { shared } => {
                 let mut window = StockLock::new(world, shared)?;
                 let value = body(&mut |work| Ok(window.repeat(work)?))?;
+                window.free()?;
+                Ok(value)
+            }
+            Self::WindowReader => {
+                let mut window = LockWindow::<u64>::allocate(world, 1)?;
+                let value = body(&mut |work| {
+                    while window.lock(0, LockKind::Shared, |epoch| {
+                        epoch.read(0, 0, &mut [0]).map(|()| work())
+                    })? {}
+                    Ok(())
+                })?;
                 window.free()?;
                 Ok(value)
             }

@@ -25,8 +25,8 @@ Back to back, the buffered figures depend on a deliberate pause: ranks that take
 other every 0.4 µs or less pause for 10 µs in turn, so that one runs alone.";
 
 const LOCK_PAUSE: &str = "\
-With little work, our figures depend on a deliberate pause: a rank that finds a lock taken
-stands back for 2 µs before it queues, while the holder goes round again.";
+Our figures depend on a deliberate pause of 2 µs between finding a lock taken and queueing for it. At a
+mutex a rank stands back, while the holder goes round again. At the other locks it keeps trying.";
 
 /// One round of a case.
 struct Sample {
@@ -68,15 +68,17 @@ fn files(series: &Series<'_>) {
 fn locks(series: &Series<'_>) -> Result<()> {
     let Series { job, settings, .. } = series;
     let counter = Counter::new(job, &settings.folder)?;
-    let peers = locks::peers(&counter)?;
+    let mut peers = locks::peers(&counter)?;
+    peers.extend(peers.contains(&Lock::Window { shared: false }).then_some(Lock::WindowReader));
     let caption = format!(
-        "A lock and unlock around one increment. The peer is the faster `MPI_Win_lock`, with a get and a\n\
+        "A lock and unlock around one increment, or for readers one load. A turn's own work does not count,\n\
+         but waiting for another's does. The peer is the fastest `MPI_Win_lock` that would do, with a get and a\n\
          flush; or `fcntl`, which crosses no network, if the library has no window across hosts.\n\
          {CAPTION}\n{LOCK_PAUSE}"
     );
     start_table(series, &caption, "the peer");
     let names = |locks: &[Lock]| locks.iter().map(|lock| lock.name()).collect::<Vec<_>>();
-    let ours = locks::OURS.map(|(_, lock)| lock);
+    let ours: Vec<_> = locks::OURS.iter().map(|it| it.1).chain([Lock::Reader]).collect();
     for spans in WORK_NS.map(|between| [0, between]).into_iter().chain(TURNS_NS) {
         let [inside, work] = spans.map(Duration::from_nanos);
         let row = format!("lock/inside-{}us{}", micros(inside), Between::Work(work));
@@ -94,11 +96,15 @@ fn locks(series: &Series<'_>) -> Result<()> {
         let all = series.rounds(&cases, |&(lock, rounds)| {
             Sample::take(work, |between| pass(lock, between, rounds))
         });
-        let windows = (0..cases.len()).filter(|&at| matches!(cases[at].0, Lock::Window { .. }));
         let adds = |&at: &usize| typical(&all[at], |it| it.whole.calls.mean);
-        let peer = windows.min_by(|a, b| adds(a).total_cmp(&adds(b))).unwrap_or(0);
         for ((lock, _), own) in cases.iter().zip(&all) {
-            line(series, &format!("{row}/{}", lock.name()), inside + work, own, &all[peer]);
+            let serves = |&at: &usize| match cases[at].0 {
+                Lock::WindowReader => lock.reads(),
+                other => matches!(other, Lock::Window { .. }),
+            };
+            let peer = (0..cases.len()).filter(serves).min_by(|a, b| adds(a).total_cmp(&adds(b)));
+            let case = format!("{row}/{}", lock.name());
+            line(series, &case, inside + work, own, &all[peer.unwrap_or(0)]);
         }
     }
     Ok(())
