@@ -169,7 +169,7 @@ impl Case {
         let (before, start) = (packets()?, Instant::now());
         pacer.run_with_work(turns, |number| {
             // The ranks write at different moments.
-            let writes = (number + job.rank * self.period / job.ranks) % self.period == 0;
+            let writes = (number + job.rank * self.period / job.ranks).is_multiple_of(self.period);
             let (mut found, mut worked) = (0, Duration::ZERO);
             turn(writes, &mut |value| (found, worked) = (value, work_inside(INSIDE)))?;
             ensure!(found >= least, "the value went back from {least} to {found}");
