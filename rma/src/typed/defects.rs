@@ -1,6 +1,9 @@
 //! Valid calls that a library gets wrong, and that are refused or avoided where it does.
 
+use std::{env, mem};
+
 use crate::error::unsigned;
+use crate::memory::page_size;
 use crate::runtime::Permit;
 use crate::window::op::sealed::Family;
 use crate::window::op::{Number, Op};
@@ -74,6 +77,32 @@ impl Defects {
             ));
         }
         Ok(())
+    }
+}
+
+/// Open MPI 4 keeps the `parts` of one node, given in bytes, in a file in /dev/shm. If that has no
+/// room, as in many containers, one rank fails and the others wait for it.
+pub(super) fn check_backing_space(parts: &[usize]) -> Result<()> {
+    // Such settings may choose another directory, or a component that needs none.
+    let is_set_up =
+        env::vars_os().any(|(name, _)| name.as_encoded_bytes().starts_with(b"OMPI_MCA_osc"));
+    // SAFETY: zeros are a valid struct of integers, the call fills only that, and the path ends in 0.
+    let room = unsafe {
+        let mut info: libc::statvfs = mem::zeroed();
+        let is_known = libc::statvfs(c"/dev/shm".as_ptr(), &mut info) == 0;
+        is_known.then(|| (info.f_bavail as usize).saturating_mul(info.f_frsize as usize))
+    };
+    // Each part is padded, and the library wants a twentieth to spare.
+    let padded = parts.iter().map(|part| part.saturating_add(2 * page_size()));
+    let bytes = padded.fold(0, usize::saturating_add);
+    match room {
+        Some(room) if parts.len() > 1 && !is_set_up && bytes.saturating_add(bytes / 20) > room => {
+            Err(Error::Invalid(format!(
+                "too large a window for the {room} bytes that are free in /dev/shm; enlarge that, or \
+                 give mpiexec `--mca osc_sm_backing_directory DIR`"
+            )))
+        }
+        _ => Ok(()),
     }
 }
 

@@ -9,9 +9,9 @@ use bytemuck::Pod;
 use mpi::topology::Communicator;
 
 use super::datatypes::DatatypeCache;
-use super::defects::Defects;
+use super::defects::{Defects, check_backing_space};
 use crate::collective::{Collective, Operation};
-use crate::runtime::before_finalize;
+use crate::runtime::{before_finalize, check_thread};
 use crate::window::raw::{Flavor, RawWindow, library_is};
 use crate::{Comm, Error, Result, sync};
 
@@ -34,7 +34,8 @@ pub(super) mod sealed {
 /// Elements of type `T` on each rank, which ranks access in epochs of mode `M`.
 ///
 /// It has a private duplicate of its communicator. Dropping it frees it, collectively. A drop during
-/// a panic waits for nobody, and leaves that to `MPI_Finalize`.
+/// a panic, or on a thread that may not call MPI, waits for nobody, and leaves that to
+/// `MPI_Finalize`.
 #[derive(Debug)]
 pub struct TypedWindow<T: Pod, M: Mode> {
     /// Invariant: every rank has this same `T` and `M`.
@@ -102,6 +103,7 @@ impl<T: Pod, M: Mode> TypedWindow<T, M> {
 
     /// Frees the window, and reports what dropping it would hide. Collective.
     pub fn free(mut self) -> Result<()> {
+        check_thread()?;
         self.release()
     }
 
@@ -130,11 +132,12 @@ impl<T: Pod, M: Mode> TypedWindow<T, M> {
 
 impl<T: Pod, M: Mode> Drop for TypedWindow<T, M> {
     fn drop(&mut self) {
-        if !thread::panicking() || self.comm.is_none() {
+        // Waiting here could keep a panic from reaching code that aborts the job.
+        let must_defer = thread::panicking() || matches!(check_thread(), Err(Error::WrongThread));
+        if !must_defer || self.comm.is_none() {
             let _ = self.release();
             return;
         }
-        // Waiting here could keep the panic from reaching code that aborts the job.
         let later = Self {
             core: Core { raw: self.core.raw.take(), ..self.core },
             datatypes: mem::take(&mut self.datatypes),
@@ -149,17 +152,18 @@ impl<T: Pod, M: Mode> Drop for TypedWindow<T, M> {
     }
 }
 
-/// Frees the windows that were dropped in a panic, for which the other ranks may be waiting.
+/// Frees the windows that could not be freed in their drops, for which the other ranks may be waiting.
 static UNFREED: Mutex<Vec<Box<dyn FnOnce() + Send>>> = Mutex::new(Vec::new());
 
 /// On one node Open MPI 4 allocates with a component that is slower than the one for shared windows,
 /// and that crashes in a 64-bit compare-and-swap. It is used if the user has turned the other off.
 fn allocate<T>(call: &Collective<'_>, len: usize, header_len: usize) -> Result<RawWindow<T>> {
-    if library_is("Open MPI v4")
-        && call.agree(call.rank_on_node())?.1 == call.comm.size()
-        && let Ok(window) = RawWindow::allocate(call, Flavor::Shared, len, header_len)
-    {
-        return Ok(window);
+    if library_is("Open MPI v4") && call.agree(call.rank_on_node())?.1 == call.comm.size() {
+        let bytes = len.saturating_mul(size_of::<T>()).saturating_add(header_len + align_of::<T>());
+        call.agree(check_backing_space(&call.all_gather(bytes)?))?;
+        if let Ok(window) = RawWindow::allocate(call, Flavor::Shared, len, header_len) {
+            return Ok(window);
+        }
     }
     RawWindow::allocate(call, Flavor::Allocated, len, header_len)
 }

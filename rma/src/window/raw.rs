@@ -81,9 +81,14 @@ impl<T> RawWindow<T> {
         let bytes_for = |len: usize| {
             whole_pages(len.checked_mul(size_of::<T>())?.checked_add(header_len + alignment)?)
         };
-        let lens = call.all_gather(len)?;
+        // Asked for more than a node has, the libraries hang. Their sum of the parts can also wrap
+        // around, and they then hand out memory that is not there.
+        let fits = len.saturating_mul(size_of::<T>()) <= node_memory();
+        let lens = call.all_gather(if fits { len } else { usize::MAX })?;
         if let Some(rank) = lens.iter().position(|&len| bytes_for(len).is_none()) {
-            return Err(Error::Invalid(format!("rank {rank} asks for too large a window")));
+            return Err(Error::Invalid(format!(
+                "rank {rank} asks for too large a window: its node has less memory"
+            )));
         }
         let _lock = CreationLock::take(call, flavor)?;
         let (handle, base) = call.agree(create(call, flavor, bytes_for(len).unwrap_or(0)))?;
@@ -269,6 +274,19 @@ fn with_hint(mut error: Error, flavor: Flavor) -> Error {
 /// Whether the library's name and version start like this.
 pub(crate) fn library_is(start: &str) -> bool {
     mpi::environment::library_version().is_ok_and(|name| name.starts_with(start))
+}
+
+/// The bytes of memory and swap, if the system tells. A window cannot have more, since it is zeroed.
+fn node_memory() -> usize {
+    // SAFETY: zeros are a valid struct of integers, and the call fills only that.
+    let info = unsafe {
+        let mut info: libc::sysinfo = mem::zeroed();
+        (libc::sysinfo(&mut info) == 0).then_some(info)
+    };
+    info.map_or(usize::MAX, |info| {
+        (info.totalram.saturating_add(info.totalswap) as usize)
+            .saturating_mul(info.mem_unit as usize)
+    })
 }
 
 /// MPICH 4.0 over UCX moves the base of a window that is not made of whole pages.

@@ -1,14 +1,15 @@
 //! Errors and panics leave no rank waiting, and no memory in use by both MPI and the program.
 
 use std::panic::{self, AssertUnwindSafe};
-use std::{fs, mem};
+use std::process::Command;
+use std::{env, fs, mem, thread};
 
 use mpi::Threading;
 use sharedfp_rma::typed::{FenceWindow, LockAllWindow, LockKind, LockWindow, PscwWindow};
-use sharedfp_rma::{Error, Result};
+use sharedfp_rma::{Comm, Error, Result, Window};
 use sharedfp_testkit::{Job, is_open_mpi};
 
-use super::{assert_refused, job};
+use super::{assert_refused, is_open_mpi_4, job};
 
 /// Unwinds without the hook that would end the job.
 fn unwind<T>() -> T {
@@ -36,7 +37,7 @@ fn a_window_that_the_ranks_disagree_on_is_refused_on_all() {
         assert_refused(types, "different elements or modes");
         assert_refused(modes, "different elements or modes");
         assert_refused(FenceWindow::<()>::allocate(world, 1), "size of zero");
-        assert_refused(LockWindow::<u64>::allocate(world, job.rank << 61), "rank 1 asks for too");
+        assert_refused(LockWindow::<u64>::allocate(world, job.rank << 61), "too large a window");
         match PscwWindow::<u8>::allocate(world, 1, &[job.rank + 1]) {
             made if job.rank == 1 => assert_refused(made, "no rank 2"),
             made => assert!(matches!(made, Err(Error::Peer(1)))),
@@ -47,6 +48,30 @@ fn a_window_that_the_ranks_disagree_on_is_refused_on_all() {
             assert_refused(open.local_all(|_| ()), "different collective calls");
         }
         open.free().unwrap();
+    });
+}
+
+#[test]
+fn a_window_beyond_the_memory_is_refused_on_all() {
+    job(&[4]).run(|job| {
+        let comm = Comm::duplicate(&job.world).unwrap();
+        // The first lengths add up to a few pages, modulo 2^64.
+        for len in [1 << 62, (job.rank % 2) << 50] {
+            assert_refused(FenceWindow::<u8>::allocate(&job.world, len), "too large a window");
+            assert_refused(Window::allocate(&comm, len), "too large a window");
+        }
+    });
+}
+
+#[test]
+fn a_window_beyond_open_mpis_backing_directory_is_refused_on_all() {
+    Job::new(&[2]).on_one_host().run(|job| {
+        if is_open_mpi_4() && !env::vars().any(|(name, _)| name.starts_with("OMPI_MCA_osc")) {
+            let report = Command::new("df").args(["-B1", "--output=size", "/dev/shm"]).output();
+            let report = String::from_utf8(report.unwrap().stdout).unwrap();
+            let size: usize = report.lines().last().unwrap().trim().parse().unwrap();
+            assert_refused(FenceWindow::<u8>::allocate(&job.world, size / 2), "free in /dev/shm");
+        }
     });
 }
 
@@ -136,6 +161,24 @@ fn windows_that_a_panic_drops_are_freed_when_mpi_ends() {
         } else {
             assert!(matches!(fenced.fence(|_| Ok(())), Err(Error::Peer(0))));
             assert!(matches!(paired.epoch(|_| Ok(())), Err(Error::Peer(0))));
+            paired.free().and(fenced.free()).unwrap();
+        }
+        job.finalize_at_once();
+    });
+}
+
+#[test]
+fn windows_that_end_on_the_wrong_thread_are_freed_when_mpi_ends() {
+    job(&[2]).run(|job| {
+        let fenced = FenceWindow::<u8>::allocate(&job.world, 1).unwrap();
+        let paired = PscwWindow::<u8>::allocate(&job.world, 1, &[0]).unwrap();
+        if job.rank == 0 {
+            let freed = thread::spawn(|| {
+                drop(paired);
+                fenced.free()
+            });
+            assert!(matches!(freed.join().unwrap(), Err(Error::WrongThread)));
+        } else {
             paired.free().and(fenced.free()).unwrap();
         }
         job.finalize_at_once();
