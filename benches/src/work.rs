@@ -25,8 +25,8 @@ Back to back, the buffered figures depend on a deliberate pause: ranks that take
 other every 0.4 µs or less pause for 10 µs in turn, so that one runs alone.";
 
 const LOCK_PAUSE: &str = "\
-Our figures depend on a deliberate pause of 2 µs between finding a lock taken and queueing for it. At a
-mutex a rank stands back, while the holder goes round again. At the other locks it keeps trying.";
+Our figures depend on a shortcut: on one node, a rank that finds a lock taken keeps trying for 2 µs before
+it queues.";
 
 /// One round of a case.
 struct Sample {

@@ -12,7 +12,7 @@ use crate::protocol::fabric::Fabric;
 use crate::protocol::fifo_lock::FifoLock;
 use crate::protocol::queue_lock::QueueLock;
 use crate::protocol::turnstile::{Pass, Turnstile};
-use crate::protocol::waiting::{Attempt, Blocked, Timeout, stand_back};
+use crate::protocol::waiting::{Attempt, Blocked, Timeout, keep_trying};
 
 /// A lock that one thread of one rank holds at a time.
 ///
@@ -96,12 +96,13 @@ impl HomeLock {
         let Some(pass) = self.turnstile.enter(timeout)? else {
             return Ok(Err(Blocked(self.home.rank())));
         };
-        let mut attempt = self.attempt(Timeout::Zero)?;
-        if attempt.is_err() && timeout != Timeout::Zero {
-            stand_back();
-            attempt = self.attempt(timeout)?;
+        // Across a network a try costs a round trip, and saves none.
+        let tries = self.home.is_local() && timeout != Timeout::Zero;
+        let try_once = || self.attempt(Timeout::Zero).map(Attempt::ok).transpose();
+        match tries.then(|| keep_trying(&self.home, try_once)).flatten() {
+            Some(taken) => taken.map(|()| Ok(pass)),
+            None => Ok(self.attempt(timeout)?.map(|()| pass)),
         }
-        Ok(attempt.map(|()| pass))
     }
 
     #[inline]

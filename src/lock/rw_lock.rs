@@ -86,8 +86,14 @@ impl RwLock {
         self.wait("RwLock::write_timeout", Mode::Write, Timeout::after(timeout))
     }
 
+    #[inline(always)]
     fn wait(&self, call: &'static str, mode: Mode, timeout: Timeout) -> Result<Guard<'_>> {
-        self.handle.call(call, |_| Ok(self.acquire(mode, timeout)??))
+        let Kind::AtHome(table) = &self.handle.state else {
+            return self.handle.call(call, |_| Ok(self.acquire(mode, timeout)??));
+        };
+        // Copying a whole guard from result to result would cost as much as locking does.
+        let request = [LockRequest::new(0, 0, mode)];
+        self.handle.call(call, |_| Ok(table.acquire(&request, timeout)??)).map(Guard::of_table)
     }
 
     fn acquire(&self, mode: Mode, timeout: Timeout) -> Result<Attempt<Guard<'_>>> {

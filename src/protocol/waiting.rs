@@ -5,7 +5,6 @@
 //! time is up *checks* in a third, and leaves. If that finds the lock already granted, the wake-up is on its
 //! way, so the waiter takes it and has the lock after all. No wake-up is ever left over.
 
-use std::hint;
 use std::io::ErrorKind;
 use std::time::{Duration, Instant};
 
@@ -143,22 +142,13 @@ pub(super) fn poll(
 
 const MOMENT: Duration = Duration::from_micros(2);
 
-/// Lets a moment pass between finding a lock taken and queueing for it.
+/// Tries for a moment before queueing, until a try gives a value.
 ///
 /// A hand-over moves several cache lines between cores, and takes far longer than a short critical
-/// section. Meanwhile the holder can go round again at the cost of none. The moment is fixed, so
-/// it bounds how far later callers can get ahead.
-pub(crate) fn stand_back() {
-    let start = Instant::now();
-    while start.elapsed() < MOMENT {
-        hint::spin_loop();
-    }
-}
-
-/// Spends that moment on more tries, until one gives a value. A lock that comes free in it is then
-/// had with no hand-over.
+/// section. A lock that comes free in the moment is had with none. The moment is fixed, so it bounds
+/// how far later callers can get ahead.
 #[inline]
-pub(super) fn keep_trying<T>(
+pub(crate) fn keep_trying<T>(
     fabric: &impl Fabric,
     mut attempt: impl FnMut() -> Option<T>,
 ) -> Option<T> {
