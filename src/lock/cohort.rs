@@ -12,7 +12,7 @@ use crate::protocol::cohort::{CohortLock, Network, Policy, Seat, Shape};
 use crate::protocol::range_table::{self, RangeTable};
 use crate::{Error, Result};
 
-/// For a lock whose value has `value_len` bytes. Collective.
+/// For a lock whose value has `value_len` bytes. It takes only the capacity of `options`. Collective.
 pub(super) fn connect(
     options: &LockOptions,
     connector: &mut Connector<'_>,
@@ -51,14 +51,16 @@ pub(super) fn open_with_value<T: Pod, C: Communicator + ?Sized>(
     value: &T,
 ) -> Result<LockHandle<CohortLock<Home>>> {
     LockHandle::connect(options, comm, call, |connector, team| {
-        if options.algorithm.is_some_and(|algorithm| algorithm != Algorithm::Cohort) {
-            let error = Error::invalid("only `Algorithm::Cohort` carries a value");
-            return Err(error.hint("leave the algorithm out"));
-        }
+        let refusal = || Error::invalid("only `Algorithm::Cohort` carries a value");
+        let is_other = options.algorithm.is_some_and(|algorithm| algorithm != Algorithm::Cohort);
+        team.agree(
+            call,
+            if is_other { Err(refusal().hint("leave the algorithm out")) } else { Ok(()) },
+        )?;
         let kind = [size_of::<T>() as u64, fingerprint(std::any::type_name::<T>())];
         team.round(call, Ok(Contribution::argument(kind)), |_| Ok(0))
             .map_err(|error| error.hint("all ranks must give a value of the same type"))?;
-        let (lock, route) = connect(options, connector, team, size_of::<T>())?;
+        let (lock, route) = connect(&LockOptions::new(), connector, team, size_of::<T>())?;
         team.round(call, Ok(Contribution::default()), |_| {
             lock.deposit(bytemuck::bytes_of(value)).map(|()| 0)
         })?;

@@ -53,7 +53,7 @@ impl Mutex {
                 Algorithm::Fifo => (FifoLock::<Home>::layout(team.size()), false),
                 Algorithm::Waitlist => (QueueLock::<Home>::layout(team.size()), true),
                 Algorithm::Cohort => {
-                    let (lock, route) = cohort::connect(options, connector, team, 0)?;
+                    let (lock, route) = cohort::connect(&LockOptions::new(), connector, team, 0)?;
                     return Ok((Kind::Cohort(lock.into()), route));
                 }
             };

@@ -1,3 +1,5 @@
+use std::hash::{Hash, Hasher};
+
 use bytemuck::Pod;
 use mpi::traits::Communicator;
 
@@ -7,6 +9,9 @@ use crate::protocol::range_table::Shape;
 use crate::{Result, Transport};
 
 /// How a lock queues its waiters. None lets one starve.
+///
+/// In shared memory, a rank that finds a lock taken keeps trying for 2 µs. Its place counts from when it
+/// then queues.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Algorithm {
@@ -38,11 +43,18 @@ pub enum Algorithm {
 /// let table = sharedfp::lock::LockOptions::new().capacity(1 << 20).lock_table(&world)?;
 /// # Ok::<(), sharedfp::Error>(())
 /// ```
-#[derive(Debug, Clone, Default, Hash)]
+#[derive(Debug, Clone, Default)]
 pub struct LockOptions {
     pub(super) algorithm: Option<Algorithm>,
     pub(super) capacity: Option<usize>,
     pub(super) routing: Routing,
+}
+
+/// Naming the default algorithm is the same as leaving it out.
+impl Hash for LockOptions {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.algorithm.unwrap_or_default(), self.capacity, self.routing).hash(state);
+    }
 }
 
 impl LockOptions {
@@ -68,7 +80,7 @@ impl LockOptions {
 
     /// Sets how many locks of a [`LockTable`] or [`RwLock`] can be held or waited for at once, by
     /// all ranks together: from 1 to 2²⁴, at 160 bytes each. The default is 32,768 plus the number
-    /// of ranks.
+    /// of ranks, which the other kinds always have.
     pub fn capacity(&mut self, locks: usize) -> &mut Self {
         self.capacity = Some(locks);
         self

@@ -13,7 +13,7 @@ use crate::protocol::waiting::{Attempt, Timeout};
 
 /// A lock for many readers or one writer.
 ///
-/// Requests are served in the order in which they came, so neither kind starves. It behaves as one
+/// Requests are served in the order in which they [queued](Algorithm), so neither kind starves. It behaves as one
 /// key of a [`LockTable`](super::LockTable), also for a thread that locks it again.
 ///
 /// With [`Algorithm::Cohort`] it behaves as an [`RwGuarded`](super::RwGuarded) instead, whose readers

@@ -12,7 +12,7 @@ use crate::protocol::waiting::{Attempt, Timeout};
 /// Read and write locks on objects that `u64` keys name.
 ///
 /// A group of keys is granted whole or not at all, so it cannot deadlock, whatever their order.
-/// Groups that conflict are served in the order in which they came. A key that is named twice takes
+/// Groups that conflict are served in the order in which they [queued](Algorithm). A key that is named twice takes
 /// the stronger mode.
 ///
 /// A thread may ask for more while it holds some, also for the same keys; each guard counts. It

@@ -214,3 +214,31 @@ fn other_types_or_algorithms_are_refused_everywhere() {
         assert_eq!(Guarded::new(&job.world, [0u8; 0]).unwrap().into_inner().unwrap(), []);
     });
 }
+
+#[test]
+fn a_capacity_or_a_forgotten_guard_of_another_lock_refuses_no_turn() {
+    on_ranks(&[4], |job| {
+        for _ in 0..3 {
+            let count = LockOptions::new().capacity(1).guarded(&job.world, 0usize).unwrap();
+            *count.lock().unwrap() += 1;
+            assert_eq!(count.into_inner().unwrap(), job.size);
+            let left = RwGuarded::new(&job.world, 0u8).unwrap();
+            drop(left.write().unwrap());
+            job.barrier();
+            std::mem::forget(left.read().unwrap());
+            left.close().unwrap();
+        }
+    });
+}
+
+#[test]
+fn naming_the_default_algorithm_is_no_disagreement() {
+    on_ranks(&[2], |job| {
+        let mut options = LockOptions::new();
+        if job.rank == 1 {
+            options.algorithm(Algorithm::Fifo);
+        }
+        options.mutex(&job.world).unwrap().close().unwrap();
+        assert_eq!(options.guarded(&job.world, 0u8).unwrap_err().rank(), Some(1));
+    });
+}

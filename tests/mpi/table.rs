@@ -4,7 +4,8 @@ use std::io::ErrorKind;
 use std::thread;
 use std::time::Duration;
 
-use mpi::traits::Communicator;
+use mpi::collective::SystemOperation;
+use mpi::traits::{Communicator, CommunicatorCollectives};
 use sharedfp::lock::Mode::{Read, Write};
 use sharedfp::lock::{Algorithm, Counter, LockOptions, LockTable};
 use sharedfp_testkit::{Rank, on_ranks};
@@ -212,17 +213,27 @@ fn a_spread_group_gives_way_to_a_holder_in_a_collective_call() {
 
 #[test]
 fn each_node_of_a_spread_table_has_the_capacity() {
-    on_ranks(&[2], |job| {
-        let mut options = LockOptions::new();
-        let table =
-            options.algorithm(Algorithm::Cohort).capacity(4).lock_table(&job.world).unwrap();
-        let nodes = job.size / job.world.split_shared(0).size() as usize;
-        if job.rank == 0 {
-            let guards: Vec<_> = (0..64).map(|key| table.lock(&[(key, Write)])).collect();
-            let errors: Vec<_> = guards.iter().filter_map(|it| it.as_ref().err()).collect();
-            assert_eq!(guards.len() - errors.len(), 4 * nodes);
-            assert!(errors.iter().all(|error| error.kind() == ErrorKind::OutOfMemory));
+    on_ranks(&[2], |job| assert_capacity_of_each_node(&job.world));
+}
+
+#[test]
+fn a_table_is_spread_also_beside_a_set_aside_rank() {
+    on_ranks(&[4], |job| {
+        if let Some(workers) = sharedfp::set_aside(&job.world, 0).unwrap() {
+            assert_capacity_of_each_node(workers.communicator());
         }
-        job.barrier();
     });
+}
+
+fn assert_capacity_of_each_node(comm: &impl Communicator) {
+    let mut options = LockOptions::new();
+    let table = options.algorithm(Algorithm::Cohort).capacity(4).lock_table(comm).unwrap();
+    let (is_first, mut nodes) = (usize::from(comm.split_shared(0).rank() == 0), 0);
+    comm.all_reduce_into(&is_first, &mut nodes, SystemOperation::sum());
+    if comm.rank() == 0 {
+        let guards: Vec<_> = (0..64).map(|key| table.lock(&[(key, Write)])).collect();
+        let errors: Vec<_> = guards.iter().filter_map(|it| it.as_ref().err()).collect();
+        assert_eq!(guards.len() - errors.len(), 4 * nodes);
+        assert!(errors.iter().all(|error| error.kind() == ErrorKind::OutOfMemory));
+    }
 }

@@ -39,8 +39,9 @@ impl Connector<'_> {
         if team.nodes() == 1 {
             return self.connect(team, layout).map(|(home, route)| (vec![home], route));
         }
-        let route = self.prepare(team, layout)?;
-        let NodeServers { clients, home_node } = self.node_servers(team)?;
+        let mut route = self.prepare(team, layout)?;
+        route.is_spread = true;
+        let NodeServers { clients, home_node } = self.all_node_servers(team)?;
         let mut homes = Vec::new();
         if route.transport == Transport::Served {
             let apart = self.client.clone().filter(|_| home_node.is_none());
@@ -78,7 +79,7 @@ impl Connector<'_> {
     /// [connected](Self::connect).
     pub fn connect_each_node(&self, team: &mut Team, layout: Layout) -> Result<NodeWindows> {
         let mut clients =
-            if team.nodes() == 1 { vec![None] } else { self.node_servers(team)?.clients };
+            if team.nodes() == 1 { vec![None] } else { self.all_node_servers(team)?.clients };
         let (server, number) = (clients[team.topology().own_node()].take(), team.next_stream());
         let served = |client| ServedWindow { client, number, layout };
         let is_reached = server.is_some() || team.nodes() == 1;
@@ -144,6 +145,24 @@ impl Connector<'_> {
                 Some(if is_home { home.clone() } else { team.client_of(&set_aside[index]) });
         }
         Ok(NodeServers { clients, home_node })
+    }
+
+    /// The same, with a thread on each node that lacks a set-aside rank, where threads are allowed.
+    fn all_node_servers(&self, team: &mut Team) -> Result<NodeServers> {
+        let mut servers = self.node_servers(team)?;
+        let has_threads = self.routing.allows_thread(&self.environment.variables)
+            && team.topology().all_have_threads;
+        let unserved = |(leader, client): (usize, &Option<_>)| client.is_none().then_some(leader);
+        let leaders = self.leaders(team);
+        let ranks: Vec<_> =
+            leaders.iter().copied().zip(&servers.clients).filter_map(unserved).collect();
+        if has_threads && self.client.is_some() && !ranks.is_empty() {
+            team.start_threads(self.call, &ranks)?;
+            for (leader, client) in leaders.into_iter().zip(&mut servers.clients) {
+                client.get_or_insert_with(|| team.client(leader));
+            }
+        }
+        Ok(servers)
     }
 
     /// The rank that answers for each node: the home, or else its first.

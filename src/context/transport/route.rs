@@ -31,7 +31,8 @@ pub enum Progress {
     Thread,
     /// A rank that was [`set_aside`](crate::set_aside).
     SetAsideRank,
-    /// Nobody, so their calls may wait until the home next enters MPI.
+    /// Nobody, so their calls may wait until the home next enters MPI. For a lock table that is
+    /// spread over the nodes, each node's first rank is a home.
     DependsOnHome,
 }
 
@@ -42,6 +43,8 @@ pub struct Route {
     pub(super) transport: Transport,
     pub(super) progress: Progress,
     pub(super) reason: &'static str,
+    /// Whether each node has a window, and not the home alone.
+    pub(super) is_spread: bool,
     home: usize,
     has_epochs: bool,
 }
@@ -106,7 +109,7 @@ impl Route {
                 return Err(Error::unsupported("nobody can serve the window").hint(SERVER_HINT));
             }
         };
-        Ok(Self { transport, progress, reason, home, has_epochs })
+        Ok(Self { transport, progress, reason, is_spread: false, home, has_epochs })
     }
 }
 
@@ -121,6 +124,12 @@ impl fmt::Display for Route {
         write!(f, "{transport}, because {reason}; ")?;
         match self.progress {
             Progress::Unneeded => write!(f, "nobody waits for rank {home}"),
+            Progress::Thread if self.is_spread => {
+                write!(f, "progress threads answer for the nodes")
+            }
+            Progress::DependsOnHome if self.is_spread => {
+                write!(f, "it depends on each node's first rank entering MPI")
+            }
             Progress::Thread => write!(f, "a progress thread on rank {home} answers"),
             Progress::SetAsideRank => write!(f, "the set-aside rank answers"),
             Progress::DependsOnHome => {

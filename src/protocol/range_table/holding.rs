@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 
-/// A table's address, and the thread, since loom's threads share these variables.
+/// A table's id, and the thread, since loom's threads share these variables.
 pub type Key = (usize, u64);
 
 thread_local! {

@@ -28,7 +28,9 @@ mod thread_tests;
 
 use std::io::ErrorKind;
 use std::marker::PhantomData;
-use std::{mem, ptr};
+use std::mem;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use sharedfp_rma::Atomic;
 use sharedfp_rma::sync::Memory;
@@ -54,6 +56,8 @@ pub struct RangeTable<F, M = Atomic<u64>> {
     /// What carries it.
     pub fabric: F,
     shape: Shape,
+    /// No other table of this process has had it, so a forgotten guard counts in none of them.
+    id: usize,
     /// A rank has one wake-up, so its other waiting threads poll for their turn.
     sleeping: Turnstile<M>,
 }
@@ -73,7 +77,8 @@ impl<F: Fabric> RangeTable<F> {
 impl<F: Fabric, M: Memory> RangeTable<F, M> {
     /// Like [`new`](RangeTable::new), with the turnstile that picks the thread that sleeps.
     pub fn with_turnstile(fabric: F, shape: Shape, sleeping: Turnstile<M>) -> Self {
-        Self { fabric, shape, sleeping }
+        static MADE: AtomicUsize = AtomicUsize::new(0);
+        Self { fabric, shape, id: MADE.fetch_add(1, Relaxed), sleeping }
     }
 
     /// Takes all of `requests`, if that is possible within `timeout`.
@@ -227,7 +232,7 @@ impl<F: Fabric, M: Memory> RangeTable<F, M> {
     /// Changes the number of groups that this thread holds here, and returns it.
     #[inline]
     fn count_holding(&self, change: isize) -> usize {
-        holding::count((ptr::from_ref(self).addr(), self.sleeping.0.this_thread()), change)
+        holding::count((self.id, self.sleeping.0.this_thread()), change)
     }
 
     /// Fails if a refusal stands in place of the `group`.
