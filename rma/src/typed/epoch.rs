@@ -23,7 +23,8 @@ use crate::{Error, Result};
 ///
 /// Transfers complete in any order. If two overlap and one is a put, or one is a get and the other
 /// an update, the elements that they share get unspecified values. Atomic calls of one rank on one
-/// element take effect in the order of the calls.
+/// element take effect in the order of the calls. Open MPI's `osc pt2pt` can break that order around
+/// a compare-and-swap, unless a flush comes between.
 pub struct Epoch<'scope, 'buf, T, M> {
     pub(super) window: &'scope Core<T>,
     pub(super) permit: &'scope Permit,

@@ -14,7 +14,7 @@ use mpi::topology::Communicator;
 
 use super::active::{Active, Mark};
 use super::epoch::{Epoch, Targets};
-use super::scope::or_abort;
+use super::scope::{or_abort, or_abort_after};
 use super::window::{Core, Mode, TypedWindow, sealed};
 use crate::collective::Operation;
 use crate::runtime::Permit;
@@ -34,8 +34,14 @@ pub struct Pscw {
 
 impl sealed::Mode for Pscw {
     fn leave<T: Pod>(window: &mut PscwWindow<T>) -> Result<()> {
+        let failed = window.mode.left.filter(|_| !window.mode.neighbours.is_empty());
         window.mode.left.get_or_insert(window.core.rank);
-        match window.epoch(|_| Ok(())) {
+        let mut leave = || window.epoch(|_| Ok(()));
+        let left = match failed {
+            Some(rank) => or_abort_after(format!("rank {rank} has left a window's epochs"), leave),
+            None => leave(),
+        };
+        match left {
             Err(Error::Peer(_)) => Ok(()),
             other => other,
         }

@@ -1,6 +1,8 @@
-//! Ending a scope's transfers however the scope ends.
+//! Ending a scope's transfers however the scope ends, or else the job.
 
-use std::process;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+use std::{process, thread};
 
 use crate::{Error, Result};
 
@@ -31,4 +33,22 @@ pub(super) fn or_abort<T>(result: Result<T>) -> T {
     }
 
     result.unwrap_or_else(|error| abort(error))
+}
+
+/// How long a rank that knows of a failure waits for others to hear of it.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Runs `wait`, and ends the job if that is still going on after [`PATIENCE`]. The awaited ranks may be
+/// waiting for this one in another call, and a wait in MPI cannot be given up.
+pub(super) fn or_abort_after<T>(failure: String, wait: impl FnOnce() -> T) -> T {
+    let (_waiting, ended) = mpsc::channel::<()>();
+    let watch = move || {
+        if ended.recv_timeout(PATIENCE) == Err(RecvTimeoutError::Timeout) {
+            eprintln!("sharedfp: {failure}, and other ranks wait elsewhere; ending the job");
+            process::abort();
+        }
+    };
+    // With no thread to spare, the wait has no limit.
+    let _ = thread::Builder::new().spawn(watch);
+    wait()
 }

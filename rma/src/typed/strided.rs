@@ -32,7 +32,9 @@ pub struct Strided {
 impl From<Range<usize>> for Strided {
     #[inline(always)]
     fn from(range: Range<usize>) -> Self {
-        Self { start: range.start, blocks: 1, block_len: range.len(), stride: range.len() }
+        // One that ends before it starts becomes too long for any window.
+        let len = range.end.wrapping_sub(range.start);
+        Self { start: range.start, blocks: 1, block_len: len, stride: len }
     }
 }
 

@@ -10,6 +10,7 @@ use mpi::topology::Communicator;
 
 use super::datatypes::DatatypeCache;
 use super::defects::{Defects, check_backing_space};
+use super::scope::or_abort_after;
 use crate::collective::{Collective, Operation};
 use crate::runtime::{before_finalize, check_thread};
 use crate::window::raw::{Flavor, RawWindow, library_is};
@@ -147,7 +148,11 @@ impl<T: Pod, M: Mode> Drop for TypedWindow<T, M> {
         sync::lock(&UNFREED).push(Box::new(|| drop(later.free())));
         before_finalize(|| {
             let unfreed = mem::take(&mut *sync::lock(&UNFREED));
-            unfreed.into_iter().for_each(|free| free());
+            let free = || unfreed.into_iter().for_each(|free| free());
+            match thread::panicking() {
+                true => or_abort_after("a rank has panicked with a window open".into(), free),
+                false => free(),
+            }
         });
     }
 }

@@ -2,6 +2,7 @@
 
 use std::panic::{self, AssertUnwindSafe};
 use std::process::Command;
+use std::time::Duration;
 use std::{env, fs, mem, thread};
 
 use mpi::Threading;
@@ -165,6 +166,30 @@ fn windows_that_a_panic_drops_are_freed_when_mpi_ends() {
         }
         job.finalize_at_once();
     });
+}
+
+#[test]
+fn a_failure_that_cannot_reach_a_rank_ends_the_job() {
+    job(&[3]).run_to_failure(
+        |job| {
+            let line = [job.rank.saturating_sub(1)];
+            let mut first = PscwWindow::<u8>::allocate(&job.world, 1, &line).unwrap();
+            let mut second = PscwWindow::<u8>::allocate(&job.world, 1, &line).unwrap();
+            let at = usize::from(job.rank == 0);
+            // The last rank goes on to the first window, while its neighbour frees the second.
+            while first
+                .epoch(|_| Ok(()))
+                .and_then(|()| second.epoch(|it| it.put(line[0], at, &[1])))
+                .is_ok()
+            {}
+            fs::write(job.dir.join(job.rank.to_string()), "").unwrap();
+            match job.rank {
+                0 => thread::sleep(Duration::MAX),
+                _ => drop(second),
+            }
+        },
+        |_, dir| assert_eq!(["0", "1", "2"].map(|it| dir.join(it).exists()), [true, true, false]),
+    );
 }
 
 #[test]

@@ -255,6 +255,8 @@ fn bad_transfers_are_refused_and_move_nothing() {
             assert_refused(put(column, Strided { start: 2, ..column }), "on this rank");
             assert_refused(put(column, Strided { start: usize::MAX, ..column }), "on this rank");
             assert_refused(put(Strided { stride: 0, ..column }, column), "overlap");
+            let reversed = Strided::from(std::ops::Range { start: 3, end: 1 });
+            assert!(put(reversed, reversed).is_err());
             assert_refused(put(Strided { stride: usize::MAX / 2, ..column }, column), "beyond");
             Ok(())
         });
