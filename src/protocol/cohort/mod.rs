@@ -2,8 +2,8 @@
 //! along. It is cohort locking, with a directory of the kind that keeps caches coherent.
 //!
 //! A thread first takes its node's *local lock*, which orders the node's threads. It then enters the
-//! node's [`station`]. If that has the [`Rights`](shape::Rights) that it needs, no message is sent.
-//! If not, it [`fetch`]es them from the [`directory`] at the home, where nodes queue.
+//! node's *station*. If that has the *rights* that it needs, no message is sent.
+//! If not, it fetches them from the *directory* at the home, where nodes queue.
 //!
 //! The node whose turn it is *recalls* the rights that are in its way, through their node's server.
 //! Idle ones it carries home itself. Those in use come home with the last of their node's waiters, or
