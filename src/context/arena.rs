@@ -19,7 +19,7 @@ use crate::protocol::recycle;
 use crate::protocol::words::{LINE, WORD};
 use crate::{Error, Result, wire};
 
-const FIRST_SEGMENT: usize = (1 << 30) / WORD;
+const FIRST_SEGMENT: usize = (2 << 30) / WORD;
 /// Zeroing fewer words than this is faster than a system call.
 const KEPT_PAGES: usize = (16 << 10) / WORD;
 /// The words at a block's start, of which the first counts the ranks that have dropped it.
