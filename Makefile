@@ -6,6 +6,7 @@
 #   make test-hosts [CONTRACT=...]   the MPI tests across network namespaces; needs root
 #   make test-cluster [FILE_SYSTEMS=...] [CONTRACT=...]   the contract and the examples on GlusterFS
 #                         and on a caching mount; needs root and FUSE
+#   make test-applications   HDF5, PnetCDF and h5py under the drop-in; needs one of Debian's MPIs
 #   make test-libraries   both on Open MPI and MPICH 4 and 5, and HDF5's h5fuse; needs micromamba too
 #   make test-package     the README's example, from the packaged crates and from git
 #   make mutants          cargo-mutants on the protocols and policies; takes hours
@@ -18,7 +19,7 @@
 # CONTRACT='shared:: locks::' keeps only the contract and fault tests with one of these in their names.
 
 .PHONY: demo install test test-hosts test-libraries test-package mutants lint bench setup
-.PHONY: test-cluster test-valgrind soak fuzz
+.PHONY: test-applications test-cluster test-valgrind soak fuzz
 
 # MPI jobs that share the cores crawl, and two installers cannot run at once.
 .NOTPARALLEL:
@@ -63,7 +64,12 @@ test-hosts:
 
 test-cluster:
 	@scripts/setup cluster
+	@scripts/setup applications
 	scripts/test-cluster $(FILE_SYSTEMS)
+
+test-applications:
+	@scripts/setup applications
+	cargo test -p sharedfp -p sharedfp-preload --test applications
 
 test-libraries:
 	@scripts/test-libraries
@@ -88,7 +94,7 @@ fuzz: setup
 lint: setup
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --test hosts --test cluster --test h5fuse \
-	  --test other_library -- -D warnings
+	  --test other_library --test applications -- -D warnings
 	cargo check --package sharedfp
 	RUSTDOCFLAGS='-D warnings' cargo doc --workspace --no-deps
 	scripts/api

@@ -1,4 +1,4 @@
-//! Compiles the library's constants, and finds out which it is and whether it has the large-count calls.
+//! Compiles the library's constants, and finds out which it is and whether it may have the large-count calls.
 
 fn main() -> Result<(), String> {
     println!("cargo::rerun-if-changed=src/constants.c");
@@ -13,11 +13,12 @@ fn main() -> Result<(), String> {
         build.compiler(mpicc);
     }
     let header = String::from_utf8_lossy(&build.expand()).into_owned();
-    if header.contains("ompi_communicator_t") {
+    let is_open_mpi = header.contains("ompi_communicator_t");
+    if is_open_mpi {
         println!("cargo::rustc-cfg=open_mpi");
     }
-    // mpi4py calls these forms if anything defines them, so they must not exist without cause.
-    if header.contains("MPI_File_write_shared_c") {
+    // A program built for MPICH 3 also runs on 4, which has these forms. No Open MPI 4 or 5 has them.
+    if !is_open_mpi || header.contains("MPI_File_write_shared_c") {
         println!("cargo::rustc-cfg=large_counts");
     }
     build.compile("sharedfp_constants");

@@ -1,39 +1,37 @@
-//! All that preload/ uses of this crate: a shared pointer with no file, and the reading of
-//! variables. Not a supported API.
+//! What preload/ uses of this crate beyond its public API: agreement among a file's ranks, type maps,
+//! and the reading of variables. Not a supported API.
 
+use std::hash::Hash;
 use std::io::{self, ErrorKind};
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use mpi::ffi::MPI_Comm;
 use mpi::traits::Communicator;
+use sharedfp_rma::Comm;
 use sharedfp_rma::sync::lock;
 
-use crate::context::transport::Connector;
-pub use crate::context::variables::Variable;
-use crate::context::{Call, Contribution, Environment, Handle, Home, Routing, Team};
-use crate::layout::MAX_OFFSET;
-use crate::protocol::pointer::Pointer;
-use crate::{Error, procedures};
+pub use crate::context::variables::{Variable, one_of};
+use crate::context::{Call, Contribution, Team};
+pub use crate::hash::fingerprint;
+pub use crate::layout::{Part, TypeMap};
+use crate::{Error, Result};
 
-/// Why a call left the pointer unmoved. A collective call gives the same on all ranks.
+const CALL: Call = Call::DropIn;
+
+/// Why ranks did not agree. It is the same on all of them.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Refusal {
     /// The caller's own reason, above 0, from the lowest rank that gave one.
     Code(i32),
-    /// The pointer would pass its limit.
-    OutOfRange,
     /// The ranks differ in their calls or arguments.
     NotSame,
-    /// MPI failed.
+    /// MPI failed, or the ranks wait for each other.
     Broken(Error),
 }
-
-/// Travels between ranks in place of a caller's code.
-const OUT_OF_RANGE: i32 = -1;
 
 impl Refusal {
     fn of(error: Error) -> Self {
         match (error.raw_os_error(), error.kind()) {
-            (Some(OUT_OF_RANGE), _) => Self::OutOfRange,
             (Some(code), _) => Self::Code(code),
             (None, ErrorKind::InvalidInput) => Self::NotSame,
             (None, _) => Self::Broken(error),
@@ -41,109 +39,62 @@ impl Refusal {
     }
 }
 
-fn coded(code: i32) -> Error {
-    Error::os(io::Error::from_raw_os_error(code))
-}
-
-/// The pointer's only complaint about its input is the range.
-fn ranged(error: Error) -> Error {
-    if error.kind() == ErrorKind::InvalidInput { coded(OUT_OF_RANGE) } else { error }
-}
-
-/// A pointer that counts in any unit, and never waits for a busy rank 0.
-///
-/// Each collective call takes what this rank makes of its arguments, so that one rank's refusal
-/// becomes that of all.
+/// The ranks of one opening. Dropping it is collective.
 #[derive(Debug)]
-pub struct BarePointer {
+pub struct Ranks {
     team: Mutex<Team>,
-    handle: Arc<Handle>,
-    pointer: Pointer<Home>,
-    description: String,
+    comm: Arc<Comm>,
+    nodes: usize,
 }
 
-impl BarePointer {
-    /// Starts at 0. Collective; if any rank has an `objection`, all get that as the error.
-    pub fn new<C: Communicator + ?Sized>(comm: &C, objection: Option<&str>) -> crate::Result<Self> {
-        let open = || {
-            procedures::register();
-            let checked = objection.map_or(Ok(0), |why| Err(Error::unsupported(why)));
-            let mut team = Team::open(comm, Call::Open, "a file".into(), checked)?;
-            let environment = Environment::survey(&mut team, Call::Open)?;
-            let strategy = environment.variables.strategy.unwrap_or_default();
-            let routing = Routing { refuses_busy_home: true, ..Routing::default() };
-            let layout = Pointer::<Home>::layout(strategy, team.size());
-            let (home, route) =
-                Connector::new(Call::Open, routing, &environment).connect(&mut team, layout)?;
-            let description = format!("{} over {route}", strategy.mechanism());
-            Ok(Self {
-                handle: Arc::clone(&team.handle),
-                team: Mutex::new(team),
-                pointer: Pointer::new(home, strategy),
-                description,
-            })
-        };
-        open().map_err(|error: Error| error.during("setting up", None))
+impl Ranks {
+    /// Collective.
+    pub fn new<C: Communicator + ?Sized>(comm: &C) -> Result<Self> {
+        let team = Team::open(comm, Call::Open, "a file".into(), Ok(0))?;
+        Ok(Self { comm: Arc::clone(team.comm()), nodes: team.nodes(), team: team.into() })
     }
 
-    /// The path that calls take, and why.
-    pub fn description(&self) -> &str {
-        &self.description
+    /// How many nodes they are on. Not collective.
+    pub fn nodes(&self) -> usize {
+        self.nodes
     }
 
-    /// Moves it on by `len`, and returns where it was. Not collective.
+    /// A communicator whose errors are returned, for calls that send nothing. Not collective.
     #[inline]
-    pub fn reserve(&self, len: u64) -> Result<u64, Refusal> {
-        self.pointer.reserve(len).map_err(|error| Refusal::of(ranged(error)))
+    pub fn quiet_comm(&self) -> MPI_Comm {
+        self.comm.raw()
     }
 
-    /// Where it is. Not collective.
-    pub fn position(&self) -> Result<u64, Refusal> {
-        self.handle.note_poll();
-        self.pointer.position().map_err(Refusal::Broken)
+    /// The value of a variable, which a rank that lacks it takes from the others. Collective.
+    pub fn variable<T: Hash>(&self, variable: &Variable<T>) -> Result<Option<T>> {
+        variable.agree(&mut self.team(), CALL).map_err(|error| error.during("setting up", None))
     }
 
-    /// Moves it on by all ranks' lengths, and returns where this rank's part starts. Collective.
-    pub fn reserve_ordered(&self, writes: bool, len: Result<u64, i32>) -> Result<u64, Refusal> {
-        let call = if writes { Call::WriteOrdered } else { Call::ReadOrdered };
-        let reserve = |total| self.pointer.reserve_alone(total).map_err(ranged);
-        let outcome =
-            self.team().round(call, len.map(Contribution::amount).map_err(coded), reserve);
-        outcome.map(|outcome| outcome.value + outcome.before).map_err(Refusal::of)
+    /// The text of one rank that has any, which is rank 0 if that has. Collective.
+    pub fn first(&self, own: Option<Vec<String>>) -> Result<Option<Vec<String>>> {
+        self.team().broadcast(CALL, own)
     }
 
-    /// Moves it to what rank 0's `target` makes of where it is, and returns that. Collective, with
-    /// the same `argument` on all ranks.
-    pub fn seek(
+    /// Waits for all ranks, which must give the same `argument`, and adds up their amounts. Collective.
+    #[inline]
+    pub fn agree(
         &self,
-        argument: Result<[u64; 2], i32>,
-        target: impl FnOnce(u64) -> Result<i128, i32>,
-    ) -> Result<u64, Refusal> {
-        let seek = |_| {
-            let pointer = &self.pointer;
-            pointer.set_alone(|current| {
-                let target = u64::try_from(target(current).map_err(coded)?).ok();
-                target.filter(|&it| it <= pointer.limit()).ok_or_else(|| coded(OUT_OF_RANGE))
-            })
-        };
-        let contribution = argument.map(Contribution::argument).map_err(coded);
-        Ok(self.team().round(Call::SeekShared, contribution, seek).map_err(Refusal::of)?.value)
+        argument: [u64; 2],
+        amount: std::result::Result<u64, i32>,
+    ) -> std::result::Result<u64, Refusal> {
+        let coded = |code| Error::os(io::Error::from_raw_os_error(code));
+        let own = amount.map(|amount| Contribution { argument, amount }).map_err(coded);
+        Ok(self.team().round(CALL, own, |_| Ok(0)).map_err(Refusal::of)?.total)
     }
 
-    /// Puts it at 0, and makes it end at the lowest of the ranks' limits. Collective.
-    pub fn reset(&self, limit: u64) -> Result<(), Refusal> {
-        let mut team = self.team();
-        let reset = |_| self.pointer.set_alone(|_| Ok(0));
-        team.round(Call::SetView, Ok(Contribution::default()), reset).map_err(Refusal::of)?;
-        // The least of some numbers has the largest complement.
-        let least = team.max(Call::SetView, &[!limit.min(MAX_OFFSET)]).map_err(Refusal::Broken)?;
-        self.pointer.set_limit(!least[0]);
-        Ok(())
+    /// For each index, the largest of all ranks' values. Collective.
+    pub fn max<const N: usize>(&self, own: [u64; N]) -> std::result::Result<[u64; N], Refusal> {
+        self.team().max(CALL, &own).map_err(Refusal::of)?.try_into().map_err(|_| Refusal::NotSame)
     }
 
-    /// Returns once no rank uses it any more, so that it can be dropped. Collective.
-    pub fn close(&self) -> Result<(), Refusal> {
-        self.team().close().map_err(Refusal::Broken)
+    /// Collective.
+    pub fn close(&self) -> Result<()> {
+        self.team().close()
     }
 
     fn team(&self) -> MutexGuard<'_, Team> {

@@ -5,6 +5,7 @@ use std::sync::Once;
 
 use crate::context::server::SetAside;
 use crate::context::transport::Transactions;
+use crate::io::gather;
 use crate::protocol::{cache, chunks, cohort, fifo_lock, queue_lock, range_table, sequence};
 use crate::storage::concentrator;
 
@@ -20,6 +21,7 @@ pub fn register() {
         chunks::register(transactions);
         sequence::register(transactions);
         concentrator::register();
+        gather::register();
         SetAside::register();
     });
 }

@@ -1,14 +1,16 @@
 /* Times the shared-pointer calls of whatever MPI it runs on, from open to close.
  *
- *   shared_pointer FILE CALLS     each rank makes CALLS calls of each kind
+ *   shared_pointer FILE CALLS          each rank makes CALLS calls of each kind
+ *   shared_pointer FILE CALLS STORED   only write_shared and a sync, checked in the server's copy
  *
- * Prints each call's name and its rate, in calls a second by all ranks together. It checks every
- * record afterwards, off the clock. */
+ * Prints each call's name and its rate, in thousands of calls a second by all ranks together. It checks
+ * every record afterwards, off the clock. A server's copy that is too short is marked "wrong". */
 #include <mpi.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 enum { WORDS = 8, MOST_CALLS = 10000000 };
 
@@ -22,7 +24,7 @@ static const char *const NAMES[] = {"write_shared", "read_shared", "write_ordere
 
 static int rank, ranks;
 static long calls, total;
-static const char *path;
+static const char *path, *stored;
 
 static void require(int holds, const char *complaint) {
     if (!holds) {
@@ -50,6 +52,11 @@ static long number_of(const Record *found) {
     return number;
 }
 
+static int has_lost_records(void) {
+    struct stat facts;
+    return stored && !stat(stored, &facts) && facts.st_size < total * (long)sizeof(Record);
+}
+
 static void measure(Call call, Record *records) {
     int mode = call == READ_SHARED ? MPI_MODE_RDONLY
                                    : MPI_MODE_WRONLY | MPI_MODE_CREATE | MPI_MODE_EXCL;
@@ -65,15 +72,17 @@ static void measure(Call call, Record *records) {
         else
             MPI_File_write_ordered(file, next, sizeof *next, MPI_BYTE, MPI_STATUS_IGNORE);
     }
+    if (stored) MPI_File_sync(file);
     MPI_File_close(&file);
     MPI_Barrier(MPI_COMM_WORLD);
-    if (rank == 0) printf("%s %.0f\n", NAMES[call], total / (MPI_Wtime() - start));
+    double rate = total / (MPI_Wtime() - start) / 1000;
+    if (rank == 0) printf("%s %g%s\n", NAMES[call], rate, has_lost_records() ? " wrong" : "");
 }
 
 /* The file has every record once, and each rank's in the order of its calls. */
 static void check_file(int in_rank_order) {
-    if (rank != 0) return;
-    FILE *file = fopen(path, "rb");
+    if (rank != 0 || has_lost_records()) return;
+    FILE *file = fopen(stored ? stored : path, "rb");
     require(file != NULL, "the file cannot be opened");
     long *seen = allocate(ranks, sizeof *seen);
     for (long place = 0; place < total; place++) {
@@ -107,9 +116,9 @@ int main(int argc, char **argv) {
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     MPI_File_set_errhandler(MPI_FILE_NULL, MPI_ERRORS_ARE_FATAL);
-    require(argc == 3, "usage: shared_pointer FILE CALLS");
+    require(argc == 3 || argc == 4, "usage: shared_pointer FILE CALLS [STORED]");
     char *rest;
-    path = argv[1];
+    path = argv[1], stored = argv[3];
     calls = strtol(argv[2], &rest, 10);
     require(!*rest && calls > 0 && calls <= MOST_CALLS / ranks,
             "CALLS must be a positive number, and at most 10000000 for all ranks together");
@@ -122,18 +131,21 @@ int main(int argc, char **argv) {
 
     /* A library loads its I/O modules at the first opening. */
     MPI_File file;
-    MPI_File_open(MPI_COMM_WORLD, path, MPI_MODE_WRONLY | MPI_MODE_CREATE | MPI_MODE_EXCL,
+    char first[4096];
+    snprintf(first, sizeof first, "%s-first", path);
+    MPI_File_open(MPI_COMM_WORLD, first, MPI_MODE_WRONLY | MPI_MODE_CREATE | MPI_MODE_DELETE_ON_CLOSE,
                   MPI_INFO_NULL, &file);
     MPI_File_close(&file);
-    remove_file();
 
     measure(WRITE_SHARED, written);
     check_file(0);
-    measure(READ_SHARED, read);
-    check_reads(read);
-    remove_file();
-    measure(WRITE_ORDERED, written);
-    check_file(1);
+    if (!stored) {
+        measure(READ_SHARED, read);
+        check_reads(read);
+        remove_file();
+        measure(WRITE_ORDERED, written);
+        check_file(1);
+    }
     remove_file();
 
     free(written);

@@ -1,4 +1,5 @@
-# Makes a Markdown table from lines of: pair, side ("stock" or "drop-in"), call, calls a second.
+# Makes a Markdown table from lines of: round, side, case, rate, and "wrong" if the output was. The
+# variable `sides` lists the columns. Ratios are to the first, within a round.
 
 function median(values, count,    i, j, held) {
   for (i = 2; i <= count; i++)
@@ -8,22 +9,28 @@ function median(values, count,    i, j, held) {
   return (values[int((count + 1) / 2)] + values[int(count / 2) + 1]) / 2
 }
 
-{ rate[$1, $2, $3] = $4; pairs = $1 }
-!($3 in known) { known[$3]; calls[++rows] = $3 }
+function digits(number) { return sprintf(number < 1000 ? "%.3g" : "%.0f", number) }
+
+{ rate[$1, $2, $3] = $4; rounds = $1 }
+$5 == "wrong" { note[$2, $3] = ", **wrong**" }
+!($3 in known) { known[$3]; cases[++rows] = $3 }
 
 END {
-  printf "\nA C program with and without the drop-in: 2 ranks, 64 B, thousands of calls a second, "
-  printf "medians of %d pairs.\n\n", pairs
-  print "| Call | Stock | Drop-in | Ratio | Range of ratios |\n|---|--:|--:|--:|--:|"
+  columns = split(sides, side)
+  printf "| Case |"
+  for (column = 1; column <= columns; column++) { printf " %s |", side[column]; rule = rule "--:|" }
+  print "\n|---|" rule
   for (row = 1; row <= rows; row++) {
-    for (pair = 1; pair <= pairs; pair++) {
-      stock[pair] = rate[pair, "stock", calls[row]] / 1000
-      ours[pair] = rate[pair, "drop-in", calls[row]] / 1000
-      ratios[pair] = ours[pair] / stock[pair]
+    printf "| %s |", cases[row]
+    for (column = 1; column <= columns; column++) {
+      for (round = 1; round <= rounds; round++) {
+        rates[round] = rate[round, side[column], cases[row]]
+        ratios[round] = rates[round] / rate[round, side[1], cases[row]]
+      }
+      printf " %s", digits(median(rates, rounds))
+      if (column > 1) printf " (%s×)", digits(median(ratios, rounds))
+      printf "%s |", note[side[column], cases[row]]
     }
-    # This leaves them sorted.
-    ratio = median(ratios, pairs)
-    printf "| `%s` | %.0f | %.0f | %.2f× | %.2f to %.2f |\n", calls[row],
-      median(stock, pairs), median(ours, pairs), ratio, ratios[1], ratios[pairs]
+    print ""
   }
 }

@@ -3,10 +3,16 @@
 use std::ffi::{c_char, c_int, c_void};
 use std::{process, thread};
 
-use crate::failure::{SUCCESS, check};
-use crate::library::{self, Buffer, Comm, Datatype, File, Info, Offset, Request, Status};
-use crate::transfer::Direction::{Read, Write};
-use crate::transfer::Transfer;
+use crate::failure::{Failure, Outcome, SUCCESS, answer};
+use crate::library::{
+    Buffer, Comm, Datatype, ERR_COUNT, File, Info, Offset, Request, Status, find, require,
+};
+use crate::memory::Data;
+use crate::memory::Direction::{Read, Write};
+use crate::served::Manner::{Alone, Nonblocking, Split, Together};
+use crate::served::Place::{At, Own, Shared};
+use crate::served::{Place, Scope, Served};
+use crate::view::Arguments;
 use crate::{files, opening, start};
 
 /// Ends the process if a panic is about to cross into C. A C++ exception passes.
@@ -23,12 +29,15 @@ impl Drop for PanicBarrier {
 
 macro_rules! export {
     (fn $name:ident $arguments:tt $body:block) => {
-        export!("MPI_", $name $arguments $body);
-        export!("PMPI_", $name $arguments $body);
+        export!(stringify!($name), $arguments $body);
     };
-    ($prefix:literal, $name:ident($($argument:ident: $type:ty),*) $body:block) => {
+    ($name:expr, $arguments:tt $body:block) => {
+        export!(@ concat!("MPI_", $name), $arguments $body);
+        export!(@ concat!("PMPI_", $name), $arguments $body);
+    };
+    (@ $symbol:expr, ($($argument:ident: $type:ty),*) $body:block) => {
         const _: () = {
-            #[unsafe(export_name = concat!($prefix, stringify!($name)))]
+            #[unsafe(export_name = $symbol)]
             unsafe extern "C-unwind" fn call($($argument: $type),*) -> c_int {
                 let _barrier = PanicBarrier;
                 // SAFETY: the caller's contract.
@@ -38,27 +47,79 @@ macro_rules! export {
     };
 }
 
-/// Exports a call on a file: ours if the file is served, and otherwise the library's.
+/// Makes a call on `file`: `ours` if we serve its `scope`, and otherwise `theirs`. If it is one that
+/// `needs_offsets`, sequential mode forbids it in any case.
+#[inline(always)]
+unsafe fn route(
+    file: File,
+    (scope, needs_offsets): (Scope, bool),
+    ours: impl FnOnce(&Served) -> Outcome,
+    theirs: impl FnOnce() -> c_int,
+) -> c_int {
+    let outcome = match files::served(file) {
+        Some(served) if served.serves(scope) => ours(&served),
+        Some(served) if needs_offsets && served.check_random_access().is_err() => {
+            served.check_random_access()
+        }
+        _ => return theirs(),
+    };
+    // SAFETY: the caller's contract.
+    outcome.map_or_else(|failure| unsafe { failure.raise(file) }, |()| SUCCESS)
+}
+
+/// Exports calls on a file, each with the pair that `route` takes.
 macro_rules! on_file {
-    ($(fn $name:ident($($argument:ident: $type:ty),*) |$served:ident| $ours:expr;)*) => {$(
-        export!(fn $name(file: File, $($argument: $type),*) {
-            match files::served(file) {
-                Some($served) => $ours.map_or_else(|failure| failure.raise(file), |()| SUCCESS),
-                None => library::$name(file, $($argument),*),
-            }
+    ($(fn $name:ident($($argument:ident: $type:ty),*) in $scope:expr => |$served:ident| $ours:expr;)*) => {$(
+        export!(fn $name(file: File $(, $argument: $type)*) {
+            let theirs = || require!(stringify!($name), (File $(, $type)*))(file $(, $argument)*);
+            route(file, $scope, |$served| $ours, theirs)
         });
     )*};
 }
 
+const CONTROL: (Scope, bool) = (Scope::Control, false);
+const POINTER: (Scope, bool) = (Scope::Pointer, false);
+const ALL: (Scope, bool) = (Scope::All, false);
+const OFFSETS: (Scope, bool) = (Scope::All, true);
+
+#[inline(always)]
+fn scope_of(place: Place) -> (Scope, bool) {
+    if place == Shared { POINTER } else { OFFSETS }
+}
+
+/// Exports transfers, and their forms with a large count.
+///
+/// Those do not depend on the header, since the library may be newer than the one that we were built
+/// with. mpi4py then calls them in any case, so where the library lacks one we call its other form.
 macro_rules! transfers {
-    ($count:ty: $($name:ident $direction:ident $method:ident($($end:ident: $type:ty)?),)*) => {$(
-        on_file! {
-            fn $name(buffer: Buffer, count: $count, datatype: Datatype $(, $end: *mut $type)?) |served| {
-                let transfer = Transfer { direction: $direction, buffer, count: count.into(), datatype };
-                served.$method(transfer $(, $end)?)
-            };
-        }
+    ($($name:ident $direction:ident $place:ident$(($at:ident))? $manner:ident$(($end:ident: $type:ty))?;)*) => {$(
+        transfers!(@ $name, stringify!($name), c_int, $direction $place$(($at))? $manner$(($end: $type))?);
+        #[cfg(large_counts)]
+        transfers!(@ $name, concat!(stringify!($name), "_c"), crate::library::Count, $direction $place$(($at))? $manner$(($end: $type))?);
     )*};
+    (@ $small:ident, $name:expr, $count:ty, $direction:ident $place:ident$(($at:ident))? $manner:ident$(($end:ident: $type:ty))?) => {
+        export!($name, (file: File, $($at: Offset,)? buffer: Buffer, count: $count, datatype: Datatype $(, $end: *mut $type)?) {
+            let data = Data { direction: $direction, buffer, count: count.into(), datatype };
+            let theirs = || {
+                let same = find!($name, (File, $(offset!($at),)? Buffer, $count, Datatype $(, *mut $type)?));
+                let small = || require!(stringify!($small), (File, $(offset!($at),)? Buffer, c_int, Datatype $(, *mut $type)?));
+                match (same, c_int::try_from(data.count)) {
+                    (Some(call), _) => call(file, $($at,)? buffer, count, datatype $(, $end)?),
+                    (None, Ok(count)) => small()(file, $($at,)? buffer, count, datatype $(, $end)?),
+                    (None, Err(_)) => Failure::Refused(ERR_COUNT).raise(file),
+                }
+            };
+            let place = $place$(($at))?;
+            route(file, scope_of(place), |served| served.transfer(data, place, $manner$(($end))?), theirs)
+        });
+    };
+}
+
+/// The type of an explicit offset, once for each that a call has.
+macro_rules! offset {
+    ($at:ident) => {
+        Offset
+    };
 }
 
 export!(
@@ -69,6 +130,11 @@ export!(
 export!(
     fn Init_thread(argc: *mut c_int, argv: *mut c_void, required: c_int, provided: *mut c_int) {
         start::init(argc, argv, Some((required, provided)))
+    }
+);
+export!(
+    fn Query_thread(provided: *mut c_int) {
+        start::query_thread(provided)
     }
 );
 export!(
@@ -83,40 +149,62 @@ export!(
 );
 
 on_file! {
-    fn File_get_amode(mode: *mut c_int) |served| {
-        check(library::File_get_amode(served.handle(), mode)).map(|()| *mode = served.mode)
-    };
+    fn File_get_amode(mode: *mut c_int) in CONTROL => |it| answer(mode, || Ok(it.mode));
     fn File_set_view(
-        start: Offset, etype: Datatype, filetype: Datatype, form: *const c_char, info: Info
-    ) |served| served.set_view(start, [etype, filetype], form, info);
-    fn File_set_size(size: Offset) |served| served.set_size(size);
-    fn File_seek_shared(offset: Offset, whence: c_int) |served| served.seek(offset, whence);
-    fn File_get_position_shared(offset: *mut Offset) |served| served.position(offset);
-    fn File_read_ordered_end(buffer: Buffer, status: *mut Status) |served| served.end(Read, status);
-    fn File_write_ordered_end(buffer: Buffer, status: *mut Status) |served| served.end(Write, status);
+        displacement: Offset, etype: Datatype, filetype: Datatype, form: *const c_char, info: Info
+    ) in CONTROL => |it| it.set_view(Arguments { displacement, etype, filetype, form }, info);
+    fn File_set_atomicity(flag: c_int) in POINTER => |it| it.set_atomicity(flag);
+    fn File_set_info(info: Info) in POINTER => |it| it.set_info(info);
+
+    fn File_get_info(info: *mut Info) in POINTER => |it| it.info(info);
+    fn File_sync() in POINTER => |it| it.sync();
+    fn File_seek_shared(offset: Offset, whence: c_int) in (Scope::Pointer, true) => |it| it.seek_shared(offset, whence);
+    fn File_get_position_shared(offset: *mut Offset) in POINTER => |it| it.position_shared(offset);
+    fn File_read_ordered_end(buffer: Buffer, status: *mut Status) in POINTER => |it| it.end(Read, Shared, status);
+    fn File_write_ordered_end(buffer: Buffer, status: *mut Status) in POINTER => |it| it.end(Write, Shared, status);
+
+    fn File_get_view(
+        displacement: *mut Offset, etype: *mut Datatype, filetype: *mut Datatype, form: *mut c_char
+    ) in ALL => |it| it.get_view(displacement, [etype, filetype], form);
+    fn File_get_byte_offset(etypes: Offset, offset: *mut Offset) in ALL => |it| it.byte_offset(etypes, offset);
+    fn File_get_size(size: *mut Offset) in ALL => |it| it.size(size);
+    fn File_set_size(size: Offset) in ALL => |it| it.set_size(size);
+    fn File_preallocate(size: Offset) in ALL => |it| it.preallocate(size);
+    fn File_seek(offset: Offset, whence: c_int) in OFFSETS => |it| it.seek(offset, whence);
+    fn File_get_position(offset: *mut Offset) in OFFSETS => |it| it.position(offset);
+    fn File_read_all_end(buffer: Buffer, status: *mut Status) in ALL => |it| it.end(Read, Own, status);
+    fn File_write_all_end(buffer: Buffer, status: *mut Status) in ALL => |it| it.end(Write, Own, status);
+    fn File_read_at_all_end(buffer: Buffer, status: *mut Status) in ALL => |it| it.end(Read, At(0), status);
+    fn File_write_at_all_end(buffer: Buffer, status: *mut Status) in ALL => |it| it.end(Write, At(0), status);
 }
 
 transfers! {
-    c_int:
-    File_read_shared Read shared(status: Status),
-    File_write_shared Write shared(status: Status),
-    File_iread_shared Read nonblocking(request: Request),
-    File_iwrite_shared Write nonblocking(request: Request),
-    File_read_ordered Read ordered(status: Status),
-    File_write_ordered Write ordered(status: Status),
-    File_read_ordered_begin Read begin(),
-    File_write_ordered_begin Write begin(),
-}
-
-#[cfg(large_counts)]
-transfers! {
-    library::Count:
-    File_read_shared_c Read shared(status: Status),
-    File_write_shared_c Write shared(status: Status),
-    File_iread_shared_c Read nonblocking(request: Request),
-    File_iwrite_shared_c Write nonblocking(request: Request),
-    File_read_ordered_c Read ordered(status: Status),
-    File_write_ordered_c Write ordered(status: Status),
-    File_read_ordered_begin_c Read begin(),
-    File_write_ordered_begin_c Write begin(),
+    File_read_shared Read Shared Alone(status: Status);
+    File_write_shared Write Shared Alone(status: Status);
+    File_iread_shared Read Shared Nonblocking(request: Request);
+    File_iwrite_shared Write Shared Nonblocking(request: Request);
+    File_read_ordered Read Shared Together(status: Status);
+    File_write_ordered Write Shared Together(status: Status);
+    File_read_ordered_begin Read Shared Split;
+    File_write_ordered_begin Write Shared Split;
+    File_read Read Own Alone(status: Status);
+    File_write Write Own Alone(status: Status);
+    File_iread Read Own Nonblocking(request: Request);
+    File_iwrite Write Own Nonblocking(request: Request);
+    File_read_all Read Own Together(status: Status);
+    File_write_all Write Own Together(status: Status);
+    File_iread_all Read Own Nonblocking(request: Request);
+    File_iwrite_all Write Own Nonblocking(request: Request);
+    File_read_all_begin Read Own Split;
+    File_write_all_begin Write Own Split;
+    File_read_at Read At(offset) Alone(status: Status);
+    File_write_at Write At(offset) Alone(status: Status);
+    File_iread_at Read At(offset) Nonblocking(request: Request);
+    File_iwrite_at Write At(offset) Nonblocking(request: Request);
+    File_read_at_all Read At(offset) Together(status: Status);
+    File_write_at_all Write At(offset) Together(status: Status);
+    File_iread_at_all Read At(offset) Nonblocking(request: Request);
+    File_iwrite_at_all Write At(offset) Nonblocking(request: Request);
+    File_read_at_all_begin Read At(offset) Split;
+    File_write_at_all_begin Write At(offset) Split;
 }

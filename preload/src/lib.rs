@@ -1,8 +1,8 @@
-//! Gives C, Fortran and Python MPI programs sharedfp's shared file pointer, with no change to them.
+//! Puts the MPI-IO calls of C, Fortran and Python programs on sharedfp, with no change to them.
 //!
-//! The library defines every `MPI_File_*` call that touches the shared pointer. For a file that it
-//! serves, such a call reserves its place from sharedfp's pointer, in etypes, and has the MPI
-//! library's own explicit-offset call move the data. Any other handle goes straight through.
+//! The MPI library still opens each file, so the handle, its error handler and its group are the
+//! library's. Beside it we open a [`sharedfp::File`], and translate calls into that one's: either
+//! those of the shared pointer, or all. Whatever we do not serve goes straight through.
 //!
 //! An error handler is the program's code. It may call MPI again, or throw a C++ exception, so we
 //! raise errors with no lock held, and unwinding is allowed through every call.
@@ -12,15 +12,18 @@
 //! Each `unsafe fn` here takes the arguments of an MPI call, and needs what the standard asks of
 //! that call's caller. The `SAFETY` comments call this "the caller's contract".
 
+mod datatype;
 mod exports;
 mod failure;
 mod files;
 mod library;
+mod loaded;
+mod memory;
 mod opening;
 mod served;
+mod settings;
 mod start;
 mod status;
-mod transfer;
 mod view;
 
 use std::fmt;

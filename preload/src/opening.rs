@@ -1,31 +1,47 @@
-//! Opening and closing, and the choice between our pointer and the library's.
+//! Opening and closing, and the choice between our file and the library's alone.
 
 use std::ffi::{CStr, CString, OsStr, c_char, c_int};
 use std::io::ErrorKind;
 use std::mem::{self, ManuallyDrop};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::sync::{Arc, LazyLock, Mutex, Once, PoisonError};
+use std::path::Path;
+use std::sync::{Arc, LazyLock, Mutex, Once};
 use std::{env, fs};
 
 use mpi::raw::FromRaw;
 use mpi::topology::SimpleCommunicator;
-use sharedfp::drop_in::{BarePointer, Variable};
+use sharedfp::drop_in::{Ranks, Variable};
+use sharedfp_rma::sync::lock;
 
 use crate::failure::{Failure, Outcome, SUCCESS, ask, check};
 use crate::files::{self, Entry};
 use crate::library::{
     self, COMM_NULL, COMM_SELF, COMM_WORLD, Comm, File, Group, Info, MODE_APPEND,
-    MODE_DELETE_ON_CLOSE, MODE_RDWR, MODE_SEQUENTIAL,
+    MODE_DELETE_ON_CLOSE, MODE_RDONLY, MODE_RDWR, MODE_SEQUENTIAL, MODE_WRONLY,
 };
+use crate::memory::Packing;
 use crate::served::Served;
-use crate::start;
+use crate::settings::{Hints, Settings};
+use crate::{loaded, start};
 
 /// Each may take a communicator, for an RMA window or for a new context. MPICH has about 2,000 for
 /// the program's files and ours.
 const MOST_SERVED: usize = 256;
 
+/// ROMIO's name for a file system that needs no driver of its own.
+const PLAIN_PREFIX: &[u8] = b"ufs:";
+
 static STATS: LazyLock<bool> =
-    LazyLock::new(|| start::is_on(&Variable::switch(&["SHAREDFP_STATS"])));
+    LazyLock::new(|| start::read(&Variable::switch(&["SHAREDFP_STATS"])) == Some(true));
+
+/// One rank's part in an opening.
+struct Opening<'n> {
+    comm: Comm,
+    rank: c_int,
+    size: c_int,
+    name: &'n CStr,
+    mode: c_int,
+}
 
 pub unsafe fn open(
     comm: Comm,
@@ -42,43 +58,146 @@ pub unsafe fn open(
         let Some((rank, size)) = place_in(comm).filter(|_| !is_misuse) else {
             return open(name, mode);
         };
-
-        let pointer = match is_within_world(comm) {
-            Ok(true) => new_pointer(comm, size, objection(CStr::from_ptr(name), rank)),
+        let opening = Opening { comm, rank, size, name: CStr::from_ptr(name), mode };
+        let agreed = match is_within_world(comm) {
+            Ok(true) => opening.agree(Hints::of(info).unwrap_or_default()),
             // Each rank sees this for itself, and must, since the others may not answer.
             _ => Err("some ranks are of another job, which may not have the drop-in".into()),
         };
-        let code = if pointer.is_ok() {
-            let anchored = anchored(CStr::from_ptr(name), mode);
-            let name = anchored.as_deref().map_or(name, CStr::as_ptr);
-            // The first forbids explicit offsets, and the second sets up the library's own pointer.
-            open(name, mode & !(MODE_SEQUENTIAL | MODE_APPEND))
-        } else {
-            open(name, mode)
-        };
+        let anchored = opening.anchored();
+        // The library goes first, since it creates the file with the hints' stripes and permissions.
+        // The first flag forbids explicit offsets, and the second sets up the library's own pointer.
+        let ours = if agreed.is_ok() { MODE_SEQUENTIAL | MODE_APPEND } else { 0 };
+        let code = open(anchored.as_deref().map_or(name, CStr::as_ptr), mode & !ours);
         if code != SUCCESS {
-            // With no round first: a library may leave other ranks waiting inside its opening.
+            // A library may leave other ranks waiting inside its opening, and those cannot be helped.
             return code;
         }
-        let served = pointer.map(|pointer| Arc::new(Served::new(*file, mode, pointer)));
-        let started = served.as_ref().map_or(Ok(()), |served| served.start());
-        let name = CStr::from_ptr(name).to_string_lossy().into_owned();
-        files::insert(*file, Entry { name, rank, served });
+        let mut started = Ok(());
+        let served = agreed.map(|(ranks, settings)| {
+            let ours = opening.open_ours(&ranks, settings);
+            let packing = if loaded::has_device_driver() { Packing::Library } else { Packing::Own };
+            let served = Served::new(*file, mode, ranks, settings, opening.may_outlast_mpi());
+            started = served.start(ours, packing);
+            Arc::new(served)
+        });
+        files::insert(
+            *file,
+            Entry { name: opening.name.to_string_lossy().into_owned(), rank, served },
+        );
         started.map_or_else(|failure| failure.raise(*file), |()| SUCCESS)
     }
 }
 
-/// A name that survives `chdir`, for a file that the library would delete by its relative one.
-fn anchored(name: &CStr, mode: c_int) -> Option<CString> {
-    // Open MPI remembers the folder itself, and crashes on long paths.
-    if mode & MODE_DELETE_ON_CLOSE == 0 || cfg!(open_mpi) {
-        return None;
+impl Opening<'_> {
+    /// Gives all ranks the settings, or all the same reason why the file is not served. Collective.
+    fn agree(&self, hints: Hints) -> Result<(Ranks, Settings), String> {
+        let ranks = self.on_comm(Ranks::new).map_err(|error| error.to_string())?;
+        let objection = ranks.first(self.objection().map(|reason| vec![reason]));
+        let agreed = objection.and_then(|objection| match objection {
+            Some(reason) => Ok(Err(self.step_aside(&ranks, reason.concat(), false))),
+            None => Settings::agree(&ranks, hints).map(Ok),
+        });
+        let settings = agreed.unwrap_or_else(|error| Err(self.step_aside_for(&ranks, &error)))?;
+        Ok((ranks, settings))
     }
-    let folder = env::current_dir().ok().filter(|folder| folder.exists())?;
-    let path = folder.join(OsStr::from_bytes(name.to_bytes())).into_os_string().into_vec();
-    // What precedes a colon is taken for a driver's name.
-    let is_usable = !path.contains(&b':') && path.len() < libc::PATH_MAX as usize;
-    CString::new(path).ok().filter(|_| is_usable)
+
+    /// Collective.
+    fn open_ours(&self, ranks: &Ranks, settings: Settings) -> Result<sharedfp::File, String> {
+        let mut options = settings.options();
+        options.read(self.mode & MODE_WRONLY == 0).write(self.mode & MODE_RDONLY == 0);
+        let opened = self.on_comm(|comm| options.open(comm, self.path()));
+        opened.map_err(|error| self.step_aside_for(ranks, &error))
+    }
+
+    fn on_comm<T>(&self, body: impl FnOnce(&SimpleCommunicator) -> T) -> T {
+        // Threads open files on `MPI_COMM_SELF` at once, which the libraries put up with.
+        static ALONE: Mutex<()> = Mutex::new(());
+        let _turn = (self.size == 1).then(|| lock(&ALONE));
+        body(&ManuallyDrop::new(match self.comm {
+            comm if comm == COMM_WORLD => SimpleCommunicator::world(),
+            comm if comm == COMM_SELF => SimpleCommunicator::self_comm(),
+            // SAFETY: it is a live intra-communicator that is not predefined, and is not freed here.
+            comm => unsafe { SimpleCommunicator::from_raw(comm) },
+        }))
+    }
+
+    /// The name's prefix for the library, with its colon, and the path after that.
+    fn split_name(&self) -> (&[u8], &Path) {
+        let name = self.name.to_bytes();
+        // Open MPI's own MPI-IO has no prefixes.
+        let colon = name.iter().position(|&byte| byte == b':').filter(|_| !cfg!(open_mpi));
+        let (prefix, path) = name.split_at(colon.map_or(0, |colon| colon + 1));
+        (prefix, OsStr::from_bytes(path).as_ref())
+    }
+
+    fn path(&self) -> &Path {
+        self.split_name().1
+    }
+
+    /// This rank's reason to leave the file to the library.
+    fn objection(&self) -> Option<String> {
+        let (prefix, path) = self.split_name();
+        let name = self.name.to_string_lossy();
+        // Open MPI may have chosen ROMIO, to which a word before a colon is a driver's name.
+        let driver =
+            name.split_once(':').filter(|it| it.0.bytes().all(|it| it.is_ascii_alphanumeric()));
+        let is_unclear = cfg!(open_mpi) && driver.is_some_and(|(_, rest)| Path::new(rest).exists());
+        if is_unclear || !prefix.is_empty() && !prefix.eq_ignore_ascii_case(PLAIN_PREFIX) {
+            return Some("its prefix names a driver of the library; leave that out".into());
+        }
+        // A device's size does not say where its data ends.
+        if self.rank == 0 && fs::metadata(path).is_ok_and(|facts| !facts.is_file()) {
+            return Some("it is not a regular file".into());
+        }
+        let is_full = files::count_served() >= MOST_SERVED;
+        is_full.then(|| format!("{MOST_SERVED} open files are served already; close some"))
+    }
+
+    fn step_aside_for(&self, ranks: &Ranks, error: &sharedfp::Error) -> String {
+        let reason =
+            match start::WHY_NOT_RAISED.get().filter(|_| error.kind() == ErrorKind::Unsupported) {
+                Some(why) => format!("{error}; {why}"),
+                None => error.to_string(),
+            };
+        // A mistyped setting must not go unnoticed.
+        self.step_aside(ranks, reason, error.kind() == ErrorKind::InvalidInput)
+    }
+
+    /// Tells the user once, if it matters.
+    fn step_aside(&self, ranks: &Ranks, reason: String, is_mistake: bool) -> String {
+        static TOLD: Once = Once::new();
+        if self.rank == 0 && (ranks.nodes() > 1 || is_mistake) {
+            let risk = if ranks.nodes() > 1 { ", which can lose data between hosts" } else { "" };
+            TOLD.call_once(|| {
+                crate::say(format_args!("using the library's own pointer{risk}: {reason}"))
+            });
+        }
+        reason
+    }
+
+    /// A name that survives `chdir`, for a file that the library would delete by its relative one.
+    fn anchored(&self) -> Option<CString> {
+        let (prefix, path) = self.split_name();
+        // Open MPI remembers the folder itself, and crashes on long paths.
+        let is_plain = prefix.is_empty() || prefix.eq_ignore_ascii_case(PLAIN_PREFIX);
+        if self.mode & MODE_DELETE_ON_CLOSE == 0 || cfg!(open_mpi) || !is_plain {
+            return None;
+        }
+        let folder = env::current_dir().ok().filter(|folder| folder.exists())?;
+        let path = folder.join(path).into_os_string().into_vec();
+        // What precedes a first colon is taken for a driver's name.
+        let is_usable =
+            (!prefix.is_empty() || !path.contains(&b':')) && path.len() < libc::PATH_MAX as usize;
+        CString::new([prefix, &path].concat()).ok().filter(|_| is_usable)
+    }
+
+    /// No call tells whether a communicator is a session's.
+    fn may_outlast_mpi(&self) -> bool {
+        static HAS_SESSIONS: LazyLock<bool> =
+            LazyLock::new(|| !library::address_of("PMPI_Session_init\0").is_null());
+        *HAS_SESSIONS && self.comm != COMM_WORLD && self.comm != COMM_SELF
+    }
 }
 
 /// This rank and the size, if `comm` is an intra-communicator.
@@ -113,43 +232,6 @@ unsafe fn is_within_world(comm: Comm) -> Outcome<bool> {
     }
 }
 
-/// This rank's reason to leave the file to the library's own pointer.
-fn objection(name: &CStr, rank: c_int) -> Option<String> {
-    let facts = || fs::metadata(OsStr::from_bytes(name.to_bytes()));
-    // A device's size does not say where its data ends.
-    if rank == 0 && facts().is_ok_and(|facts| !facts.is_file()) {
-        return Some("it is not a regular file".into());
-    }
-    let is_full = files::count_served() >= MOST_SERVED;
-    is_full.then(|| format!("{MOST_SERVED} open files are served already"))
-}
-
-/// Collective. Gives all ranks a pointer, or all the same reason why not.
-unsafe fn new_pointer(
-    comm: Comm,
-    size: c_int,
-    objection: Option<String>,
-) -> Result<BarePointer, String> {
-    // Threads open files on `MPI_COMM_SELF` at once, which the libraries put up with.
-    static ALONE: Mutex<()> = Mutex::new(());
-    let _turn = (size == 1).then(|| ALONE.lock().unwrap_or_else(PoisonError::into_inner));
-
-    let comm = ManuallyDrop::new(match comm {
-        _ if comm == COMM_WORLD => SimpleCommunicator::world(),
-        _ if comm == COMM_SELF => SimpleCommunicator::self_comm(),
-        // SAFETY: it is a live intra-communicator that is not predefined, and is not freed here.
-        _ => unsafe { SimpleCommunicator::from_raw(comm) },
-    });
-    BarePointer::new(&*comm, objection.as_deref()).map_err(|error| {
-        static TOLD: Once = Once::new();
-        // A mistyped variable must not go unnoticed.
-        if error.kind() == ErrorKind::InvalidInput && !*STATS {
-            TOLD.call_once(|| crate::say(format_args!("using the library's own pointer: {error}")));
-        }
-        error.to_string()
-    })
-}
-
 pub unsafe fn close(file: *mut File) -> c_int {
     // SAFETY: the caller's contract.
     unsafe {
@@ -163,16 +245,14 @@ pub unsafe fn close(file: *mut File) -> c_int {
 
 fn finish(Entry { name, rank, served }: Entry) -> Outcome {
     if *STATS {
-        match &served {
-            Ok(served) => crate::say(format_args!(
-                "served {} calls on {name:?}, rank {rank}: {}",
-                served.calls(),
-                served.pointer.description()
-            )),
-            Err(reason) => {
+        match served.as_ref().map_or_else(|reason| (None, reason.clone()), |it| it.statistics()) {
+            (Some(calls), path) => {
+                crate::say(format_args!("served {calls} calls on {name:?}, rank {rank}: {path}"))
+            }
+            (None, reason) => {
                 crate::say(format_args!("stock pointer on {name:?}, rank {rank}: {reason}"))
             }
         }
     }
-    Ok(served.map_or(Ok(()), |served| served.pointer.close())?)
+    served.map_or(Ok(()), |served| served.close())
 }

@@ -1,20 +1,33 @@
 //! Starting MPI: the check that it is the right library, and the thread level.
+//!
+//! Ranks on several nodes need a progress thread, and so `MPI_THREAD_MULTIPLE`. We ask for that in
+//! the program's place, and show it the level that it asked for.
 
-use std::collections::BTreeMap;
-use std::ffi::{CStr, CString, c_int, c_void};
-use std::sync::Once;
-use std::{mem, process};
+use std::ffi::{CStr, c_int, c_void};
+use std::sync::{Once, OnceLock};
+use std::{env, process, ptr};
 
 use sharedfp::drop_in::Variable;
 
-use crate::failure::SUCCESS;
-use crate::library::{self, THREAD_MULTIPLE};
+use crate::failure::{SUCCESS, ask};
+use crate::library::{self, THREAD_MULTIPLE, THREAD_SINGLE};
+use crate::{files, loaded};
 
 const RAISE: Variable<bool> = Variable::switch(&["SHAREDFP_THREAD_MULTIPLE"]);
+/// With these, a user chooses the level of a plain `MPI_Init`.
+const DEFAULT_LEVELS: [&str; 2] = ["OMPI_MPI_THREAD_LEVEL", "MPIR_CVAR_DEFAULT_THREAD_LEVEL"];
 
-/// Whether a switch is on. A value that is not understood is reported, and stops nothing.
-pub fn is_on(switch: &Variable<bool>) -> bool {
-    switch.read().inspect_err(|error| crate::say(format_args!("{error}"))) == Ok(Some(true))
+const NO_WINDOWS: &str = "Open MPI's `osc pt2pt` makes no window at MPI_THREAD_MULTIPLE, so give \
+    mpiexec `--mca osc ^pt2pt` if the program has no windows, or has another component for them";
+
+/// The level that the program is shown, if the true one is higher.
+static SHOWN_LEVEL: OnceLock<c_int> = OnceLock::new();
+/// Why the level was left as it was, if the user cannot know that.
+pub static WHY_NOT_RAISED: OnceLock<&str> = OnceLock::new();
+
+/// The value of a switch. One that is not understood is reported, and stops nothing.
+pub fn read(switch: &Variable<bool>) -> Option<bool> {
+    switch.read().inspect_err(|error| crate::say(format_args!("{error}"))).ok().flatten()
 }
 
 /// `MPI_Init_thread` if there is a `level`, which is the one required and the place for the one
@@ -26,21 +39,49 @@ pub unsafe fn init(
 ) -> c_int {
     prepare();
     let mut unasked = 0;
-    let provided = level.map_or(&raw mut unasked, |(_, provided)| provided);
-    let required = is_on(&RAISE).then_some(THREAD_MULTIPLE).or(level.map(|(required, _)| required));
+    let (asked, provided) = level.unwrap_or((THREAD_SINGLE, &raw mut unasked));
+    let is_chosen = level.is_none() && DEFAULT_LEVELS.iter().any(|it| env::var_os(it).is_some());
+    let switch = read(&RAISE);
+    let is_wanted =
+        asked != THREAD_MULTIPLE && switch.unwrap_or_else(|| !is_chosen && may_span_nodes());
+    let tools = (is_wanted && is_open_mpi_4()).then(ToolInterface::start).flatten();
+    let loses_windows = tools.as_ref().is_some_and(ToolInterface::may_use_pt2pt);
+    let raises = is_wanted && (switch.is_some() || !loses_windows);
     // SAFETY: the caller's contract.
     let code = unsafe {
-        match required {
-            Some(required) => library::Init_thread(argc, argv, required, provided),
-            None => library::Init(argc, argv),
+        match (raises, level) {
+            (true, _) => library::Init_thread(argc, argv, THREAD_MULTIPLE, provided),
+            (false, Some(_)) => library::Init_thread(argc, argv, asked, provided),
+            (false, None) => library::Init(argc, argv),
         }
     };
-    if code == SUCCESS {
-        // This sets our hook in `MPI_Finalize`. Hooks run last to first, so the program's own can
-        // still use their files. A failure shows again at each opening.
-        let _ = sharedfp_rma::check_thread();
+    if code != SUCCESS {
+        return code;
     }
-    code
+    // This sets our hook in `MPI_Finalize`. Hooks run last to first, so the program's own can
+    // still use their files. A failure shows again at each opening.
+    let _ = sharedfp_rma::check_thread();
+    // SAFETY: the caller's contract.
+    match (unsafe { provided.as_mut() }, raises) {
+        (Some(provided), true) if switch.is_none() && *provided > asked => {
+            *provided = *SHOWN_LEVEL.get_or_init(|| asked);
+        }
+        (_, true) if loses_windows && is_first_rank() => crate::say(format_args!("{NO_WINDOWS}")),
+        (_, false) if loses_windows => _ = WHY_NOT_RAISED.set(NO_WINDOWS),
+        _ => {}
+    }
+    SUCCESS
+}
+
+pub unsafe fn query_thread(provided: *mut c_int) -> c_int {
+    // SAFETY: the caller's contract.
+    unsafe {
+        let code = library::Query_thread(provided);
+        if let (SUCCESS, Some(&shown)) = (code, SHOWN_LEVEL.get()) {
+            *provided = shown;
+        }
+        code
+    }
 }
 
 /// Must come before any handle is looked at.
@@ -49,7 +90,7 @@ pub fn prepare() {
     ONCE.call_once(|| {
         // The calls of one library would get the handles of the other, also those that are not
         // ours to pass on. So there is no going on.
-        if let [one, another, ..] = &mpi_libraries()[..] {
+        if let [one, another, ..] = &loaded::mpi_libraries()[..] {
             crate::say(format_args!(
                 "the drop-in was built for another MPI library than this program's: \
                  both {one:?} and {another:?} are loaded; rebuild it with the program's MPICC"
@@ -59,40 +100,65 @@ pub fn prepare() {
         // SAFETY: we call MPI only within the program's own MPI calls, on their threads, or at
         // `MPI_THREAD_MULTIPLE`.
         unsafe { sharedfp_rma::trust_all_threads() };
+        // It must run before the hook that closes what is open, which the first opening sets.
+        sharedfp_rma::before_finalize(files::before_finalize);
     });
 }
 
-/// The paths of the MPI libraries in this process, also of those that a module loaded for itself.
-fn mpi_libraries() -> Vec<CString> {
-    let mut libraries = BTreeMap::new();
-    for object in loaded_objects() {
-        // SAFETY: the names are C strings, nothing is loaded anew, and `info` is plain data whose
-        // name lives as long as the library, which the object's handle holds.
-        unsafe {
-            let handle = libc::dlopen(object.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-            if handle.is_null() {
-                continue;
-            }
-            // Profiling tools define many calls, but have no use for this one.
-            let symbol = libc::dlsym(handle, c"PMPI_Get_library_version".as_ptr());
-            let mut info: libc::Dl_info = mem::zeroed();
-            if !symbol.is_null() && libc::dladdr(symbol, &mut info) != 0 {
-                libraries.insert(symbol, CStr::from_ptr(info.dli_fname).to_owned());
-            }
-            libc::dlclose(handle);
-        }
-    }
-    libraries.into_values().collect()
+/// Whether the launcher leaves it open that the job has several nodes.
+fn may_span_nodes() -> bool {
+    let is_all_local = |all, local| Some(env::var_os(all)? == env::var_os(local)?);
+    let is_one_node = is_all_local("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE")
+        .or_else(|| is_all_local("PMI_SIZE", "MPI_LOCALNRANKS"))
+        .or_else(|| Some(env::var_os("SLURM_STEP_NUM_NODES")? == "1"));
+    is_one_node != Some(true)
 }
 
-fn loaded_objects() -> Vec<CString> {
-    unsafe extern "C" fn add(info: *mut libc::dl_phdr_info, _: usize, names: *mut c_void) -> c_int {
-        // SAFETY: the loader gives a live record, and `names` is the vector below.
-        unsafe { (*names.cast::<Vec<CString>>()).push(CStr::from_ptr((*info).dlpi_name).into()) };
-        0
+fn is_first_rank() -> bool {
+    // SAFETY: MPI is running.
+    matches!(ask(|rank| unsafe { library::Comm_rank(library::COMM_WORLD, rank) }), Ok(0))
+}
+
+/// Later versions have no `osc pt2pt`.
+fn is_open_mpi_4() -> bool {
+    mpi::environment::library_version().is_ok_and(|name| name.starts_with("Open MPI v4"))
+}
+
+/// Open MPI's settings, from wherever the user has put them. Dropping this before `MPI_Init` would
+/// have the library load its components twice.
+struct ToolInterface;
+
+impl ToolInterface {
+    fn start() -> Option<Self> {
+        // SAFETY: it may be called at any time, and fills only the level.
+        ask(|level| unsafe { library::T_init_thread(THREAD_SINGLE, level) }).ok().map(|_| Self)
     }
-    let mut names: Vec<CString> = Vec::new();
-    // SAFETY: `add` is given the type that it expects.
-    unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut names).cast()) };
-    names
+
+    fn may_use_pt2pt(&self) -> bool {
+        let components = self.text(c"osc").unwrap_or_default();
+        let is_named = components.trim_start_matches('^').split(',').any(|it| it.trim() == "pt2pt");
+        components.is_empty() || is_named != components.starts_with('^')
+    }
+
+    fn text(&self, name: &CStr) -> Option<String> {
+        // SAFETY: the interface is started, the variable is a text, and the buffer has the room
+        // that the library asks for.
+        unsafe {
+            let index = ask(|index| library::T_cvar_get_index(name.as_ptr(), index)).ok()?;
+            let mut handle = ptr::null_mut();
+            let len =
+                ask(|len| library::T_cvar_handle_alloc(index, handle, &mut handle, len)).ok()?;
+            let mut text = vec![0; len.unsigned_abs() as usize + 1];
+            library::T_cvar_read(handle, text.as_mut_ptr());
+            library::T_cvar_handle_free(&mut handle);
+            Some(CStr::from_bytes_until_nul(&text).ok()?.to_string_lossy().into_owned())
+        }
+    }
+}
+
+impl Drop for ToolInterface {
+    fn drop(&mut self) {
+        // SAFETY: it was started once for this value.
+        unsafe { library::T_finalize() };
+    }
 }

@@ -10,7 +10,7 @@ use mpi::topology::{Communicator, SimpleCommunicator};
 
 use crate::collective::Operation;
 use crate::error::{count, member, unsigned};
-use crate::runtime::Permit;
+use crate::runtime::{Permit, stands_in};
 use crate::{Error, Result, ffi, sync};
 
 /// Tells kinds of message apart. Every library takes tags up to 32,767.
@@ -63,7 +63,25 @@ impl Comm {
             return Err(Error::Invalid("an inter-communicator will not do; merge it first".into()));
         }
         // SAFETY: `original` is live, and is an intra-communicator.
-        unsafe { Self::copy_of(&permit, original) }
+        unsafe {
+            match stands_in() {
+                true => Self::copy_without_attributes(&permit, original),
+                false => Self::copy_of(&permit, original),
+            }
+        }
+    }
+
+    /// A duplication would run the program's copy callbacks, which may call the stand-in again.
+    ///
+    /// # Safety
+    /// `original` is a live intra-communicator.
+    unsafe fn copy_without_attributes(permit: &Permit, original: ffi::MPI_Comm) -> Result<Self> {
+        let mut raw = ffi::RSMPI_COMM_NULL;
+        // SAFETY: `original` is live, and so is `raw` after the call.
+        unsafe {
+            permit.call("MPI_Comm_split", || ffi::MPI_Comm_split(original, 0, 0, &mut raw))?;
+            Self::adopt(permit, raw)
+        }
     }
 
     /// # Safety
@@ -218,7 +236,10 @@ impl Comm {
         self.enter(Operation::Barrier, [0; 2]).map(drop)
     }
 
-    pub(crate) fn raw(&self) -> ffi::MPI_Comm {
+    /// The handle, which stays this value's to free.
+    #[doc(hidden)]
+    #[inline]
+    pub fn raw(&self) -> ffi::MPI_Comm {
         self.raw
     }
 }

@@ -8,7 +8,7 @@ use std::ffi::c_int;
 use std::mem::ManuallyDrop;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::{mem, process};
 
 use atomic::Atomic;
@@ -72,6 +72,17 @@ pub fn check_thread() -> Result<()> {
 /// program could call MPI itself.
 pub unsafe fn trust_all_threads() {
     TRUSTS_ALL.store(true, SeqCst);
+}
+
+/// Whether this crate is used by code that stands in for MPI calls.
+pub(crate) fn stands_in() -> bool {
+    TRUSTS_ALL.load(SeqCst)
+}
+
+/// MPI's thread level, as it was at this crate's first call. A stand-in may show a lower one later.
+pub fn thread_level() -> Threading {
+    static LEVEL: OnceLock<Threading> = OnceLock::new();
+    *LEVEL.get_or_init(environment::threading_support)
 }
 
 /// Has `last_call` run at the start of `MPI_Finalize`, while this crate's types still work. It runs
@@ -161,10 +172,10 @@ fn admit_thread() -> Result<Access> {
     let mut is_main = 0;
     // SAFETY: MPI is running, and any thread may ask this at any thread level.
     check("MPI_Is_thread_main", unsafe { ffi::MPI_Is_thread_main(&mut is_main) })?;
-    let access = match environment::threading_support() {
+    let access = match thread_level() {
         Threading::Multiple => Access::Concurrent,
         Threading::Serialized => Access::Serialized,
-        _ if TRUSTS_ALL.load(SeqCst) => Access::Serialized,
+        _ if stands_in() => Access::Serialized,
         Threading::Single | Threading::Funneled if is_main != 0 => Access::OnlyThread,
         Threading::Single | Threading::Funneled => return Err(Error::WrongThread),
     };

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::sync::{Mutex, Once};
 use std::{fs, process};
 
-use mpi::environment::{Threading, threading_support};
+use mpi::environment::Threading;
 use nix::libc;
 use sharedfp_rma::sync::lock;
 
@@ -40,7 +40,7 @@ pub type Sleepers = Option<Vec<String>>;
 /// Once this is true, it stays so until this thread does something. It takes two looks that agree,
 /// since a thread may sleep for a moment on a lock that one of ours or of MPI's holds.
 pub fn is_alone(last_look: &mut Sleepers) -> bool {
-    threading_support() < Threading::Serialized || {
+    sharedfp_rma::thread_level() < Threading::Serialized || {
         let look = only_this_thread_is_awaited().then(sleepers).flatten();
         let before = std::mem::replace(last_look, look);
         before.is_some() && before == *last_look

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use std::{fs, io};
 
 use bytemuck::{Pod, Zeroable};
-use mpi::environment::{Threading, threading_support};
+use mpi::environment::Threading;
 use sharedfp_rma::Comm;
 
 use crate::hash::{fingerprint, unique_number};
@@ -60,7 +60,7 @@ pub struct Topology {
 impl Topology {
     /// Collective.
     pub fn survey(comm: &Comm, place: Place) -> Result<Self> {
-        let has_threads = threading_support() == Threading::Multiple;
+        let has_threads = sharedfp_rma::thread_level() == Threading::Multiple;
         let all = comm.all_gather([place.node, has_threads.into(), unique_number()])?;
         let nodes = group(all.iter().map(|[node, ..]| *node));
         Ok(Self {

@@ -128,7 +128,7 @@ impl<T: Hash> Variable<T> {
 }
 
 /// Takes `QueueLock` and `queue_lock` for `queuelock`.
-fn one_of<T: Copy>(text: &OsStr, values: &[(&str, T)]) -> Option<T> {
+pub fn one_of<T: Copy>(text: &OsStr, values: &[(&str, T)]) -> Option<T> {
     let text = text.to_str().filter(|text| !text.starts_with('-'))?;
     let typed = text.replace(['-', '_'], "").to_ascii_lowercase();
     values.iter().find(|(name, _)| *name == typed).map(|&(_, value)| value)

@@ -1,6 +1,8 @@
 //! The file: what it is made of here, and opening, closing and each family of calls in a module.
 
 mod append;
+#[cfg(feature = "drop-in")]
+mod bare;
 mod batch;
 mod chunks;
 mod collective;
@@ -175,7 +177,8 @@ impl File {
 
     /// Hands all ranks' [buffered](crate::Buffering) writes and the
     /// [metadata cache](MetadataCache) to the operating system, and drops what this rank has read
-    /// ahead. It also writes this rank's [results](Self::write_in_sequence) that are due. Not collective.
+    /// ahead. It also writes this rank's [gathered](OpenOptions::gather_writes) writes, and its
+    /// [results](Self::write_in_sequence) that are due. Not collective.
     pub fn flush(&self) -> Result<()> {
         self.independent("flush", || {
             self.contents.write_due().and(self.contents.flush()).and(self.requests().check())
@@ -226,6 +229,10 @@ impl File {
         }
         if self.contents.steps.is_unfinished() {
             self.write_steps(Occasion::Finish, None)?;
+        }
+        if let Some(gather) = &self.contents.gather {
+            let settled = gather.settle(&mut self.team, call, &self.contents.storage);
+            settled.map_err(|error| error.during(call, Some(&self.path)))?;
         }
         let needs_results = matches!(
             call,

@@ -13,7 +13,7 @@ use super::{Description, File, OpenOptions};
 use crate::context::transport::Connector;
 use crate::context::{Call, Contribution, Environment, Home, Team};
 use crate::hash::fingerprint;
-use crate::io::{Buffer, Buffering, Contents, Pool, Shared, TwoPhase, chunk_size};
+use crate::io::{Buffer, Buffering, Contents, Gather, Pool, Shared, TwoPhase, chunk_size};
 use crate::protocol::cache::Cache;
 use crate::protocol::chunks::Passes;
 use crate::protocol::pointer::Pointer;
@@ -76,6 +76,7 @@ pub fn open<C: Communicator + ?Sized>(
         // If a later step fails, dropping the team discards it.
         team.on_close(replacement.clone());
     }
+    let has_threads = options.routing.allows_thread(variables) && team.topology().all_have_threads;
     let mut storage = match &options.subfiling {
         None => {
             let replacement = replacement.as_deref();
@@ -89,8 +90,7 @@ pub fn open<C: Communicator + ?Sized>(
                 truncates: options.truncate,
                 replacement: replacement.as_deref(),
                 deletes: options.delete_on_close,
-                has_threads: options.routing.allows_thread(variables)
-                    && team.topology().all_have_threads,
+                has_threads,
                 set_aside: &environment.set_aside,
             };
             Storage::Set(subfiling::open(&mut team, path, request)?)
@@ -102,6 +102,11 @@ pub fn open<C: Communicator + ?Sized>(
     let seen = team.max(Call::Open, &[storage.file_system() as u64, storage.block_size()])?;
     let file_system = FileSystem::from_code(seen[0]);
     let two_phase = TwoPhase::new(&team, options.tuning, &storage, seen[1]);
+    // A thread that wrote through a concentrator could wait for one that waits for it.
+    let has_owners = is_spread && has_threads && matches!(storage, Storage::Plain(_));
+    let block = options.tuning.alignment.map_or(seen[1], |it| it as u64);
+    let gather = options.gather_writes.filter(|_| access.write);
+    let gather = gather.map(|bytes| Gather::new(&mut team, has_owners, bytes, block));
     let needs_locks = file_system.needs_transfer_locks() && access.write && is_spread;
     let file_locks = options.file_locks.or(variables.file_locks).unwrap_or(needs_locks);
     if file_locks {
@@ -110,7 +115,8 @@ pub fn open<C: Communicator + ?Sized>(
     let has_client_caches = (is_spread || trust == Trust::None)
         && team.count(Call::Open, storage.has_client_cache())? > 0;
 
-    let start = team.round(Call::Open, Ok(Contribution::default()), |_| {
+    let ready = gather.iter().try_for_each(|it| it.as_ref().map(drop).map_err(Error::clone));
+    let start = team.round(Call::Open, ready.map(|()| Contribution::default()), |_| {
         if let Storage::Plain(file) = &storage
             && options.truncate
             && file.is_regular()
@@ -137,7 +143,7 @@ pub fn open<C: Communicator + ?Sized>(
         let removed = if is_new { storage.remove(team.rank()) } else { Ok(()) };
         team.agree(Call::Open, removed.and(storage.release()))?;
     }
-    let start = start?;
+    let (start, gather) = (start?, gather.transpose()?);
 
     let description = Description {
         strategy,
@@ -150,6 +156,7 @@ pub fn open<C: Communicator + ?Sized>(
         access,
         buffering: options.buffering,
         writes_behind: buffer.as_ref().is_some_and(Buffer::writes_behind),
+        gathers_at_owners: gather.as_ref().map(Gather::has_owners),
         is_atomic: options.atomic,
     };
     tracing::debug!(?path, %description, "opened");
@@ -159,6 +166,7 @@ pub fn open<C: Communicator + ?Sized>(
         pointer,
         storage,
         buffer,
+        gather,
         kept: Default::default(),
         batches: Default::default(),
         log: Default::default(),
@@ -173,6 +181,7 @@ pub fn open<C: Communicator + ?Sized>(
         delete_on_close: options.delete_on_close.then(|| path::absolute(path).unwrap_or_default()),
         replacement,
     });
+    shared.gather.iter().try_for_each(|gather| gather.serve(&mut team, &shared))?;
     let (view, is_atomic) = (Arc::default(), options.atomic);
     let file = File {
         team,

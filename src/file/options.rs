@@ -6,6 +6,7 @@ use super::File;
 use crate::context::Call;
 use crate::context::Routing;
 use crate::io::Tuning;
+use crate::io::gather::LEAST_GATHERED;
 use crate::storage::{Access, Creation, Holes, Trust};
 use crate::{Buffering, Error, Exchange, Result, Strategy, Subfiling, Transport};
 
@@ -39,6 +40,7 @@ pub struct OpenOptions {
     pub(super) strategy: Option<Strategy>,
     pub(super) buffering: Buffering,
     pub(super) buffer_size: Option<usize>,
+    pub(super) gather_writes: Option<usize>,
     pub(super) subfiling: Option<Subfiling>,
     pub(super) atomic: bool,
     pub(super) range_lock_capacity: Option<usize>,
@@ -136,6 +138,22 @@ impl OpenOptions {
     /// 512 KiB for each rank of a node and for its server.
     pub fn buffer_size(&mut self, bytes: usize) -> &mut Self {
         self.buffer_size = Some(bytes);
+        self
+    }
+
+    /// Lets small writes at an offset or at the rank's own pointer wait in memory, and be joined into
+    /// long ones. `bytes` is how much each node may keep for that, from 256 KiB on.
+    ///
+    /// Across nodes, each stripe's bytes go to one node's progress thread, so ranks fill each other's
+    /// holes. On one node, without those threads, or with subfiles, a rank joins only its own writes,
+    /// in 4 MiB at most.
+    ///
+    /// A rank always reads its own writes. Others' need a [`sync`](File::sync), unless they were
+    /// made under a range lock or in atomic mode, where nothing waits. If the job dies, what was written
+    /// since the rank's last [`flush`](File::flush) may be missing. A write that fails is reported by
+    /// later calls, and on all ranks by `sync` and `close`.
+    pub fn gather_writes(&mut self, bytes: usize) -> &mut Self {
+        self.gather_writes = Some(bytes);
         self
     }
 
@@ -271,6 +289,8 @@ impl OpenOptions {
             "creating and truncating need write access; set `write`"
         } else if self.append && self.truncate {
             "`append` keeps what `truncate` would destroy; set only one"
+        } else if self.gather_writes.is_some_and(|bytes| bytes < LEAST_GATHERED) {
+            "`gather_writes` needs at least 256 KiB"
         } else if !access.read && self.tuning.holes == Holes::Rewritten {
             "`rewrite_holes` reads the holes; set `read`"
         } else {

@@ -95,11 +95,12 @@ impl File {
     /// Whether a [`sync`](Self::sync) must come between one rank's write and another's read or write of
     /// the same bytes. If not, it is enough that the first write has returned. Not collective.
     ///
-    /// It is needed with buffering, and where hosts have
+    /// It is needed with buffering or gathered writes, and where hosts have
     /// [client caches](crate::Description::client_caches), but never in atomic mode. Range locks and
     /// the metadata cache need none.
     pub fn needs_sync(&self) -> bool {
-        let is_cached = self.contents.buffer.is_some() || self.contents.has_client_caches;
+        let is_buffered = self.contents.buffer.is_some() || self.contents.gather.is_some();
+        let is_cached = is_buffered || self.contents.has_client_caches;
         self.size() > 1 && self.contents.access.write && is_cached && !self.is_atomic()
     }
 

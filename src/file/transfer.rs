@@ -39,7 +39,7 @@ impl File {
     }
 
     pub(super) fn checked_store(&self, offset: u64, data: &[u8]) -> Result<Transfer> {
-        self.contents.write(self.to_write(offset, data.len())?.start, data)?;
+        self.contents.write_behind(self.to_write(offset, data.len())?.start, data)?;
         Ok(Transfer { offset, bytes: data.len() })
     }
 

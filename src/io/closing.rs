@@ -5,7 +5,7 @@ use std::thread;
 
 use sharedfp_rma::sync::lock;
 
-use super::{Contents, Occasion};
+use super::{Contents, Gather, Occasion};
 use crate::context::closing::Closing;
 use crate::context::{Call, Team};
 use crate::storage::{Storage, refresh_name};
@@ -17,6 +17,12 @@ impl Contents {
         let keeps_its_name = self.delete_on_close.is_none() && self.replacement.is_none();
         self.has_client_caches && self.access.write && keeps_its_name
     }
+
+    /// Runs a step on the gathered writes, if ranks write them for each other.
+    fn with_owners(&self, step: fn(&Gather, &Storage) -> Result<()>) -> Result<()> {
+        let gather = self.gather.as_ref().filter(|gather| gather.has_owners());
+        gather.map_or(Ok(()), |gather| step(gather, &self.storage))
+    }
 }
 
 impl Closing for Contents {
@@ -26,14 +32,21 @@ impl Closing for Contents {
                 self.rescue_log().and(self.write_batches()).and(self.write_due()).and(self.flush())
             }
             Some(buffer) if buffer.is_elsewhere() => Ok(()),
+            _ if self.gather.as_ref().is_some_and(Gather::has_owners) => self.drain_buffer(),
             _ => self.flush_buffer(),
         };
-        flushed.and(self.storage.publish())
+        flushed.and(self.with_owners(Gather::write_out)).and(self.storage.publish())
     }
 
     fn save(&self) -> Result<()> {
         let written = self.write_batches().and(self.close_log()).and(self.write_due());
-        let flushed = written.and(self.flush());
+        // The owners write once all ranks have come, which a rank in a panic does not wait for.
+        let gathered = match thread::panicking() {
+            true => self.with_owners(Gather::close),
+            false if self.cache.is_none() => self.with_owners(Gather::hand_over),
+            false => Ok(()),
+        };
+        let flushed = written.and(gathered).and(self.flush());
         let writes_later = self.has_collective_writes() || self.has_late_writes();
         let stays_open = self.refreshes() || writes_later && !thread::panicking();
         let closed = if stays_open { self.publish() } else { self.storage.close() };
@@ -75,13 +88,14 @@ impl Closing for Contents {
     }
 
     fn has_late_writes(&self) -> bool {
-        self.sequence.waiting() > 0
+        self.sequence.waiting() > 0 || self.gather.as_ref().is_some_and(Gather::has_owners)
     }
 
     fn save_late(&self, team: &mut Team) -> Result<()> {
         // The other ranks have closed their storage.
-        let has_results = self.has_late_writes();
-        let settled = self.settle_sequence(team, Call::Close);
+        let has_results = self.sequence.waiting() > 0;
+        let gathered = self.with_owners(Gather::close);
+        let settled = gathered.and(self.settle_sequence(team, Call::Close));
         team.agree(Call::Close, settled.and(if has_results { self.save() } else { Ok(()) }))
     }
 
@@ -99,7 +113,8 @@ impl Closing for Contents {
 
     fn tidy(&self, is_broken: bool) -> Result<()> {
         // With no rounds, this is the last chance of the results that waited.
-        let saved = if is_broken && self.has_late_writes() { self.save() } else { Ok(()) };
+        let saved = if is_broken && self.sequence.waiting() > 0 { self.save() } else { Ok(()) };
+        let saved = saved.and(self.with_owners(Gather::close));
         let (storage, removes) = (&self.storage, self.delete_on_close.is_some());
         if self.refreshes() {
             // This is for other programs that read the file next. An opening of ours refreshes by

@@ -8,7 +8,7 @@ use spin::mutex::SpinMutex;
 
 use super::buffer::KeptBlock;
 use super::sequence::Results;
-use super::{Batch, Buffer, Log, Reservation, Steps};
+use super::{Batch, Buffer, Gather, Log, Reservation, Steps};
 use crate::context::Home;
 use crate::layout::{View, seek_target};
 use crate::protocol::cache::{Backing, Cache};
@@ -50,6 +50,8 @@ pub struct Shared {
     pub storage: Storage,
     /// It holds positions under the view, and is empty and unused in atomic mode.
     pub buffer: Option<Buffer>,
+    /// It holds the file's own offsets.
+    pub gather: Option<Gather>,
     /// What the holders of the shared pointer have read ahead.
     pub kept: KeptBlock,
     pub batches: Mutex<Vec<Weak<SpinMutex<Batch>>>>,
@@ -95,6 +97,7 @@ impl Contents {
     /// Writes at the shared pointer, and returns where that was.
     #[inline]
     pub fn write_next(&self, data: &[u8]) -> Result<u64> {
+        self.drain_gathered()?;
         if let Some(buffer) = self.buffer_in_use().filter(|buffer| buffer.forwards(data.len()))
             && let Some(offset) = buffer.append(self.viewed(), self.pointer.limit(), data)?
         {
@@ -125,7 +128,10 @@ impl Contents {
         buffer: &mut [u8],
     ) -> Result<usize> {
         match self.buffer_in_use() {
-            Some(buffered) => buffered.read(self.viewed(), reservation, offset, buffer),
+            Some(buffered) => {
+                self.drain_gathered()?;
+                buffered.read(self.viewed(), reservation, offset, buffer)
+            }
             None => self.read(offset, buffer),
         }
     }
@@ -135,6 +141,7 @@ impl Contents {
     pub fn write_reserved(&self, reservation: Reservation, offset: u64, data: &[u8]) -> Result<()> {
         match self.buffer_in_use() {
             Some(buffer) => {
+                self.drain_gathered().map_err(|it| it.leaving_unless_known(offset, data.len()))?;
                 let written = buffer.write(self.viewed(), reservation, offset, data);
                 self.kept.forget();
                 written
@@ -155,6 +162,20 @@ impl Contents {
         let written =
             self.writing(|| self.view.span(&positions), || self.viewed().write_at(position, data));
         written.map_err(|it| self.storage.note_loss(it.leaving_unless_known(position, data.len())))
+    }
+
+    /// The same for a position that the program chose, where a small write may be gathered.
+    pub fn write_behind(&self, position: u64, data: &[u8]) -> Result<()> {
+        // The next holder of a range lock must see the bytes.
+        let may_wait = || !self.is_atomic && !self.ranges.is_held_by_this_thread();
+        match &self.gather {
+            Some(gather) if Gather::takes(self.viewed(), data.len()) && may_wait() => {
+                self.buffer.iter().try_for_each(|buffer| buffer.drain_own(self.viewed()))?;
+                self.forget_read_ahead();
+                gather.write(self.viewed(), position, data)
+            }
+            _ => self.write(position, data),
+        }
     }
 
     /// Reads `positions` into the first bytes that `memory` shows of `buffer`.
@@ -227,11 +248,12 @@ impl Contents {
 
     /// The file's own length.
     pub fn len(&self) -> Result<u64> {
-        self.drain()?;
-        // What leaves the cache is in the file, so the file is asked second.
+        self.drain_buffer()?;
+        // What leaves these is in the file, so the file is asked last.
+        let gathered = self.gather.as_ref().map_or(0, |gather| gather.span().end);
         let cached = self.cache.as_ref().map_or(Ok(0), Cache::end)?;
         self.storage.refresh_len()?;
-        Ok(cached.max(self.storage.len()?))
+        Ok(gathered.max(cached).max(self.storage.len()?))
     }
 
     /// Leaves nothing in the buffer, in either direction, or in the cache.
@@ -267,7 +289,8 @@ impl Contents {
     /// Fails once buffered bytes have been lost.
     #[inline]
     pub fn check(&self) -> Result<()> {
-        self.buffer.as_ref().map_or(Ok(()), Buffer::check)
+        self.buffer.as_ref().map_or(Ok(()), Buffer::check)?;
+        self.gather.as_ref().map_or(Ok(()), Gather::check)
     }
 
     #[inline]
@@ -284,6 +307,16 @@ impl Contents {
     }
 
     fn drain(&self) -> Result<()> {
+        self.drain_buffer().and(self.drain_gathered())
+    }
+
+    #[inline]
+    fn drain_gathered(&self) -> Result<()> {
+        let pending = self.gather.as_ref().filter(|gather| gather.is_pending());
+        pending.map_or(Ok(()), |gather| gather.drain(&self.storage))
+    }
+
+    pub(super) fn drain_buffer(&self) -> Result<()> {
         self.buffer_in_use().map_or(Ok(()), |buffer| buffer.drain(self.viewed()))
     }
 
@@ -306,10 +339,18 @@ impl Contents {
     #[inline]
     fn writing(
         &self,
-        span: impl FnOnce() -> Range<u64>,
+        span: impl Fn() -> Range<u64>,
         write: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        self.drain()?;
+        let is_apart = |gather: &Gather| {
+            let (own, gathered) = (span(), gather.span());
+            !own.is_empty() && (own.end <= gathered.start || gathered.end <= own.start)
+        };
+        if self.gather.as_ref().is_some_and(is_apart) {
+            self.drain_buffer()
+        } else {
+            self.drain()
+        }?;
         let written = self.isolated(span, Mode::Write, write);
         self.forget_read_ahead();
         written

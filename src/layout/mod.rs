@@ -7,6 +7,8 @@ mod offset;
 mod owners;
 mod radix;
 mod striping;
+#[cfg(feature = "drop-in")]
+mod type_map;
 mod view;
 
 pub use self::image::Image;
@@ -15,4 +17,6 @@ pub use self::list::{Amount, Cursor, Extent, List, Shown};
 pub use self::offset::{MAX_OFFSET, end_of, end_within, seek_target};
 pub use self::owners::Owners;
 pub use self::striping::{Piece, Striping};
+#[cfg(feature = "drop-in")]
+pub use self::type_map::{Part, TypeMap};
 pub use self::view::{Order, Run, View, copy_short};

@@ -14,6 +14,7 @@ mod deadlocks;
 mod events;
 mod exact;
 mod failures;
+mod gathering;
 mod generations;
 mod guard;
 mod indexed;

@@ -44,8 +44,9 @@ fn every_call_moves_the_pointer_as_the_standard_says() {
         assert_eq!(report.read("messages"), [&[b'-'; 100][..], b"abab"].concat());
         assert_eq!(report.read("atomic"), b"aabbaabb");
         assert_eq!(report.read("every_transfer"), b"ssssiiiiaabbaabb");
-        #[cfg(large_counts)]
-        assert_eq!(report.read("large_counts"), b"ssssiiiiaabbaabb");
+        if library_is("MPICH") {
+            assert_eq!(report.read("large_counts"), b"ssssiiiiaabbaabb");
+        }
         assert_eq!([report.read("self0"), report.read("self1")], [b"aaaaa", b"bbbbb"]);
     });
 }

@@ -3,10 +3,12 @@
 //! A call that the drop-in missed would also write a correct file, so every test checks the lines
 //! that `SHAREDFP_STATS` prints, as well as the bytes.
 
+mod c_all;
 mod c_any_hosts;
 mod c_lifecycle;
 mod c_pointer;
 mod c_support;
+mod c_traps;
 mod fortran;
 mod install;
 mod mpi4py;

@@ -7,10 +7,14 @@ use std::process::Command;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::{env, fs};
 
-use sharedfp_testkit::{Launch, across_hosts};
+use sharedfp_testkit::{Launch, across_hosts, cluster};
 use tempfile::TempDir;
 
 pub const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs");
+
+/// `SHAREDFP_SERVE` and `SHAREDFP_BUFFERING`. The first is the default, and the last two serve all calls.
+pub const MODES: [[&str; 2]; 4] =
+    [["pointer", "none"], ["pointer", "node"], ["all", "none"], ["all", "node"]];
 
 /// The drop-in, which cargo builds beside the test's own binary.
 pub fn library() -> PathBuf {
@@ -59,14 +63,20 @@ impl Job {
         Self::new(launch)
     }
 
-    /// Across the test hosts, if there are any, with the thread level that serving them needs.
+    /// The same, and with its folder on this host's own disk.
+    #[allow(dead_code, reason = "only the applications are compared with stock runs")]
+    pub fn on_a_local_disk(ranks: usize) -> Self {
+        Self { dir: tempfile::tempdir().unwrap(), ..Self::ranks(ranks) }
+    }
+
+    /// Across the test hosts, if there are any.
     /// `make test-hosts` runs the tests that have `any_hosts` in their names.
     pub fn on_any_hosts(ranks: usize) -> Self {
-        let mut job = Self::new(Launch::ranks(ranks));
-        if across_hosts() && library_is("MPICH Version: 4.0") {
-            job = job.variable("FINALIZE_MAY_HANG", "1");
+        let job = Self::new(Launch::ranks(ranks));
+        match across_hosts() && library_is("MPICH Version: 4.0") {
+            true => job.variable("FINALIZE_MAY_HANG", "1"),
+            false => job,
         }
-        job.variable("SHAREDFP_THREAD_MULTIPLE", "1")
     }
 
     /// With no launcher.
@@ -75,7 +85,7 @@ impl Job {
     }
 
     fn new(launch: Launch) -> Self {
-        let job = Self { launch, dir: tempfile::tempdir().unwrap() };
+        let job = Self { launch, dir: cluster::shared_dir() };
         job.variable("LD_PRELOAD", library()).variable("SHAREDFP_STATS", "1")
     }
 
@@ -83,6 +93,11 @@ impl Job {
     pub fn variable(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.launch.variable(name, value);
         self
+    }
+
+    /// Takes one of [`MODES`].
+    pub fn mode(self, [serve, buffering]: [&str; 2]) -> Self {
+        self.variable("SHAREDFP_SERVE", serve).variable("SHAREDFP_BUFFERING", buffering)
     }
 
     /// Passes if the job exits with status 0.
@@ -138,9 +153,14 @@ pub struct Report {
 }
 
 impl Report {
+    /// Where a file of the job's folder is, past all clients' caches.
+    pub fn path(&self, file: impl AsRef<Path>) -> PathBuf {
+        cluster::stored(self.dir.path().join(file))
+    }
+
     /// The bytes of a file in the job's folder.
     pub fn read(&self, file: impl AsRef<Path>) -> Vec<u8> {
-        let path = self.dir.path().join(file);
+        let path = self.path(file);
         fs::read(&path).unwrap_or_else(|error| panic!("{path:?}: {error}\n{}", self.output))
     }
 

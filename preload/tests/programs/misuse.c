@@ -69,14 +69,10 @@ static void uncommitted(void) {
     MPI_Datatype pair;
     MPI_Type_contiguous(2, MPI_BYTE, &pair);
     char got[2];
-    int class = class_of(MPI_File_read_at(file.handle, 0, got, 1, pair, MPI_STATUS_IGNORE));
-    take_errors();
-    /* MPICH 5 calls the handler but reports success, so there is no refusal to pass on. */
-    if (class == MPI_SUCCESS) MPI_Type_commit(&pair);
-    GIVES(class, read_shared, file, got, 1, pair, MPI_STATUS_IGNORE);
-    GIVES(class, read_ordered, file, got, rank, pair, MPI_STATUS_IGNORE);
+    GIVES(MPI_ERR_TYPE, read_shared, file, got, 0, pair, MPI_STATUS_IGNORE);
+    GIVES(MPI_ERR_TYPE, read_ordered, file, got, rank, pair, MPI_STATUS_IGNORE);
     MPI_Type_free(&pair);
-    POINTER_IS(file, class == MPI_SUCCESS ? 6 : 0);
+    POINTER_IS(file, 0);
     close_file(&file);
 }
 

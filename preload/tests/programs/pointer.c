@@ -158,7 +158,7 @@ EVERY_TRANSFER(every_transfer, )
 #if MPI_VERSION >= 4
 EVERY_TRANSFER(large_counts, _c)
 #else
-/* mpi4py would call them if the drop-in defined them. */
+/* No Open MPI 4 has them, so the drop-in defines none. */
 static void large_counts(void) {
     CHECK(dlsym(RTLD_DEFAULT, "MPI_File_write_shared_c") == NULL);
 }

@@ -1,5 +1,6 @@
 //! Making a request, and keeping its server going.
 
+use std::any::Any;
 use std::mem;
 use std::sync::Arc;
 
@@ -143,6 +144,11 @@ impl Team {
     /// The way to the progress thread of `rank`, once that [is started](Self::start_threads).
     pub fn client(&self, rank: usize) -> Client {
         Client { context: Arc::clone(&self.handle.context), server: rank, key: self.handle.key }
+    }
+
+    /// Gives this rank's own server one of the handle's objects.
+    pub fn install<T: Any + Send + Sync>(&self, number: u64, object: T) -> Result<()> {
+        super::object([self.handle.key, number], || Ok(object)).map(drop)
     }
 
     /// Has the progress threads of `ranks` serve until the handle is closed. Collective.

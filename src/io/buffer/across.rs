@@ -105,6 +105,11 @@ impl Across {
         self.has_unpublished = true;
     }
 
+    /// Whether some node may have bytes of this rank.
+    pub fn has_buffered(&self) -> bool {
+        self.has_buffered
+    }
+
     /// Puts every write that has returned on any node into the file, where this rank can read its own.
     pub fn drain(&mut self, storage: Viewed<'_>) -> Result<()> {
         self.lending.flush(&mut self.cursor, &sink(storage))?;

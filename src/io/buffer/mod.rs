@@ -258,6 +258,15 @@ impl Buffer {
         self.drain_with(cursor, across, storage)
     }
 
+    /// The same, unless that would ask another node which has no bytes of this rank.
+    pub fn drain_own(&self, storage: Viewed<'_>) -> Result<()> {
+        let Private { cursor, across, .. } = &mut *self.private();
+        match across.as_ref().is_none_or(Across::has_buffered) {
+            true => self.drain_with(cursor, across, storage),
+            false => Ok(()),
+        }
+    }
+
     /// Whether a [`drain`](Self::drain) would have to ask another node.
     pub fn is_elsewhere(&self) -> bool {
         self.lending.as_ref().is_some_and(|lending| !lending.is_holder())

@@ -18,7 +18,7 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 use std::{fmt, mem};
 
-use mpi::environment::{Threading, threading_support};
+use mpi::environment::Threading;
 use sharedfp_rma::Backoff;
 use spin::mutex::{SpinMutex, SpinMutexGuard};
 
@@ -83,7 +83,8 @@ impl Log {
         is_usable: Result<()>,
     ) -> Arc<Self> {
         let has_thread = is_usable.is_ok()
-            && (threading_support() == Threading::Multiple || !contents.writes_by_mpi(strategy));
+            && (sharedfp_rma::thread_level() == Threading::Multiple
+                || !contents.writes_by_mpi(strategy));
         let output = Output {
             contents: contents.clone(),
             batch: Batch::default(),

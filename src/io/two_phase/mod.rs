@@ -126,6 +126,12 @@ impl TwoPhase {
         &self.aggregators
     }
 
+    /// The bytes of the collective buffer that are used.
+    #[cfg(feature = "drop-in")]
+    pub fn buffer(&self) -> u64 {
+        2 * self.domains.len
+    }
+
     /// Puts `items` in the order of their domains, for [`listed`](Self::listed).
     pub fn sort<'i>(&self, items: Items<'i>) -> Result<SortedItems<'i>> {
         items.sort(self.domains.numbering())

@@ -81,6 +81,21 @@ impl View {
         })
     }
 
+    /// `(offset, length)` blocks from 0 on, inside `(count, stride)` loops, and again every `period`
+    /// bytes. There is a block, and all of that only goes forward.
+    #[cfg(feature = "drop-in")]
+    pub(crate) fn nested(
+        start: u64,
+        blocks: impl Iterator<Item = (u64, u64)>,
+        loops: impl Iterator<Item = (u64, u64)>,
+        period: u64,
+    ) -> Self {
+        let blocks = blocks.scan(0, |shown, (offset, len)| {
+            Some(Block { offset, len, before: std::mem::replace(shown, *shown + len) })
+        });
+        Self::nest(start, blocks.collect(), loops.chain([(ENDLESS, period)]).collect())
+    }
+
     fn repeating(displacement: u64, list: &[(u64, u64)], stride: u64) -> Result<Self> {
         if fit(Some(stride))? == 0 {
             return Err(Error::invalid("the stride is zero"));

@@ -46,6 +46,7 @@ calls! {
     NewGuarded "Guarded::new",
     NewRwGuarded "RwGuarded::new",
     IntoInner "into_inner",
+    DropIn "an `MPI_File` call",
 }
 
 impl Call {

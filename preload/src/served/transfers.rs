@@ -1,0 +1,278 @@
+//! Reads and writes, in all their forms.
+
+use std::ops::{ControlFlow, Range};
+use std::sync::atomic::Ordering::Relaxed;
+
+use sharedfp::lock::Mode;
+
+use super::{Call, Engine, Served};
+use crate::failure::{Failure, Outcome, ensure};
+use crate::library::{
+    ERR_ACCESS, ERR_ARG, ERR_IO, ERR_READ_ONLY, ERR_TYPE, MODE_RDONLY, MODE_WRONLY, Offset,
+    REQUEST_NULL, Request, Status,
+};
+use crate::memory::{Bytes, Data, Direction, EXTERNAL32, Memory, Packing};
+use crate::status;
+
+/// The most that is packed at a time. Ranks fill each other's holes only within a collective step.
+const STEP_ALONE: u64 = 1 << 20;
+const STEP_TOGETHER: u64 = 32 << 20;
+
+/// Where a transfer goes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Place {
+    /// At so many etypes.
+    At(Offset),
+    /// At the rank's own pointer.
+    Own,
+    Shared,
+}
+
+impl Place {
+    /// With no offset.
+    fn kind(self) -> Self {
+        if let Self::At(_) = self { Self::At(0) } else { self }
+    }
+}
+
+/// Who takes part in a transfer, and where its result goes.
+#[derive(Debug, Clone, Copy)]
+pub enum Manner {
+    Alone(*mut Status),
+    Together(*mut Status),
+    /// It is made at once and alone, even if it is collective, since it must wait for no other rank.
+    Nonblocking(*mut Request),
+    /// Its `_begin` does all the work, as the standard allows.
+    Split,
+}
+
+impl Served {
+    #[inline(always)]
+    pub unsafe fn transfer(&self, data: Data, place: Place, manner: Manner) -> Outcome {
+        self.count();
+        // SAFETY: the caller's contract.
+        unsafe {
+            match manner {
+                Manner::Alone(status) => status::report(self.alone(data, place)?, status),
+                Manner::Together(status) => {
+                    status::report(self.together(data, place, Ok(()))?, status)
+                }
+                Manner::Nonblocking(request) => {
+                    *request.as_mut().ok_or(Failure::Refused(ERR_ARG))? = REQUEST_NULL;
+                    status::complete(self.alone(data, place)?, request)
+                }
+                Manner::Split => {
+                    let is_free = ensure(self.state().begun.is_none(), ERR_IO);
+                    let bytes = self.together(data, place, is_free)?;
+                    self.state().begun = Some((data.direction, place.kind(), bytes));
+                    Ok(())
+                }
+            }
+        }
+    }
+
+    /// Ends a split collective call.
+    pub unsafe fn end(&self, direction: Direction, place: Place, status: *mut Status) -> Outcome {
+        self.count();
+        let begun = self.state().begun.take_if(|it| (it.0, it.1) == (direction, place));
+        // SAFETY: the caller's contract.
+        unsafe { status::report(begun.ok_or(Failure::Refused(ERR_IO))?.2, status) }
+    }
+
+    /// Gives the bytes of memory that were moved.
+    #[inline]
+    unsafe fn alone(&self, data: Data, place: Place) -> Outcome<u64> {
+        let engine = self.engine()?;
+        // SAFETY: the caller's contract.
+        let memory = unsafe { self.check(&engine, data, place) }?;
+        let (file, is_short) = (&engine.file, memory.is_run() || memory.len <= STEP_ALONE);
+        let moved = match place {
+            Place::Shared if engine.is_common && is_short => {
+                memory.transfer(0..memory.len, |bytes| match bytes {
+                    Bytes::Into(buffer) => Ok(file.read_shared(buffer)?.bytes),
+                    Bytes::From(data) => Ok(file.write_shared(data)?.bytes),
+                })
+            }
+            Place::Shared if engine.view.is_foreign() => {
+                let etypes = engine.view.etypes(file.reserve_shared(memory.len)?.start);
+                drop(engine);
+                // SAFETY: the caller's contract.
+                return unsafe { self.transfer_in_library(data, etypes) };
+            }
+            Place::Shared => engine.transfer(file.reserve_shared(memory.len)?.start, &memory),
+            _ => engine.transfer(engine.take(place, memory.len)?, &memory),
+        };
+        Ok(memory.in_memory(moved?))
+    }
+
+    /// The same, collectively, also for a rank whose call is not `allowed`.
+    unsafe fn together(&self, data: Data, place: Place, allowed: Outcome) -> Outcome<u64> {
+        let checked = allowed.and(self.engine()).and_then(|engine| {
+            // SAFETY: the caller's contract.
+            let memory = unsafe { self.check(&engine, data, place) }?;
+            let has_view = match place {
+                Place::Shared => engine.is_common,
+                _ => engine.view.is_regular_at(engine.start(place)?, memory.len),
+            };
+            Ok((memory.is_run() && has_view, memory))
+        });
+        let kind = 2 * u64::from(place == Place::Shared) + data.direction as u64;
+        let own = checked.as_ref().map(|(is_direct, _)| u64::from(!is_direct)).map_err(|it| *it);
+        let are_all_direct = self.agree(Call::Transfer, kind, own)? == 0;
+        let (_, memory) = checked?;
+        if !are_all_direct && self.engine()?.view.is_foreign() {
+            let reserve = |it: &mut Engine| {
+                Ok(it.view.etypes(it.file.reserve_in_order(memory.len as usize)?))
+            };
+            // SAFETY: the caller's contract.
+            let moved = unsafe { self.transfer_in_library(data, self.exclusively(reserve)?) };
+            return self.agree(Call::Transfer, kind, moved.map(|_| 0)).and(moved);
+        }
+        let moved = self.exclusively(|engine| match (place, are_all_direct) {
+            (Place::Shared, true) => memory.transfer(0..memory.len, |bytes| match bytes {
+                Bytes::Into(buffer) => Ok(engine.file.read_ordered(buffer)?.bytes),
+                Bytes::From(data) => Ok(engine.file.write_ordered(data)?.bytes),
+            }),
+            (Place::Shared, false) => {
+                let position = engine.file.reserve_in_order(memory.len as usize)?;
+                engine.transfer(position, &memory)
+            }
+            (_, true) => {
+                engine.step_together(engine.take(place, memory.len)?, &memory, 0..memory.len)
+            }
+            (_, false) => self.steps_together(engine, engine.take(place, memory.len)?, &memory),
+        });
+        if !are_all_direct {
+            self.agree(Call::Transfer, kind, moved.map(|_| 0))?;
+        }
+        Ok(memory.in_memory(moved?))
+    }
+
+    /// All ranks make as many collective steps as the one with the most. Each has its own result.
+    fn steps_together(&self, engine: &mut Engine, position: u64, memory: &Memory) -> Outcome<u64> {
+        let mut steps = memory.steps(engine.longest(STEP_TOGETHER));
+        let is_regular = engine.view.is_regular_at(position, memory.len);
+        let [most] = self.ranks.max([if is_regular { steps.len() as u64 } else { 0 }])?;
+        let mut moved = Ok(0);
+        for _ in 0..most {
+            let step = steps.next().filter(|_| is_regular && moved.is_ok()).unwrap_or(0..0);
+            let more = engine.step_together(position, memory, step);
+            moved = moved.and_then(|moved| Ok(moved + more?));
+        }
+        if is_regular { moved } else { moved.and_then(|_| engine.transfer(position, memory)) }
+    }
+
+    /// Refuses all that can be refused before a pointer moves.
+    #[inline(always)]
+    unsafe fn check(&self, engine: &Engine, data: Data, place: Place) -> Outcome<Memory> {
+        match data.direction {
+            Direction::Read => ensure(self.mode & MODE_WRONLY == 0, ERR_ACCESS),
+            Direction::Write => ensure(self.mode & MODE_RDONLY == 0, ERR_READ_ONLY),
+        }?;
+        let view = &engine.view;
+        let packing = if view.form == EXTERNAL32 { Packing::External32 } else { engine.packing };
+        // SAFETY: the caller's contract.
+        let memory = unsafe { Memory::new(data, packing, self.ranks.quiet_comm()) }?;
+        view.check_len(memory.len)?;
+        let needs_room = data.direction == Direction::Write || place == Place::Shared;
+        ensure(memory.len == 0 || !needs_room || !view.shows_nothing(), ERR_TYPE)?;
+        if place != Place::Shared {
+            self.check_random_access()?;
+            ensure(
+                engine.start(place)?.saturating_add(memory.len) <= Offset::MAX.cast_unsigned(),
+                ERR_ARG,
+            )?;
+        }
+        Ok(memory)
+    }
+}
+
+impl Engine {
+    /// The position of a transfer that does not use the shared pointer.
+    #[inline]
+    fn start(&self, place: Place) -> Outcome<u64> {
+        match place {
+            Place::At(etypes) => self.view.step(0, etypes),
+            _ => Ok(self.own.load(Relaxed)),
+        }
+    }
+
+    /// The same for one that has been checked, and moves the rank's own pointer.
+    #[inline]
+    fn take(&self, place: Place, len: u64) -> Outcome<u64> {
+        match place {
+            Place::Own => Ok(self.own.fetch_add(len, Relaxed)),
+            _ => self.start(place),
+        }
+    }
+
+    /// In atomic mode, others must not come between two steps.
+    fn longest(&self, step: u64) -> u64 {
+        if self.file.is_atomic() { u64::MAX } else { step }
+    }
+
+    /// Moves all of `memory` with no other rank, and gives the bytes of the file that were moved.
+    #[inline]
+    fn transfer(&self, position: u64, memory: &Memory) -> Outcome<u64> {
+        let mut moved = 0;
+        for step in memory.steps(self.longest(STEP_ALONE)) {
+            let at = position + step.start;
+            moved += memory.transfer(step.clone(), |bytes| {
+                match self.view.is_regular_at(at, step.end - step.start) {
+                    true => self.transfer_at(at, bytes),
+                    false => self.transfer_runs(at, bytes),
+                }
+            })?;
+            if moved < step.end {
+                break;
+            }
+        }
+        Ok(moved)
+    }
+
+    #[inline]
+    fn transfer_at(&self, position: u64, bytes: Bytes<'_>) -> Outcome<usize> {
+        match bytes {
+            Bytes::Into(buffer) => Ok(self.file.read_at(position, buffer)?.bytes),
+            Bytes::From(data) => Ok(self.file.write_at(position, data)?.bytes),
+        }
+    }
+
+    /// Under an irregular view. A read ends with the first byte that the file lacks.
+    fn transfer_runs(&self, position: u64, mut bytes: Bytes<'_>) -> Outcome<usize> {
+        let (len, mode) = match &bytes {
+            Bytes::Into(buffer) => (buffer.len(), Mode::Read),
+            Bytes::From(data) => (data.len(), Mode::Write),
+        };
+        let guard = self.file.is_atomic().then(|| self.file.lock_range(.., mode)).transpose()?;
+        let mut done = 0;
+        let ended = self.view.walk(position..position + len as u64, |offset, len| {
+            let run = done..done + len as usize;
+            let moved = match &mut bytes {
+                Bytes::Into(buffer) => self.file.read_past_view(offset, &mut buffer[run.clone()]),
+                Bytes::From(data) => {
+                    self.file.write_past_view(offset, &data[run.clone()]).map(|()| run.len())
+                }
+            };
+            done += moved.as_ref().unwrap_or(&0);
+            if done == run.end { ControlFlow::Continue(()) } else { ControlFlow::Break(moved) }
+        })?;
+        ended.transpose()?;
+        guard.map(|guard| guard.release()).transpose()?;
+        Ok(done)
+    }
+
+    /// Collective, also for a rank that cannot pack its bytes.
+    fn step_together(&mut self, position: u64, memory: &Memory, step: Range<u64>) -> Outcome<u64> {
+        let (position, mut has_joined) = (position + step.start, false);
+        let mut join = |bytes: Bytes<'_>| match bytes {
+            Bytes::Into(buffer) => Ok(self.file.read_at_all(position, buffer)?.bytes),
+            Bytes::From(data) => Ok(self.file.write_at_all(position, data)?.bytes),
+        };
+        let moved = memory.transfer(step, |bytes| {
+            has_joined = true;
+            join(bytes)
+        });
+        if has_joined { moved } else { join(Bytes::none(memory.direction)).and(moved) }
+    }
+}

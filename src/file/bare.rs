@@ -1,0 +1,74 @@
+//! What the drop-in needs of a file beyond its public calls. None of this is a supported API.
+
+use std::sync::Arc;
+
+use super::{File, OpenOptions};
+use crate::Result;
+use crate::context::Call;
+use crate::io::{Contents, TwoPhase};
+use crate::layout::MAX_OFFSET;
+
+#[doc(hidden)]
+impl OpenOptions {
+    /// Makes the opening fail if other ranks would have to wait while rank 0 computes.
+    pub fn refuse_busy_home(&mut self) -> &mut Self {
+        self.routing.refuses_busy_home = true;
+        self
+    }
+}
+
+#[doc(hidden)]
+impl File {
+    /// Lets the shared pointer move although the ranks have just set different views, and tells
+    /// whether they have. If so, it may then only reserve and seek. Every rank calls this.
+    pub fn allow_different_views(&mut self) -> bool {
+        let differ = std::mem::take(&mut self.contents.views_differ);
+        if differ {
+            self.contents.pointer.set_limit(MAX_OFFSET);
+        }
+        differ
+    }
+
+    /// Moves the shared pointer as an ordered call would, and gives this rank's place. Collective.
+    pub fn reserve_in_order(&mut self, len: usize) -> Result<u64> {
+        self.collective(Call::ReadOrdered, |file, call| {
+            Ok(file.reserve_ordered(call, Ok(()), len)?.0)
+        })
+    }
+
+    /// The position of the first byte that the view shows past the file's last. Not collective.
+    pub fn end(&self) -> Result<u64> {
+        self.independent("seek", || self.contents.end())
+    }
+
+    /// Reads at an offset of the file itself, while no shared call is buffered. Not collective.
+    pub fn read_past_view(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+        self.independent("read_at", || self.without_view().read(offset, buffer))
+    }
+
+    /// The same for a write.
+    pub fn write_past_view(&self, offset: u64, data: &[u8]) -> Result<()> {
+        self.independent("write_at", || self.without_view().write_behind(offset, data))
+    }
+
+    fn without_view(&self) -> Contents {
+        Contents { view: Arc::default(), ..self.contents.clone() }
+    }
+
+    /// Takes over what `options` say about collective transfers. Collective.
+    pub fn retune(&mut self, options: &OpenOptions) -> Result<()> {
+        let tuning = options.tuning;
+        self.collective(Call::SetView, |file, call| {
+            let Self { team, contents, two_phase, .. } = file;
+            team.agree(call, tuning.check())?;
+            let block = team.max(call, &[contents.storage.block_size()])?[0];
+            *two_phase = TwoPhase::new(team, tuning, &contents.storage, block);
+            two_phase.share_view(team, call, &contents.view)
+        })
+    }
+
+    /// The number of aggregators, and the bytes of the collective buffer that they use. Not collective.
+    pub fn collective_sizes(&self) -> (usize, u64) {
+        (self.two_phase.aggregators().len(), self.two_phase.buffer())
+    }
+}
