@@ -132,19 +132,15 @@ impl Memory {
         matches!(self.form, Form::Run)
     }
 
-    /// Its steps, each of about `most` bytes or fewer unless it is a run.
-    pub fn steps(&self, most: u64) -> impl ExactSizeIterator<Item = Range<u64>> + use<> {
-        let step = match &self.form {
-            Form::Run => self.len,
-            Form::Mapped(_) => most,
-            Form::Packed(packer) => {
-                (most.min(c_int::MAX as u64) / packer.packed).max(1) * packer.packed
-            }
+    /// The step that starts after `done` bytes. It has `most` or fewer, unless an item that only the
+    /// library can pack is longer.
+    #[inline]
+    pub fn step(&self, done: u64, most: u64) -> Range<u64> {
+        let len = match &self.form {
+            Form::Packed(it) => (most.min(c_int::MAX as u64) / it.packed).max(1) * it.packed,
+            _ => most,
         };
-        let (len, step) = (self.len, step.max(1));
-        (0..len as usize)
-            .step_by(step as usize)
-            .map(move |at| at as u64..len.min((at as u64).saturating_add(step)))
+        done..done.saturating_add(len).min(self.len)
     }
 
     /// Has `transfer` move the bytes of one of its steps, and returns how many that did.

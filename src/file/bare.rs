@@ -1,5 +1,6 @@
 //! What the drop-in needs of a file beyond its public calls. None of this is a supported API.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::{File, OpenOptions};
@@ -55,6 +56,22 @@ impl File {
         Contents { view: Arc::default(), ..self.contents.clone() }
     }
 
+    /// Cuts a collective transfer into steps that end at the same offsets where ranks interleave, so that
+    /// they fill each other's holes. Gives how many of the `wanted` positions the next step has, which
+    /// is not 0 unless those are none, or `None` once no rank wants any. Collective.
+    pub fn next_step(&mut self, wanted: Range<u64>) -> Result<Option<u64>> {
+        let view = &self.contents.view;
+        let shown = wanted.start.min(view.limit())..wanted.end.min(view.limit());
+        let Range { start, end } = view.span(&shown);
+        let spans = self.team.all_gather(Call::DropIn, [start, end, wanted.end - wanted.start])?;
+        let interleaved = spans.iter().filter(|theirs| theirs[0] < end && start < theirs[1]);
+        let len = match interleaved.map(|theirs| theirs[1]).min().filter(|&cut| cut < end) {
+            Some(cut) => view.shown_before(cut) - wanted.start,
+            None => wanted.end - wanted.start,
+        };
+        Ok(spans.iter().any(|theirs| theirs[2] > 0).then_some(len))
+    }
+
     /// Takes over what `options` say about collective transfers. Collective.
     pub fn retune(&mut self, options: &OpenOptions) -> Result<()> {
         let tuning = options.tuning;
@@ -63,7 +80,8 @@ impl File {
             team.agree(call, tuning.check())?;
             let block = team.max(call, &[contents.storage.block_size()])?[0];
             *two_phase = TwoPhase::new(team, tuning, &contents.storage, block);
-            two_phase.share_view(team, call, &contents.view)
+            two_phase.forget_views();
+            Ok(())
         })
     }
 

@@ -18,13 +18,15 @@ impl File {
     /// still count the file's own bytes.
     pub fn set_view(&mut self, view: View) -> Result<()> {
         self.collective(Call::SetView, |file, call| {
-            let own = view.fingerprint();
-            let contribution = file.contents.flush().map(|()| Contribution::default());
-            let of_rank_0 = file.team.round(call, contribution, |_| Ok(own))?.value;
-            file.two_phase.share_view(&mut file.team, call, &view)?;
-            let differs = Ok(Contribution::amount((own != of_rank_0).into()));
-            let reset = |_| file.contents.pointer.set_alone(|_| Ok(0));
-            file.contents.views_differ = file.team.round(call, differs, reset)?.total > 0;
+            let (own, ready) = (view.fingerprint(), file.contents.flush());
+            let reset = |_, all: &[u64]| {
+                file.contents.pointer.set_alone(|_| Ok(0))?;
+                Ok(all.iter().any(|&theirs| theirs != own).into())
+            };
+            let ready = ready.map(|()| Contribution::default());
+            let differ = file.team.round_with_data(call, ready, |words| words.push(own), reset)?;
+            file.contents.views_differ = differ.value != 0;
+            file.two_phase.forget_views();
             file.contents.passes.end();
             file.contents.pointer.set_limit(view.limit());
             (file.contents.view, file.individual) = (view.into(), 0);

@@ -14,9 +14,9 @@ use crate::library::{
 use crate::memory::{Bytes, Data, Direction, EXTERNAL32, Memory, Packing};
 use crate::status;
 
-/// The most that is packed at a time. Ranks fill each other's holes only within a collective step.
+/// The most that is packed at a time.
 const STEP_ALONE: u64 = 1 << 20;
-const STEP_TOGETHER: u64 = 32 << 20;
+const STEP_TOGETHER: u64 = 4 << 20;
 
 /// Where a transfer goes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -140,26 +140,12 @@ impl Served {
             (_, true) => {
                 engine.step_together(engine.take(place, memory.len)?, &memory, 0..memory.len)
             }
-            (_, false) => self.steps_together(engine, engine.take(place, memory.len)?, &memory),
+            (_, false) => engine.transfer_together(engine.take(place, memory.len)?, &memory),
         });
         if !are_all_direct {
             self.agree(Call::Transfer, kind, moved.map(|_| 0))?;
         }
         Ok(memory.in_memory(moved?))
-    }
-
-    /// All ranks make as many collective steps as the one with the most. Each has its own result.
-    fn steps_together(&self, engine: &mut Engine, position: u64, memory: &Memory) -> Outcome<u64> {
-        let mut steps = memory.steps(engine.longest(STEP_TOGETHER));
-        let is_regular = engine.view.is_regular_at(position, memory.len);
-        let [most] = self.ranks.max([if is_regular { steps.len() as u64 } else { 0 }])?;
-        let mut moved = Ok(0);
-        for _ in 0..most {
-            let step = steps.next().filter(|_| is_regular && moved.is_ok()).unwrap_or(0..0);
-            let more = engine.step_together(position, memory, step);
-            moved = moved.and_then(|moved| Ok(moved + more?));
-        }
-        if is_regular { moved } else { moved.and_then(|_| engine.transfer(position, memory)) }
     }
 
     /// Refuses all that can be refused before a pointer moves.
@@ -206,28 +192,28 @@ impl Engine {
         }
     }
 
-    /// In atomic mode, others must not come between two steps.
-    fn longest(&self, step: u64) -> u64 {
-        if self.file.is_atomic() { u64::MAX } else { step }
+    /// The next step of `memory`, which packs `most` bytes or so.
+    #[inline]
+    fn step(&self, memory: &Memory, done: u64, most: u64) -> Range<u64> {
+        // In atomic mode, others must not come between two steps.
+        memory.step(done, if memory.is_run() || self.file.is_atomic() { u64::MAX } else { most })
     }
 
     /// Moves all of `memory` with no other rank, and gives the bytes of the file that were moved.
     #[inline]
     fn transfer(&self, position: u64, memory: &Memory) -> Outcome<u64> {
         let mut moved = 0;
-        for step in memory.steps(self.longest(STEP_ALONE)) {
-            let at = position + step.start;
-            moved += memory.transfer(step.clone(), |bytes| {
-                match self.view.is_regular_at(at, step.end - step.start) {
-                    true => self.transfer_at(at, bytes),
-                    false => self.transfer_runs(at, bytes),
-                }
+        loop {
+            let (step, at) = (self.step(memory, moved, STEP_ALONE), position + moved);
+            let is_regular = self.view.is_regular_at(at, step.end - step.start);
+            moved += memory.transfer(step.clone(), |bytes| match is_regular {
+                true => self.transfer_at(at, bytes),
+                false => self.transfer_runs(at, bytes),
             })?;
-            if moved < step.end {
-                break;
+            if moved < step.end || moved == memory.len {
+                return Ok(moved);
             }
         }
-        Ok(moved)
     }
 
     #[inline]
@@ -260,6 +246,26 @@ impl Engine {
         ended.transpose()?;
         guard.map(|guard| guard.release()).transpose()?;
         Ok(done)
+    }
+
+    /// Makes collective steps until no rank has any left. Each rank has its own result.
+    fn transfer_together(&mut self, position: u64, memory: &Memory) -> Outcome<u64> {
+        let is_regular = self.view.is_regular_at(position, memory.len);
+        let (mut done, mut moved) = (if is_regular { 0 } else { memory.len }, Ok(0));
+        loop {
+            let wanted = self.step(memory, done, STEP_TOGETHER);
+            let Some(len) = self.file.next_step(position + wanted.start..position + wanted.end)?
+            else {
+                break;
+            };
+            let step = if self.file.is_atomic() { wanted } else { memory.step(done, len) };
+            let more = self.step_together(position, memory, step.clone());
+            // A read that has met the end, or a rank that has failed, has no further step.
+            done =
+                if more.is_ok_and(|more| done + more == step.end) { step.end } else { memory.len };
+            moved = moved.and_then(|moved| Ok(moved + more?));
+        }
+        if is_regular { moved } else { moved.and_then(|_| self.transfer(position, memory)) }
     }
 
     /// Collective, also for a rank that cannot pack its bytes.

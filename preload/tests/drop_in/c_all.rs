@@ -14,14 +14,21 @@ fn with_all(ranks: usize) -> impl Iterator<Item = Job> {
 #[test]
 fn every_form_moves_its_bytes_on_any_hosts() {
     for job in with_all(2) {
-        let cases =
-            ["every_form", "questions", "nonblocking_waits_for_nobody", "many_steps", "small_rows"];
+        let cases = [
+            "every_form",
+            "questions",
+            "nonblocking_waits_for_nobody",
+            "many_steps",
+            "unequal_steps",
+            "small_rows",
+        ];
         let report = run_served(job, "all", &cases);
         assert_eq!(report.read("native"), ints(40, i32::to_ne_bytes));
         assert_eq!(report.read("external32"), ints(40, i32::to_be_bytes));
         assert_eq!(report.read("questions"), filled(7, &[]));
         assert_eq!(report.read("unwaited"), b"abab");
-        assert_eq!(report.read("rows"), ints(200_000, i32::to_ne_bytes));
+        assert!(report.read("unequal") == ints(3 << 20, i32::to_ne_bytes));
+        assert!(report.read("rows") == ints(200_000, i32::to_ne_bytes));
     }
 }
 

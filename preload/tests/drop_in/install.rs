@@ -25,7 +25,7 @@ fn a_linked_c_program_is_served() {
     with_link_flags(|flags| {
         let program = compile("linked_c", "mpicc", "../../../benches/c/shared_pointer.c", flags);
         let report = without_preload(2).run(program, &["records", "20"]);
-        report.assert_served("records", &[0, 20, 20, 20].repeat(2));
+        report.assert_served("records", &[20; 6]);
     });
 }
 

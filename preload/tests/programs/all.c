@@ -216,15 +216,15 @@ static void nonblocking_waits_for_nobody(void) {
     close_file(&file);
 }
 
-/* Rank 0 packs its 40 MiB in two steps, and the others have one. */
+/* Rank 0 packs its 10 MiB in several steps, and the others have one. */
 static void many_steps(void) {
-    const int block = 1024, count = rank ? 1 : 10240;
+    const int block = 1024, count = rank ? 1 : 2560;
     File file = open_file(MPI_COMM_WORLD, "steps", NEW | MPI_MODE_DELETE_ON_CLOSE);
     MPI_Datatype row = padded(block, MPI_INT, (block + 1) * sizeof(int));
     int len = count * (block + 1), *ints = malloc(len * sizeof(int)), *got = calloc(len, sizeof(int));
     for (int i = 0; i < len; i++) ints[i] = i % (block + 1) == block ? 0 : i + rank;
     set_view(&file, 0, MPI_INT, MPI_INT);
-    MPI_Offset start = rank ? (10239 + rank) * block : 0;
+    MPI_Offset start = rank ? (2559 + rank) * block : 0;
     DO(write_at_all, file, start, ints, count, row, MPI_STATUS_IGNORE);
     DO(read_at, file, start, got, count, row, MPI_STATUS_IGNORE);
     CHECK(!memcmp(got, ints, len * sizeof(int)));
@@ -233,6 +233,22 @@ static void many_steps(void) {
     CHECK(!memcmp(got, ints, len * sizeof(int)));
     MPI_Type_free(&row);
     free(ints), free(got);
+    close_file(&file);
+}
+
+/* Of every three ints rank 0 has two, and rank 1 one. Their steps must still meet, so that each write
+ * is long. Leaves the ints from 0 on. */
+static void unequal_steps(void) {
+    const int own = 2 - rank, count = own << 20;
+    File file = open_file(MPI_COMM_WORLD, "unequal", NEW);
+    MPI_Datatype tile = padded(own, MPI_INT, 3 * sizeof(int)), spaced = padded(1, MPI_INT, 2 * sizeof(int));
+    int *ints = malloc(2 * count * sizeof(int));
+    for (int i = 0; i < count; i++) ints[2 * i] = i / own * 3 + 2 * rank + i % own;
+    set_view(&file, 2 * rank * sizeof(int), MPI_INT, tile);
+    long before = writes_so_far();
+    DO(write_all, file, ints, count, spaced, MPI_STATUS_IGNORE);
+    CHECK(writes_so_far() - before < 200);
+    MPI_Type_free(&tile), MPI_Type_free(&spaced), free(ints);
     close_file(&file);
 }
 
@@ -256,4 +272,4 @@ static void records(void) {
 
 MAIN(CASE(every_form), CASE(questions), CASE(refusals), CASE(hints), CASE(mixed_with_the_pointer),
      CASE(foreign_view), CASE(different_views), CASE(nonblocking_waits_for_nobody), CASE(many_steps),
-     CASE(small_rows), CASE(records))
+     CASE(unequal_steps), CASE(small_rows), CASE(records))

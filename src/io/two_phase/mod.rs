@@ -4,7 +4,7 @@
 //! domains*. In each round an aggregator deals with at most one domain: it exchanges packed bytes with
 //! the ranks that have any there, and moves the domain between the file and an image in memory.
 //!
-//! Where views are short, it knows every rank's from the time that was set, so no offset travels with
+//! Where views are short, it knows every rank's from the first call under it, so no offset travels with
 //! the data: [`plan`] decides the rounds, and [`rounds`] moves the bytes. A round's exchange then runs
 //! while the round before it is written, or the round after it is read. Long lists of blocks, and
 //! ids, stay with their ranks, and each entry goes only to its owner, as [`listed`] tells.
@@ -93,8 +93,8 @@ pub struct TwoPhase {
     aggregators: Vec<usize>,
     /// From the first call that needs it.
     channel: Option<Channel>,
-    /// Whether the views are short enough for the aggregators to keep.
-    shares_views: bool,
+    /// Whether the views are short enough for the aggregators to keep, once a call has needed them.
+    shares_views: Option<bool>,
     /// If so, on an aggregator, each rank's; none while all have the whole file.
     views: Vec<View>,
 }
@@ -118,7 +118,14 @@ impl TwoPhase {
             }
         };
         let aggregators = domains.owners.distinct();
-        Self { tuning, domains, aggregators, channel: None, shares_views: true, views: Vec::new() }
+        Self {
+            tuning,
+            domains,
+            aggregators,
+            channel: None,
+            shares_views: Some(true),
+            views: Vec::new(),
+        }
     }
 
     /// In ascending order.
@@ -144,16 +151,24 @@ impl TwoPhase {
         self.channel.take().map_or_else(open, Ok)
     }
 
-    /// Sends this rank's new view to each aggregator, unless the views are long. Collective.
-    pub fn share_view(&mut self, team: &mut Team, call: Call, view: &View) -> Result<()> {
+    /// Notes that the ranks have set views. Many are never used for an exchange.
+    pub fn forget_views(&mut self) {
+        (self.shares_views, self.views) = (None, Vec::new());
+    }
+
+    /// Sends this rank's view to each aggregator if that is due, and tells whether they have them all.
+    /// Collective.
+    fn share_view(&mut self, team: &mut Team, call: Call, view: &View) -> Result<bool> {
+        if let Some(is_shared) = self.shares_views {
+            return Ok(is_shared);
+        }
         let leased = team.handle.context.lease_tag();
         let all = team.all_gather(call, [view.encoded_len(), leased.tag().into()])?;
         let (comm, tag) = (team.comm(), all[0][1] as u16);
         let lens: Vec<_> = all.iter().map(|[len, _]| *len).collect();
         let most = (SHORT_VIEW * comm.size()).max(self.domains.len as usize / 4);
         if lens.iter().sum::<usize>() > most {
-            (self.shares_views, self.views) = (false, Vec::new());
-            return Ok(());
+            return Ok(*self.shares_views.insert(false));
         }
         let own = view.encode();
         let is_aggregator = self.aggregators.contains(&comm.rank());
@@ -177,8 +192,7 @@ impl TwoPhase {
         let views: Option<_> = parts.iter().filter(|_| is_aggregator).map(decode).collect();
         self.views =
             team.agree(call, views.ok_or_else(|| Error::invalid("a rank sent a garbled view")))?;
-        self.shares_views = true;
-        Ok(())
+        Ok(*self.shares_views.insert(true))
     }
 }
 

@@ -148,7 +148,7 @@ impl TwoPhase {
         if !interleaves && !fills_holes {
             return Ok(None);
         }
-        if !self.shares_views {
+        if !self.share_view(team, call, view)? {
             let mut plan = self.listed((team, call), tag, Shown { view, positions })?;
             // Overlapping bytes would be mixed, so the ranks take range locks in turn.
             if contents.is_atomic && call == Call::WriteAtAll {
