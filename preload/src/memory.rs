@@ -13,6 +13,9 @@ use crate::datatype::{self, Held, Translated};
 use crate::failure::{Failure, Outcome, ask, check, ensure};
 use crate::library::{self, Buffer, Comm, Count, Datatype, ERR_COUNT, ERR_NO_MEM, ERR_TYPE};
 
+/// The most that is packed at a time, where that can be chosen.
+pub const LONGEST_STEP: u64 = 4 << 20;
+
 pub const EXTERNAL32: &CStr = c"external32";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -126,7 +129,13 @@ impl Memory {
         ensure(!is_nowhere, library::ERR_BUFFER).map(|()| self)
     }
 
-    /// Whether it needs no copy, and so is one step that cannot fail by itself.
+    /// Whether it can be moved in one step, which cannot fail by itself.
+    #[inline]
+    pub fn is_direct(&self) -> bool {
+        self.is_run() || matches!(self.form, Form::Mapped(_)) && self.len <= LONGEST_STEP
+    }
+
+    /// Whether it needs no copy.
     #[inline]
     pub fn is_run(&self) -> bool {
         matches!(self.form, Form::Run)
@@ -228,6 +237,9 @@ fn total(count: u64, size: u64) -> Outcome<u64> {
 }
 
 fn zeros(len: u64) -> Outcome<Vec<u8>> {
+    if len <= LONGEST_STEP {
+        return Ok(vec![0; len as usize]);
+    }
     sharedfp::bytemuck::try_zeroed_vec(len as usize).map_err(|()| Failure::Refused(ERR_NO_MEM))
 }
 

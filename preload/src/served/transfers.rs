@@ -11,12 +11,8 @@ use crate::library::{
     ERR_ACCESS, ERR_ARG, ERR_IO, ERR_READ_ONLY, ERR_TYPE, MODE_RDONLY, MODE_WRONLY, Offset,
     REQUEST_NULL, Request, Status,
 };
-use crate::memory::{Bytes, Data, Direction, EXTERNAL32, Memory, Packing};
+use crate::memory::{Bytes, Data, Direction, EXTERNAL32, LONGEST_STEP, Memory, Packing};
 use crate::status;
-
-/// The most that is packed at a time.
-const STEP_ALONE: u64 = 1 << 20;
-const STEP_TOGETHER: u64 = 4 << 20;
 
 /// Where a transfer goes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -85,7 +81,7 @@ impl Served {
         let engine = self.engine()?;
         // SAFETY: the caller's contract.
         let memory = unsafe { self.check(&engine, data, place) }?;
-        let (file, is_short) = (&engine.file, memory.is_run() || memory.len <= STEP_ALONE);
+        let (file, is_short) = (&engine.file, memory.is_run() || memory.len <= LONGEST_STEP);
         let moved = match place {
             Place::Shared if engine.is_common && is_short => {
                 memory.transfer(0..memory.len, |bytes| match bytes {
@@ -114,7 +110,7 @@ impl Served {
                 Place::Shared => engine.is_common,
                 _ => engine.view.is_regular_at(engine.start(place)?, memory.len),
             };
-            Ok((memory.is_run() && has_view, memory))
+            Ok((memory.is_direct() && has_view, memory))
         });
         let kind = 2 * u64::from(place == Place::Shared) + data.direction as u64;
         let own = checked.as_ref().map(|(is_direct, _)| u64::from(!is_direct)).map_err(|it| *it);
@@ -192,11 +188,14 @@ impl Engine {
         }
     }
 
-    /// The next step of `memory`, which packs `most` bytes or so.
+    /// The next step of `memory`.
     #[inline]
-    fn step(&self, memory: &Memory, done: u64, most: u64) -> Range<u64> {
+    fn step(&self, memory: &Memory, done: u64) -> Range<u64> {
         // In atomic mode, others must not come between two steps.
-        memory.step(done, if memory.is_run() || self.file.is_atomic() { u64::MAX } else { most })
+        memory.step(
+            done,
+            if memory.is_run() || self.file.is_atomic() { u64::MAX } else { LONGEST_STEP },
+        )
     }
 
     /// Moves all of `memory` with no other rank, and gives the bytes of the file that were moved.
@@ -204,7 +203,7 @@ impl Engine {
     fn transfer(&self, position: u64, memory: &Memory) -> Outcome<u64> {
         let mut moved = 0;
         loop {
-            let (step, at) = (self.step(memory, moved, STEP_ALONE), position + moved);
+            let (step, at) = (self.step(memory, moved), position + moved);
             let is_regular = self.view.is_regular_at(at, step.end - step.start);
             moved += memory.transfer(step.clone(), |bytes| match is_regular {
                 true => self.transfer_at(at, bytes),
@@ -253,7 +252,7 @@ impl Engine {
         let is_regular = self.view.is_regular_at(position, memory.len);
         let (mut done, mut moved) = (if is_regular { 0 } else { memory.len }, Ok(0));
         loop {
-            let wanted = self.step(memory, done, STEP_TOGETHER);
+            let wanted = self.step(memory, done);
             let Some(len) = self.file.next_step(position + wanted.start..position + wanted.end)?
             else {
                 break;

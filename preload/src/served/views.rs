@@ -87,6 +87,10 @@ impl Served {
         let class = if let Err(Unserved::Invalid(class)) = view { class.unsigned_abs() } else { 0 };
         let kind = view.as_ref().map_or(Kind::Foreign, |(view, _)| view.kind);
         let has_news = !hints.is_empty() && hints != self.state().hints;
+        // A sum is a shorter round than these maxima.
+        if self.agree(Call::SetView, 0, Ok((kind != Kind::Plain || has_news).into()))? == 0 {
+            return Ok(Agreed { kind, view: view.ok(), hints: None });
+        }
         let own = [class.into(), (class == 0).into(), kind as u64, has_news.into()];
         let [class, is_any_valid, kind, has_news] = self.ranks.max(own)?;
         // If all are invalid, the library's own error says more than a class.
