@@ -110,6 +110,7 @@ next! {
     fn T_cvar_read(handle: Buffer, value: *mut u8);
     fn Comm_rank(comm: Comm, rank: *mut c_int);
     fn Comm_size(comm: Comm, size: *mut c_int);
+    fn Comm_split(comm: Comm, color: c_int, key: c_int, new: *mut Comm);
     fn Comm_group(comm: Comm, group: *mut Group);
     fn Group_union(one: Group, another: Group, union: *mut Group);
     fn Group_size(group: Group, size: *mut c_int);
@@ -162,6 +163,7 @@ next! {
     fn Get_elements_x(status: *const Status, datatype: Datatype, count: *mut Count);
     fn Status_set_elements_x(status: *mut Status, datatype: Datatype, count: Count);
     fn File_open(comm: Comm, name: *const c_char, mode: c_int, info: Info, file: *mut File);
+    fn File_delete(name: *const c_char, info: Info);
     fn File_close(file: *mut File);
     fn File_call_errhandler(file: File, code: c_int);
     fn File_get_size(file: File, size: *mut Offset);

@@ -34,9 +34,26 @@ const PLAIN_PREFIX: &[u8] = b"ufs:";
 static STATS: LazyLock<bool> =
     LazyLock::new(|| start::read(&Variable::switch(&["SHAREDFP_STATS"])) == Some(true));
 
+/// Stands in for `MPI_COMM_SELF`, whose attributes an opening must not touch: while MPICH 4.0 runs
+/// one's hook in `MPI_Finalize`, it keeps those that it has freed in the list.
+struct LoneRank(Comm);
+
+// SAFETY: the handle is only passed to MPI, by threads that are in an MPI call.
+unsafe impl Send for LoneRank {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for LoneRank {}
+
+static LONE_RANK: LazyLock<LoneRank> = LazyLock::new(|| {
+    let mut comm = COMM_SELF;
+    // SAFETY: the program has just passed `MPI_COMM_SELF` to a call.
+    let code = unsafe { library::Comm_split(COMM_SELF, 0, 0, &mut comm) };
+    LoneRank(if code == SUCCESS { comm } else { COMM_SELF })
+});
+
 /// One rank's part in an opening.
 struct Opening<'n> {
     comm: Comm,
+    is_predefined: bool,
     rank: c_int,
     size: c_int,
     name: &'n CStr,
@@ -53,12 +70,14 @@ pub unsafe fn open(
     start::prepare();
     // SAFETY: the caller's contract, throughout. `file` holds a handle once the opening succeeded.
     unsafe {
+        let is_predefined = comm == COMM_WORLD || comm == COMM_SELF;
+        let comm = if comm == COMM_SELF && !cfg!(open_mpi) { LONE_RANK.0 } else { comm };
         let open = |name, mode| library::File_open(comm, name, mode, info, file);
         let is_misuse = name.is_null() || mode & MODE_SEQUENTIAL != 0 && mode & MODE_RDWR != 0;
         let Some((rank, size)) = place_in(comm).filter(|_| !is_misuse) else {
             return open(name, mode);
         };
-        let opening = Opening { comm, rank, size, name: CStr::from_ptr(name), mode };
+        let opening = Opening { comm, is_predefined, rank, size, name: CStr::from_ptr(name), mode };
         let agreed = match is_within_world(comm) {
             Ok(true) => opening.agree(Hints::of(info).unwrap_or_default()),
             // Each rank sees this for itself, and must, since the others may not answer.
@@ -196,7 +215,7 @@ impl Opening<'_> {
     fn may_outlast_mpi(&self) -> bool {
         static HAS_SESSIONS: LazyLock<bool> =
             LazyLock::new(|| !library::address_of("PMPI_Session_init\0").is_null());
-        *HAS_SESSIONS && self.comm != COMM_WORLD && self.comm != COMM_SELF
+        *HAS_SESSIONS && !self.is_predefined
     }
 }
 

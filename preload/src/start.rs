@@ -58,9 +58,14 @@ pub unsafe fn init(
     if code != SUCCESS {
         return code;
     }
-    // This sets our hook in `MPI_Finalize`. Hooks run last to first, so the program's own can
-    // still use their files. A failure shows again at each opening.
+    // Hooks in `MPI_Finalize` run last to first, and the program's own may use files. So ours is set
+    // now, by this call. A failure shows again at each opening.
     let _ = sharedfp_rma::check_thread();
+    if !cfg!(open_mpi) {
+        // So is ROMIO's, by its first call. No file has this name.
+        // SAFETY: MPI is running, and the errors of this call are returned.
+        unsafe { library::File_delete(c"ufs:".as_ptr(), library::INFO_NULL) };
+    }
     // SAFETY: the caller's contract.
     match (unsafe { provided.as_mut() }, raises) {
         (Some(provided), true) if switch.is_none() && *provided > asked => {

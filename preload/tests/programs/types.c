@@ -114,6 +114,11 @@ static MPI_Datatype random_type(int depth) {
         type = random_array(old, count > 0 && random() % 2);
     }
     release(old);
+#ifdef MPICH
+    /* Its MPI_Pack can divide by zero on a type with an empty member. */
+    MPI_Type_size(type, &count);
+    if (count == 0) release(type), type = MPI_INT;
+#endif
     return type;
 }
 
