@@ -195,8 +195,8 @@ impl OpenOptions {
     }
 
     /// Sets the size of the collective buffer, in bytes, up to 1 GiB. An aggregator moves half of it
-    /// in a round, and a rank uses twice it at most. The default is 1 MiB on one node and 4 MiB on
-    /// several, or more if that gives an aggregator a whole block of the file system.
+    /// in a round, and a rank uses twice it at most. The default is 1 MiB, or more if that gives an
+    /// aggregator a whole block of the file system.
     pub fn collective_buffer(&mut self, bytes: usize) -> &mut Self {
         self.tuning.buffer = Some(bytes);
         self

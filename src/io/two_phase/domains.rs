@@ -9,8 +9,6 @@ use super::Tuning;
 use crate::layout::{List, MAX_OFFSET, Owners, View};
 
 pub(super) const DEFAULT_BUFFER: usize = 1 << 20;
-/// Between nodes a round costs more, and so does each write.
-const DEFAULT_BUFFER_ACROSS_NODES: usize = 4 << 20;
 const PAGE: u64 = 4096;
 /// The default buffer grows to give an aggregator whole blocks of up to this length.
 const LONGEST_WHOLE_BLOCK: u64 = 4 << 20;
@@ -100,11 +98,10 @@ impl Domains {
 }
 
 /// Half of the collective buffer.
-pub(super) fn room(tuning: Tuning, block: u64, nodes: usize) -> u64 {
-    let default = if nodes > 1 { DEFAULT_BUFFER_ACROSS_NODES } else { DEFAULT_BUFFER };
+pub(super) fn room(tuning: Tuning, block: u64) -> u64 {
     let whole =
         tuning.alignment.map_or(block * u64::from(block <= LONGEST_WHOLE_BLOCK), |it| it as u64);
-    tuning.buffer.map_or(whole.max(default as u64 / 2), |buffer| buffer as u64 / 2)
+    tuning.buffer.map_or(whole.max(DEFAULT_BUFFER as u64 / 2), |buffer| buffer as u64 / 2)
 }
 
 #[cfg(test)]
@@ -128,7 +125,7 @@ mod tests {
             (Some(100), Some(7), 1 << 20, 49, 49),
         ] {
             let tuning = Tuning { buffer, alignment, ..Tuning::default() };
-            let domains = Domains::aligned(vec![0], room(tuning, block, 1), alignment, block);
+            let domains = Domains::aligned(vec![0], room(tuning, block), alignment, block);
             assert_eq!((domains.owners.stripe(), domains.len), (stripe, len), "{tuning:?} {block}");
         }
     }

@@ -103,7 +103,7 @@ impl TwoPhase {
     /// Takes a [checked](Tuning::check) `tuning`, and the storage's `block` size as all ranks have
     /// agreed on it. Gives the same result on all ranks.
     pub fn new(team: &Team, tuning: Tuning, storage: &Storage, block: u64) -> Self {
-        let room = domains::room(tuning, block, team.nodes());
+        let room = domains::room(tuning, block);
         let is_free = tuning.aggregators.is_none() && tuning.alignment.is_none();
         let suits = |it: &Owners| it.stripe() >= SHORTEST_SUBFILE_STRIPE && it.distinct().len() > 1;
         let domains = match storage {
