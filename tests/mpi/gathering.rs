@@ -130,7 +130,7 @@ fn the_length_a_flush_and_a_lock_count_what_waits() {
             file.write_at(8, b"late").unwrap();
             assert_eq!((file.len().unwrap(), read_stored(&path).len()), (12, 0));
             file.flush().unwrap();
-            assert_eq!(&fs::read(&path).unwrap()[8..], b"late");
+            assert_eq!(&read_stored(&path)[8..], b"late");
         }
         job.barrier();
         for _ in 0..20 {
