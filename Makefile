@@ -1,7 +1,7 @@
 # Every target first installs what it lacks. MPICC chooses the library: make test MPICC=mpicc.mpich
 #
 #   make demo [FILE=...] [PATTERN=...] [RANKS=...]   a parallel search, checked against grep
-#   make install [PREFIX=/usr/local] [DESTDIR=...]   the drop-in, and the sharedfp-subfiles command
+#   make install [PREFIX=/usr/local] [DESTDIR=...]   the drop-in, and the sharedfp command
 #   make test             the tests, as real MPI jobs
 #   make test-hosts [CONTRACT=...]   the MPI tests across network namespaces; needs root
 #   make test-cluster [FILE_SYSTEMS=...] [CONTRACT=...]   the contract and the examples on GlusterFS
@@ -54,8 +54,8 @@ test:
 	@scripts/setup tests
 	cargo test $(TEST_FLAGS)
 
-# All lines name both packages, so that they share one build.
-test-hosts: across = TESTKIT_HOSTS=1 cargo test -p sharedfp -p sharedfp-preload --no-fail-fast
+# All lines name the same packages, so that they share one build.
+test-hosts: across = TESTKIT_HOSTS=1 cargo test -p sharedfp -p sharedfp-preload -p sharedfp-subfiles --no-fail-fast
 test-hosts:
 	@scripts/setup hosts
 	$(across) --test mpi --test faults -- $(CONTRACT)

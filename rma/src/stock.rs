@@ -1,4 +1,4 @@
-//! The library's own file calls and locks, for benchmarks and tests. Not a supported API.
+//! The library's own file calls and locks, to compare ours with. Not a supported API.
 
 use std::ffi::{CString, c_int, c_void};
 use std::mem::MaybeUninit;

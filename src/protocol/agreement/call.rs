@@ -1,11 +1,11 @@
 use std::fmt;
 
 macro_rules! calls {
-    ($($variant:ident $name:literal,)*) => {
+    ($($(#[$attribute:meta])* $variant:ident $name:literal,)*) => {
         /// A collective call. Ranks compare these, so that a mix-up is an error and not a hang.
         #[derive(Debug, Clone, Copy, PartialEq, Eq)]
         pub enum Call {
-            $(#[doc = $name] $variant,)*
+            $(#[doc = $name] $(#[$attribute])* $variant,)*
         }
 
         const NAMES: &[&str] = &[$($name,)*];
@@ -46,6 +46,7 @@ calls! {
     NewGuarded "Guarded::new",
     NewRwGuarded "RwGuarded::new",
     IntoInner "into_inner",
+    #[cfg(feature = "drop-in")]
     DropIn "an `MPI_File` call",
 }
 

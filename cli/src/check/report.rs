@@ -1,0 +1,228 @@
+//! What the check has found, as text or as JSON. Text is printed as it comes.
+
+use std::collections::BTreeMap;
+use std::fmt::{Arguments, Display};
+use std::io::{self, Write};
+use std::path::Path;
+
+use indicatif::HumanCount;
+use serde::Serialize;
+use sharedfp::mpi::environment::library_version;
+
+use super::job::{Job, Outcome};
+use super::records::Pass;
+
+/// The name of the one step whose failure is not sharedfp's.
+pub const STOCK: &str = "stock";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Topic {
+    Folder,
+    Paths,
+    FileSystem,
+    Guarantees,
+    Speed,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Ok,
+    Failed,
+    Yes,
+    No,
+    Skipped,
+}
+
+#[derive(Debug, Clone, Copy, Serialize)]
+pub struct Step {
+    pub topic: Topic,
+    pub name: &'static str,
+    pub title: &'static str,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    pub verdict: Verdict,
+    detail: String,
+    #[serde(flatten)]
+    rate: Option<Rate>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize)]
+struct Rate {
+    records: u64,
+    lost: u64,
+    records_per_second: u64,
+}
+
+impl Finding {
+    pub fn new(verdict: Verdict, detail: impl Display) -> Self {
+        Self { verdict, detail: detail.to_string(), rate: None }
+    }
+
+    fn of<T>(outcome: Outcome<T>, judge: impl FnOnce(T) -> Self) -> Self {
+        outcome.map_or_else(|error| Self::new(Verdict::Failed, error), judge)
+    }
+}
+
+impl From<Outcome> for Finding {
+    fn from(outcome: Outcome) -> Self {
+        Self::of(outcome, |()| Self::new(Verdict::Ok, ""))
+    }
+}
+
+impl From<Outcome<String>> for Finding {
+    fn from(outcome: Outcome<String>) -> Self {
+        Self::of(outcome, |text| Self::new(Verdict::Ok, text))
+    }
+}
+
+/// A plain system call that fails is an answer about the file system, and no failure of sharedfp.
+impl From<Outcome<bool>> for Finding {
+    fn from(outcome: Outcome<bool>) -> Self {
+        match outcome {
+            Ok(is_so) => Self::new(if is_so { Verdict::Yes } else { Verdict::No }, ""),
+            Err(error) => Self::new(Verdict::No, error),
+        }
+    }
+}
+
+impl From<Outcome<Pass>> for Finding {
+    fn from(outcome: Outcome<Pass>) -> Self {
+        Self::of(outcome, |Pass { records, lost, excess, time }| {
+            let records_per_second = (records as f64 / time.as_secs_f64()).round().abs() as u64;
+            let [all, rate] = [records, records_per_second].map(HumanCount);
+            let (verdict, state) = match (lost, excess) {
+                (0, 0) => (Verdict::Ok, format!("all {all} are in the file")),
+                (0, _) => (Verdict::Failed, format!("the file is {excess} bytes too long")),
+                _ => (Verdict::Failed, format!("{} of {all} were lost", HumanCount(lost))),
+            };
+            let detail = format!("{rate} records a second; {state}");
+            Self { verdict, detail, rate: Some(Rate { records, lost, records_per_second }) }
+        })
+    }
+}
+
+#[derive(Debug, Serialize)]
+struct Row {
+    #[serde(flatten)]
+    step: Step,
+    #[serde(flatten)]
+    finding: Finding,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Report {
+    passed: bool,
+    version: &'static str,
+    library: String,
+    folder: String,
+    ranks: usize,
+    /// With the number of ranks on each.
+    hosts: BTreeMap<String, usize>,
+    steps: Vec<Row>,
+    #[serde(skip)]
+    as_json: bool,
+}
+
+impl Report {
+    pub fn new(job: &Job<'_>, folder: &Path, as_json: bool) -> Self {
+        const HOSTS_NAMED: usize = 8;
+        let library = library_version().unwrap_or_default();
+        let words: Vec<_> =
+            library.split([',', '\n']).next().unwrap_or_default().split_whitespace().collect();
+        let report = Self {
+            passed: true,
+            version: env!("CARGO_PKG_VERSION"),
+            library: words.join(" "),
+            folder: folder.display().to_string(),
+            ranks: job.size,
+            hosts: job.hosts(),
+            steps: Vec::new(),
+            as_json,
+        };
+        let Self { version, library, folder, ranks, hosts, .. } = &report;
+        let named =
+            hosts.iter().take(HOSTS_NAMED).map(|(host, ranks)| format!("{ranks} on {host}"));
+        let rest = hosts.len().checked_sub(HOSTS_NAMED).filter(|&rest| rest > 0);
+        let rest = rest.map(|rest| format!("the rest on {rest} more"));
+        report.say(format_args!("sharedfp {version} on {library}, in {folder}"));
+        report
+            .say(format_args!("Ranks: {ranks} ({})", Vec::from_iter(named.chain(rest)).join(", ")));
+        report
+    }
+
+    pub fn add(&mut self, step: Step, finding: Finding) {
+        if self.steps.last().is_none_or(|last| last.step.topic != step.topic) {
+            self.say(format_args!("\n{}", step.topic.heading()));
+        }
+        let verdict = match finding.verdict {
+            Verdict::Ok => "ok",
+            Verdict::Failed if step.name == STOCK => "WRONG",
+            Verdict::Failed => "FAILED",
+            Verdict::Yes => "yes",
+            Verdict::No => "no",
+            Verdict::Skipped => "skipped",
+        };
+        let colon = if finding.detail.is_empty() { "" } else { ": " };
+        self.say(format_args!("  {verdict:8}{}{colon}{}", step.title, finding.detail));
+        self.passed &= finding.verdict != Verdict::Failed || step.name == STOCK;
+        self.steps.push(Row { step, finding });
+    }
+
+    /// Prints the rest, and tells whether sharedfp has passed.
+    pub fn finish(self) -> bool {
+        if self.as_json {
+            let json = serde_json::to_string_pretty(&self).expect("all keys are texts");
+            let _ = writeln!(io::stdout(), "{json}");
+        }
+        self.say(format_args!("\nsharedfp {} here.", if self.passed { "works" } else { "FAILED" }));
+        let rate = |name| self.steps.iter().find(|it| it.step.name == name)?.finding.rate;
+        if let [Some(plain), Some(buffered), Some(stock)] =
+            ["unbuffered", "buffered", STOCK].map(rate)
+        {
+            let [plain, buffered] = [plain, buffered]
+                .map(|it| it.records_per_second as f64 / stock.records_per_second.max(1) as f64);
+            self.say(format_args!(
+                "Its write_shared has {plain:.1} times the library's rate, and {buffered:.1} times if buffered."
+            ));
+        }
+        let any = |topic, verdict| {
+            self.steps.iter().any(|it| (it.step.topic, it.finding.verdict) == (topic, verdict))
+        };
+        if any(Topic::Guarantees, Verdict::Failed) && any(Topic::FileSystem, Verdict::No) {
+            self.say(format_args!(
+                "The hosts cache this file system. Try again with SHAREDFP_CLIENT_CACHES=on."
+            ));
+        }
+        if self.hosts.len() == 1 && self.passed {
+            self.say(format_args!(
+                "All ranks were on one host, so nothing was learned about caches."
+            ));
+        }
+        self.passed
+    }
+
+    /// A reader that has gone away must not keep the folder from being removed.
+    fn say(&self, line: Arguments<'_>) {
+        if !self.as_json {
+            let _ = writeln!(io::stdout(), "{line}");
+        }
+    }
+}
+
+impl Topic {
+    fn heading(self) -> &'static str {
+        match self {
+            Self::Folder => "The folder",
+            Self::Paths => "The paths that sharedfp chose",
+            Self::FileSystem => "The file system by itself, where a \"no\" is no failure",
+            Self::Guarantees => "sharedfp's guarantees",
+            Self::Speed => {
+                "write_shared of 64 bytes, for a second at most, from open through sync to close"
+            }
+        }
+    }
+}

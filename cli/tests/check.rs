@@ -1,0 +1,121 @@
+//! `sharedfp check`, as real jobs. Under `scripts/cluster` they are on its hosts and file system.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::Value;
+use sharedfp_testkit::cluster::{self, shared_dir};
+use sharedfp_testkit::{Finished, Launch, across_hosts, stored};
+
+const PROGRAM: &str = env!("CARGO_BIN_EXE_sharedfp");
+
+/// Runs the check in a folder whose other file it must leave alone.
+fn check(launch: &Launch, options: &[&str]) -> Finished {
+    let parent = shared_dir();
+    let dir = parent.path().join("run: 1");
+    fs::create_dir(&dir).and_then(|()| fs::write(dir.join("stock"), "mine")).unwrap();
+    let job = launch.run(PROGRAM, [&["check", dir.to_str().unwrap()], options].concat());
+    let left = fs::read_dir(stored(&dir)).unwrap().map(|it| fs::read(it.unwrap().path()).ok());
+    assert_eq!(Vec::from_iter(left), [Some(b"mine".to_vec())], "{job}");
+    job
+}
+
+/// The report, among what the launcher has said.
+fn json(job: &Finished) -> Value {
+    let start = job.output.find("{\n").unwrap_or_else(|| panic!("{job}"));
+    serde_json::Deserializer::from_str(&job.output[start..]).into_iter().next().unwrap().unwrap()
+}
+
+fn step<'r>(report: &'r Value, name: &str) -> &'r Value {
+    let found = report["steps"].as_array().unwrap().iter().find(|step| step["name"] == name);
+    found.unwrap_or_else(|| panic!("no step {name}: {report:#}"))
+}
+
+fn with_fault(fault: &str) -> (Finished, Value) {
+    let library = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{fault}.so"));
+    let mut compiler = Command::new(option_env!("MPICC").unwrap_or("mpicc"));
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/faults.c");
+    assert!(
+        compiler.args(["-shared", "-fPIC", source, "-o"]).arg(&library).status().unwrap().success()
+    );
+    let job = check(
+        Launch::ranks(2).variable("FAULT", fault).variable("LD_PRELOAD", library),
+        &["--json"],
+    );
+    let report = json(&job);
+    (job, report)
+}
+
+#[test]
+fn on_any_hosts_it_passes_and_tells_what_the_file_system_does() {
+    let job = check(&Launch::ranks(2), &["--json"]);
+    let report = json(&job);
+    assert!(job.success && report["passed"] == true && report["ranks"] == 2, "{job}");
+    assert_eq!(report["hosts"].as_object().unwrap().len(), 1 + usize::from(across_hosts()));
+    assert!(step(&report, "file")["detail"].as_str().unwrap().starts_with("fetch-and-add over"));
+    let is_coherent = if cluster::is_running() { "no" } else { "yes" };
+    assert_eq!(step(&report, "bytes")["verdict"], is_coherent);
+    assert_eq!(step(&report, "range_lock")["verdict"], "ok");
+    for name in ["unbuffered", "buffered", "stock"] {
+        let pass = step(&report, name);
+        assert!(pass["records"].as_u64() > Some(1), "{pass}");
+        assert!(pass["lost"] == 0 || name == "stock" && cluster::is_running(), "{pass}");
+    }
+}
+
+#[test]
+fn on_any_hosts_a_wrong_claim_of_coherence_fails() {
+    let job = check(Launch::ranks(2).variable("SHAREDFP_CLIENT_CACHES", "off"), &[]);
+    let verdicts = match cluster::is_running() {
+        true => ["FAILED  a range lock", "SHAREDFP_CLIENT_CACHES=on"],
+        false => ["ok      a range lock", "sharedfp works here"],
+    };
+    assert!(verdicts.iter().all(|it| job.output.contains(it)), "{job}");
+    assert_eq!(job.success, !cluster::is_running());
+}
+
+#[test]
+fn a_failed_sync_fails_the_check_with_its_cause() {
+    let (job, report) = with_fault("sync");
+    assert!(!job.success && report["passed"] == false, "{job}");
+    assert!(step(&report, "sync")["detail"].as_str().unwrap().contains("Input/output error"));
+    assert_eq!(step(&report, "guarded")["verdict"], "ok");
+}
+
+#[test]
+fn a_folder_that_is_missing_is_named() {
+    let job = Launch::ranks(2).run(PROGRAM, ["check", "/no/such folder"]);
+    assert!(!job.success && job.output.contains("in /no/such folder"), "{job}");
+    assert_eq!(job.output.matches("No such file or directory").count(), 1, "{job}");
+}
+
+#[test]
+fn a_stock_pointer_that_loses_records_is_not_our_failure() {
+    let (job, report) = with_fault("overwrite");
+    let stock = step(&report, "stock");
+    assert!(job.success && report["passed"] == true && stock["verdict"] == "failed", "{job}");
+    assert_eq!(stock["lost"], stock["records"].as_u64().unwrap() - 1);
+}
+
+#[test]
+fn a_stock_pointer_that_hangs_is_given_up() {
+    let (job, report) = with_fault("hang");
+    assert!(job.success && report["passed"] == true, "{job}");
+    assert!(step(&report, "stock")["detail"].as_str().unwrap().starts_with("no end after"));
+}
+
+#[test]
+fn an_interrupted_check_reports_and_cleans_up() {
+    let (job, report) = with_fault("interrupt");
+    assert!(!job.success && report["passed"] == false, "{job}");
+    assert_eq!(step(&report, "interrupted")["title"], "the MPI library");
+}
+
+#[test]
+fn it_has_the_subfile_commands() {
+    let stub = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/striped/state");
+    let [new, old] = [PROGRAM, env!("CARGO_BIN_EXE_sharedfp-subfiles")]
+        .map(|program| Command::new(program).args(["info", stub]).output().unwrap());
+    assert!(new.status.success() && new == old, "{new:?}");
+}
