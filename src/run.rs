@@ -39,10 +39,19 @@ static IS_FAILING: AtomicBool = AtomicBool::new(false);
 /// | `Ok` on all ranks | What is still open is flushed and closed, also in a `static`. If that fails, or any drop has failed, it counts as an error. |
 /// | `Err` on any rank | The rank prints it, writes out what its process and its node have buffered, and aborts the job with status 1. |
 /// | A panic on any thread, even one that would be caught | The same, with status 101. |
+/// | `process::exit` | Only [logs](crate::LogSink) are written out. MPICH's launcher may leave other hosts' ranks waiting, so return an `Err` instead. |
+///
+/// Writing out gets 5 s. The other ranks may be anywhere meanwhile, and lose what they hold in their own
+/// batches.
 ///
 /// So that an error gets here while other ranks are busy, dropping a file or a lock waits only 2 s
 /// for them. Its own bytes are written by then, and a thread does the rest. To be sure that all
-/// ranks are done with a file, call [`close`](crate::File::close).
+/// ranks are done with a file, call [`close`](crate::File::close). Past 64 such threads, the close
+/// waits for the next opening or the end of `run`. Likewise, a dropped `BatchWriter` waits 2 s for a
+/// rank that holds the shared pointer, and a thread then writes the batch.
+///
+/// Join the threads that use a file or a lock before `job` ends. Their calls fail once `run` begins to
+/// close it. Across hosts, a call that is waiting by then may never return, and the job with it.
 ///
 /// ```
 /// use std::io::Write;

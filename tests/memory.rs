@@ -5,7 +5,7 @@ use sharedfp::{File, View};
 use sharedfp_testkit::{Rank, on_ranks};
 
 const BUFFER: usize = 32 << 10;
-/// What docs/views.md allows a rank with no data, and a little for small lists and counts.
+/// What `write_indexed_all` allows a rank with no data, and a little for small lists and counts.
 const FIXED: usize = 2 * BUFFER + (8 << 10);
 /// Of a rank that has items. Their bytes are several times the fixed part.
 const COUNT: u64 = 24_000;

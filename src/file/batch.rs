@@ -25,8 +25,10 @@ const UNFINISHED: &str = "`finish` consumes the writer";
 /// nodes as on one.
 ///
 /// A record is one [`append`](Self::append), `write`, `write_all`, `write_vectored`, `write!` or
-/// `writeln!`. A batch goes out when it is full, on [`flush`](Self::flush), and on drop; and at the end
-/// of [`run`](crate::run), also after an error. If the job is killed before that, it is lost. `F` is `&File`, `Arc<File>` or the like. No call is collective.
+/// `writeln!`, so code that makes several for one line, as serializers do, should build the line first.
+/// A batch goes out when it is full, on [`flush`](Self::flush), and on drop; and at the end of
+/// [`run`](crate::run), also after an error. If the job is killed before that, it is lost. `F` is
+/// `&File`, `Arc<File>` or the like. No call is collective.
 ///
 /// ```
 /// use std::io::Write;

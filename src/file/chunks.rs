@@ -32,7 +32,8 @@ impl File {
     /// [too long](Chunks::longest_record) is an error.
     ///
     /// To skip a header or to read again, first call [`seek_shared`](Self::seek_shared). Nothing else
-    /// may move the pointer while chunks are being taken. It ends up past the end of the file.
+    /// may move the pointer while chunks are being taken: that is an error, unless it moves by whole chunks,
+    /// which then go missing. It ends up past the end of the file.
     ///
     /// ```
     /// use sharedfp::File;

@@ -14,6 +14,8 @@ impl File {
     /// Where the ranks' bytes interleave finely, they are first sent to a few ranks that join them
     /// into large writes. Holes are never written, unless [the options
     /// allow that](crate::OpenOptions::rewrite_holes). After an error, any of the bytes may be missing.
+    ///
+    /// Where ranks write the same bytes, the result is undefined except in atomic mode.
     pub fn write_at_all<T: Pod>(&mut self, offset: u64, data: &[T]) -> Result<Transfer> {
         self.write_at_all_from(offset, data, &View::default())
     }

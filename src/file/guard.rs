@@ -76,7 +76,7 @@ impl File {
 /// # Ok::<(), std::io::Error>(())
 /// ```
 ///
-/// The block that it reads ahead serves the rank's next guard too, unless other ranks' writes are
+/// The block that it reads ahead, of 4 to 128 KiB, serves the rank's next guard too, unless other ranks' writes are
 /// due [without a sync](File::needs_sync). The rank's own writes, a seek, and whatever
 /// [flushes](File::flush) discard it. In atomic mode it is never used twice.
 #[derive(Debug)]

@@ -39,6 +39,14 @@ impl File {
     /// assert_eq!(again, [1.0, 1.5, 1.0]);
     /// # Ok::<(), std::io::Error>(())
     /// ```
+    ///
+    /// # Cost and limits
+    ///
+    /// A rank may have up to 2³² − 1 items, and `T` must have bytes. Beside the ids it takes twice the
+    /// collective buffer at most, about 1 MiB for items with holes between them, and a few hundred
+    /// bytes for each rank of the job. Stretches of the file with no item cost nothing. But each half
+    /// of a collective buffer that has any costs four agreements among all ranks, or two in a read. So
+    /// this is made for ids that fill much of an array; for a few scattered ones, `write_at` is faster.
     pub fn write_indexed_all<T: Pod>(
         &mut self,
         offset: u64,

@@ -36,17 +36,48 @@ use crate::{Error, Result, Strategy};
 /// }
 /// ```
 ///
+/// The file may be buffered or subfiled. Ranks alternate by batch, so sort by time stamp for one order
+/// of the whole job. sharedfp's own `tracing` events can go to the sink, which never makes them wait,
+/// though a logger's own mutex may.
+///
+/// The pieces of a line belong to the clone, on whichever thread. Those written to `&LogSink`, or to a
+/// clone that is then dropped, belong to the thread. The close adds a missing newline. A line that has
+/// none within 64 MiB is ended there, and that write is refused.
+///
+/// # When lines are written
+///
+/// | Occasion | What happens |
+/// |---|---|
+/// | Every 0.1 s, and at 256 KiB | A thread writes the rank's whole lines, past any node buffer. They reach the file server within 0.5 s. |
+/// | 2 MiB are queued behind a slow write | Logging waits. So a rank holds about 4 MiB and its longest lines. |
+/// | `close`, the end of [`run`](crate::run), `MPI_Finalize` | All is written, also from a `static`, and the file is closed for all clones. |
+/// | The last clone is dropped, on any thread | The rank's lines are written. Inside `run` the file is dropped, which can take 2 s if other ranks keep their sinks. Otherwise nobody waits, and the first opening after all ranks' drops closes it, or `MPI_Finalize`, or the drop of the [`Workers`](crate::Workers). |
+/// | An error or a panic in `run`; `process::exit` | The rank's lines are written, also one with no newline that no thread goes on with. It then waits 0.2 s, in which the other ranks' threads write theirs. |
+/// | A panic outside `run` | A hook writes the whole lines. A later `set_hook` must call it in turn. |
+///
+/// The hooks for a panic and an exit wait 2 s at most, and say so if that was too short.
+///
+/// A fatal signal or `MPI_Abort` loses the lines that ended after the rank's last write-out began,
+/// which are 2 MiB and a line at most, and those with no newline yet. A write-out in progress may leave
+/// zeros and a cut line. Nothing is synced, so a host that crashes can lose more.
+///
+/// # Failures
+///
+/// Loggers ignore errors, so the sink prints them to standard error too.
+///
 /// | Event | Result |
 /// |---|---|
-/// | A line ends | A thread writes it out within 0.1 s, if the file system keeps up. Logging waits while 2 MiB are queued. |
-/// | [`run`](crate::run) ends in any way, `MPI_Finalize`, a panic, `process::exit` | The lines are written out, also from a `static` or a global logger. |
-/// | The process is killed | Its lines since the last write-out are lost. That write-out may leave a cut line and zeros. |
-/// | A write-out fails | The error is printed, and the lines are kept for the next. |
-/// | A line is refused: the log is closed, or failing and full | The line goes to standard error. That write fails, and so do `flush` and the close. |
-/// | The last clone is dropped, on any thread | The lines are written out. Inside `run` the file is dropped. Otherwise nobody waits, and a later opening or `MPI_Finalize` closes it. |
+/// | A write-out fails, as on a full disk | The error is printed once, and `flush` returns it. The lines are kept, and each later write-out tries the same place again. |
+/// | It still fails with 2 MiB queued or at the close; the file is not open to write, or is a replacement | Lines are *refused*: they go to standard error, and the write fails. So do later flushes, the close on all ranks, and `run`. |
+/// | A line comes after the close | It goes to standard error, and the write fails. |
 ///
-/// Below `MPI_THREAD_MULTIPLE` all this holds on one node with the default options. If a write needs
-/// MPI, the thread that made the sink writes out at each of its lines, and other threads' wait for that.
+/// # Below `MPI_THREAD_MULTIPLE`
+///
+/// All this holds where a write needs no MPI call: on one node, with the default strategy and
+/// transport, outside atomic mode, and with no [concentrator](crate::Concentrators) in between.
+/// Elsewhere only the thread that made the sink writes the file, at each of its own lines and at the
+/// close. Other threads' lines wait for that, as the sink says once. Their `flush` fails, and past 64
+/// MiB their lines are refused.
 ///
 /// Only [`close`](Self::close) is collective.
 pub struct LogSink {

@@ -26,12 +26,14 @@ impl File {
     }
 }
 
-/// Small pieces of a file, kept at the home, that every rank sees as soon as they are written.
+/// Small pieces of a file, kept by rank 0 or a set-aside rank, that every rank sees as soon as they are written.
 ///
 /// Where pieces overlap, the newer bytes win. The cache is written out when it is full, and by the
-/// file's `flush`, `sync`, `seek_shared`, `set_len`, `preallocate` and `close`. If that fails, it
-/// keeps everything, but for what `set_len` has cut off. Until then the file's other calls don't see the cached bytes, and are
-/// overwritten by them, so use the cache alone for the bytes that it is used for.
+/// file's `flush`, `sync`, `seek_shared`, `set_len`, `preallocate`, `set_atomic` and `close`. If that fails,
+/// it keeps everything, but for what `set_len` has cut off. A crash loses what it holds.
+///
+/// The file's other calls don't see the cached bytes, and are overwritten by them. The cache takes no range
+/// locks either, even in atomic mode. So keep the two to different bytes, or flush in between.
 ///
 /// A call of up to 4 KiB takes effect at once; a longer write goes straight to the file. No call is
 /// collective.

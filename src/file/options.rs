@@ -74,7 +74,16 @@ impl OpenOptions {
     /// The file's [`std::io::Write`] then adds to the end, and each `write`, `write_all`,
     /// `write_vectored` or `write!` is one record that no other rank's can overwrite or tear. The
     /// rank's own pointer follows its last record. Once a rank seeks elsewhere or sets a view, it
-    /// writes at its own pointer, until it seeks to `End(0)` or a read meets the end.
+    /// writes at its own pointer, until it seeks to `End(0)` or a read meets the end, unless the ranks'
+    /// views differ. The shared pointer then skips what was written past it.
+    ///
+    /// After a `seek_shared` away from the end, or a `set_len` below the shared pointer, records go to
+    /// the file's real end under a lock, which is slower. `write_shared` does not know of those until
+    /// `seek_shared(End(0))`. A guard that moves the shared pointer back should restore it before other
+    /// ranks append.
+    ///
+    /// A `BufWriter` around the file loses no byte, but cuts lines where its buffer is full. Use a
+    /// [`BatchWriter`](crate::BatchWriter).
     ///
     /// This is not `O_APPEND`. **Two separate openings that append to one file overwrite each
     /// other**, in one job or in two. Open the file once, on a communicator of all its writers.
@@ -104,11 +113,34 @@ impl OpenOptions {
     /// Starts an empty file that takes the path only when it is [committed](File::commit). Until then
     /// the path gives the old file, if there is one. Closing or dropping the new one discards it.
     ///
-    /// It needs `write`, and room for both files. Either may be [subfiled](Self::subfiling). The new
-    /// one gets the old one's permissions, and a symbolic link is followed.
+    /// It needs `write`, and room for both files. Either may be [subfiled](Self::subfiling). A
+    /// symbolic link stays, and the file that it names is replaced or made.
     ///
     /// Opening clears what a killed job has left of its replacement of the same file. So it also
     /// discards one that is still being written, whose `commit` then fails.
+    ///
+    /// | Case | Result |
+    /// |---|---|
+    /// | The path names a file | That and its folder must be writable. The new one gets its mode and ACL, and its group and owner where the system allows. Other attributes do not pass on, and other hard links keep the old file. |
+    /// | It names a folder, a device or a pipe | Opening fails. |
+    /// | `create`, `truncate`; `append`, `create_new`, `delete_on_close` | The first two add nothing, and the others are refused. |
+    /// | Another job opens the file during a commit | All its ranks get the old file, or all get the new one. |
+    /// | A reader has the old file open | It keeps the old bytes. On NFS and GlusterFS, one on another host may get an error instead. |
+    ///
+    /// # What a kill leaves
+    ///
+    /// | Beside the file | Is |
+    /// |---|---|
+    /// | `.sharedfp-*.draft` | The new file, or its stub. It is named `.discarded` on its way out. |
+    /// | `.sharedfp-*.journal` | A note of the draft, and of the subfiles of both |
+    /// | `NAME.subfile_*` | Parts of the new set, or of an old one whose removal was cut short |
+    ///
+    /// The next replacement of that name clears them on all nodes that it runs on, with what a failed
+    /// rank could not reach alone. It removes a set only if the journal names it, its config still has
+    /// its id, and no stub in the folder claims it. So `ln state state.old` keeps the old set. One
+    /// whose config is damaged, that may not be removed, or that only a name ties to its stub, stays as
+    /// an [`OrphanedSet`](crate::OrphanedSet). A journal that was copied, moved or written by another
+    /// user counts only for the parts in its own folder.
     pub fn replace(&mut self, replace: bool) -> &mut Self {
         self.replace = replace;
         self
@@ -136,13 +168,16 @@ impl OpenOptions {
     /// Sets the most memory, in bytes, that [`Buffering::Node`] takes for this file on each node.
     /// The least is 6 KiB for each rank of a node. The default is 8 MiB, and across nodes at least
     /// 512 KiB for each rank of a node and for its server.
+    ///
+    /// The buffer is written in *chunks* of at most `bytes` / (8 × (the node's ranks + 1)), and 256
+    /// KiB. A rank whose part of it is full writes that out before it goes on.
     pub fn buffer_size(&mut self, bytes: usize) -> &mut Self {
         self.buffer_size = Some(bytes);
         self
     }
 
-    /// Lets small writes at an offset or at the rank's own pointer wait in memory, and be joined into
-    /// long ones. `bytes` is how much each node may keep for that, from 256 KiB on.
+    /// Lets blocks of up to 32 KiB, written at an offset or at the rank's own pointer, wait in memory and
+    /// be joined into long ones. `bytes` is how much each node may keep for that, from 256 KiB on.
     ///
     /// Across nodes, each stripe's bytes go to one node's progress thread, so ranks fill each other's
     /// holes. On one node, without those threads, or with subfiles, a rank joins only its own writes,
@@ -159,7 +194,7 @@ impl OpenOptions {
 
     /// Stripes the file over subfiles, or opens one that is. All calls then work as on one file.
     ///
-    /// The path names a stub, which stays empty, and only rank 0 needs to reach it. Without this
+    /// The path names a stub, which has none of the data, and only rank 0 needs to reach it. Without this
     /// option a stub is refused.
     pub fn subfiling(&mut self, subfiling: Subfiling) -> &mut Self {
         self.subfiling = Some(subfiling);
@@ -216,7 +251,8 @@ impl OpenOptions {
     ///
     /// Set it only if nothing but this opening writes the file during such a call: what another
     /// opening or program writes into the holes meanwhile may be lost. This opening's own writes are
-    /// safe, of any kind and from any rank.
+    /// safe, of any kind and from any rank. Up to 512 KiB are read at a time, and the holes of a sparse
+    /// file are filled in.
     pub fn rewrite_holes(&mut self, rewrite_holes: bool) -> &mut Self {
         self.tuning.holes = if rewrite_holes { Holes::Rewritten } else { Holes::Spared };
         self

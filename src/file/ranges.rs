@@ -19,7 +19,8 @@ impl File {
     ///
     /// These locks are the ranks' own, of this one opening, and use no `fcntl`. They hold up other
     /// range locks, and reads and writes only in [atomic mode](Self::set_atomic). They queue, nest
-    /// and refuse as the keys of a [`LockTable`](crate::lock::LockTable) do.
+    /// and refuse as the keys of a [`LockTable`](crate::lock::LockTable) do. A call's cost grows with the
+    /// file's other ranges that are held or waited for.
     ///
     /// The holder reads what earlier holders wrote, on any host, with no [`sync`](Self::sync).
     ///

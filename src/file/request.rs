@@ -44,6 +44,20 @@ pub type BufferResult<B, T = Transfer> = (Result<T>, B);
 /// - **No failure is lost.** Until `wait` has returned it, `flush`, `sync` and `close` fail with it.
 /// - **Threads.** All ranks need `MPI_THREAD_MULTIPLE`, which [`run`](crate::run) asks for.
 ///   Otherwise every request fails with [`Unsupported`](ErrorKind::Unsupported).
+///
+/// A file has one thread while it has requests, and for 100 ms after. It runs them one after another,
+/// and needs no call of MPI to go on. Files do not wait for each other. Handing a request over takes
+/// microseconds, so [`Buffering::Node`](crate::Buffering::Node) suits small records better. Copying and
+/// sorting take CPU time, on the rank's own core if the launcher has bound it to one.
+///
+/// | Event | Result |
+/// |---|---|
+/// | The file is dropped, `run` ends, or `MPI_Finalize` is called | The requests complete first. A drop inside `run` leaves them to a thread after 2 s. |
+/// | `run` fails, or a panic reaches `MPI_Finalize` | The rank's requests get 3 s before the abort. |
+/// | A panic drops the file outside `run` | Its requests complete first. If a collective one takes over 2 s, the file stays open until `MPI_Finalize`. |
+/// | Ranks wait for requests that the others never start | A call fails with [`Deadlock`](ErrorKind::Deadlock). A loop on `is_complete` counts as computing, and does not. |
+/// | The thread holds a range lock | The release waits for the requests. In atomic mode, an independent request is refused. |
+/// | The thread holds the pointer | `iwrite_shared` and `iread_shared` are refused, as their blocking forms are. |
 #[must_use = "call `wait` for the result"]
 pub struct Request<T> {
     queue: Arc<RequestQueue>,

@@ -36,6 +36,14 @@ impl File {
     /// assert_eq!(std::fs::read(path)?, b"first, second");
     /// # Ok::<(), std::io::Error>(())
     /// ```
+    ///
+    /// # Cost and limits
+    ///
+    /// A result costs one request to rank 0 if it is early, and otherwise two and a reservation, so
+    /// give an index to each chunk and not to each short record. A rank that is over 32 + 2,048 / ranks
+    /// results ahead holds back the lengths of the rest. If it then computes, later results of other
+    /// ranks wait for it too. A repeated index that was too far ahead to check fails `sync` and
+    /// `close`. A kill or a panic loses the results that were still waiting.
     pub fn write_in_sequence<T: Pod>(&self, index: u64, data: &[T]) -> Result<()> {
         self.independent("write_in_sequence", || {
             self.writable().and(self.contents.same_views())?;

@@ -17,6 +17,17 @@
 //! Each way to lock has three forms. The plain one waits. The `try_` one gives `None` instead of
 //! waiting. The `_timeout` one fails with [`TimedOut`](std::io::ErrorKind::TimedOut), and
 //! [`Error::rank`](crate::Error::rank) is then a rank that is in the way.
+//!
+//! After a time-out the queue is as if the rank had never come. The limit is on the wait for other
+//! holders: on a [route](crate::Route) that depends on the [home](LockOptions::home), the call can
+//! still wait for that rank to enter MPI.
+//!
+//! Make no collective call while you hold a lock that another rank may be waiting for, since that rank
+//! would never join the call.
+//!
+//! Only a range lock hands over a file's bytes. The other locks know of no file, and only order the
+//! ranks. If [`File::needs_sync`](crate::File::needs_sync) is true, use them with atomic mode or the
+//! [`MetadataCache`](crate::MetadataCache).
 
 mod cohort;
 mod counter;

@@ -15,7 +15,7 @@ use crate::{Result, Transport};
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Algorithm {
-    /// First come, first served. Every turn goes to the home.
+    /// First come, first served. Every turn is two or three requests to the [home](LockOptions::home).
     #[default]
     Fifo,
     /// For a [`Mutex`], the shared pointer's queue lock: a byte for each rank, served in cyclic rank
@@ -26,7 +26,15 @@ pub enum Algorithm {
     /// A [`Mutex`] or [`RwLock`] stays on a node until another asks for it, and readers are counted
     /// on their own node. Nodes are served in the order in which they came, and so are a node's
     /// ranks. The first waiting node asks for the lock within 256 µs, and a holder then begins at most
-    /// 64 more turns.
+    /// 64 more turns, not counting the second read of a thread that is reading. That pause is 4 µs for
+    /// each turn that the node had last time. A turn that has to fetch the lock takes up to three round
+    /// trips, and a writer one or two more for each further node that has read. An `RwLock`'s capacity
+    /// applies to each node.
+    ///
+    /// A node answers for the lock through a set-aside rank on it, or else a progress thread. If it has
+    /// neither, it gives the lock back as soon as none of its ranks holds it or waits for it. Other
+    /// nodes then cannot tell which of its ranks holds the lock: a time-out may name the holder's
+    /// neighbour, and a deadlock with the holder is not detected.
     ///
     /// A [`LockTable`] spreads its keys over the nodes.
     Cohort,

@@ -26,7 +26,9 @@ use crate::protocol::waiting::{Attempt, Timeout};
 /// group takes its keys node by node, so others may find some of them held while it waits for the
 /// rest. If a further node keeps it waiting for 4 ms, it gives all back, and queues again with twice
 /// that limit. A thread that holds a guard has such a limit on every node. So a request loses its
-/// place only until its limit exceeds its longest wait on one node.
+/// place only until its limit exceeds its longest wait on one node. The threads that wait while they hold
+/// guards share one more capacity. With neither progress threads nor a set-aside rank, a call can wait for
+/// any node's first rank to enter MPI.
 ///
 /// ```
 /// use sharedfp::lock::{LockTable, Mode};

@@ -29,6 +29,28 @@
 //! # Ok::<(), sharedfp_rma::Error>(())
 //! ```
 //!
+//! # Transfers
+//!
+//! | Kind | Calls | In |
+//! |---|---|---|
+//! | Copy | `put`, `get` | Any epoch |
+//! | Strided, on either side | `put_strided`, `get_strided` | Any epoch |
+//! | Strided, from the rank's own part | `put_local` | Fence and post-start epochs |
+//! | Atomic | `accumulate`, `get_accumulate`, `get_atomic`, `fetch_and_op_into`, `compare_and_swap_into` | Any epoch |
+//! | Complete on return | `read`, `write`, `load`, `fetch_and_op`, `compare_and_swap` | Lock and lock-all epochs |
+//! | With a request, whose `wait` gives the buffer back | `request_put`, `request_get`, `request_accumulate`, `request_get_accumulate` | Lock and lock-all epochs |
+//! | Complete at the target | `flush`, `flush_all` | Lock and lock-all epochs |
+//! | An inner closure, after which its buffers are free | `flush_local`, `flush_local_all` | Lock and lock-all epochs |
+//!
+//! Atomic calls take integers, `f32` and `f64`. Compare-and-swap and the bitwise and logical [`Op`]s
+//! take only integers. A transfer is refused if it is out of bounds, goes to a rank that is not a
+//! target, or has 2 GiB or more. A window keeps the datatypes of up to 64 strided shapes.
+//!
+//! There is no `MPI_Win_test`, strided accumulate, `MINLOC` or `MAXLOC`, and a post-start window has
+//! one group for both directions. To mix lock-all with exclusive locks, give `lock_many` a shared lock
+//! on every rank. If you nest epochs of several windows, keep one order. Epochs on several threads at
+//! once need `Threading::Multiple`: at `Serialized`, one that waits holds up the others.
+//!
 //! # Races
 //!
 //! Transfers that overlap, from one rank or several, can leave any mix of bytes in the elements that
@@ -37,11 +59,39 @@
 //! see it: the ranks agree on the mode when they make the window, and each mode lends a slice only
 //! while it keeps all transfers out.
 //!
-//! # Aborts
+//! Updates with one `Op` and atomic loads are atomic for each element, and so are compare-and-swaps.
+//! MPI leaves it to the library whether a mix of those is.
+//!
+//! # Errors and panics
+//!
+//! An epoch is closed and its transfers are completed, however its closure ends. Nothing is rolled
+//! back.
+//!
+//! - A rank that stops calling `fence` leaves the others waiting, as with any collective call. To tell
+//!   them of a failure of your own, return it from the next closure as `Error::Invalid`.
+//! - A rank that is failing waits 10 s for the others, and then ends the job with a message: in
+//!   `MPI_Finalize` during a panic, and when it frees a post-start window whose neighbours have yet to
+//!   hear of an error.
+//! - Drop windows before the `Universe`. Later calls give `Error::NotRunning`, but MPICH 4.0 over UCX
+//!   aborts in `MPI_Finalize` if a window is left.
 //!
 //! The process aborts with a message if MPI is finalized within one of these closures, or if the
 //! library fails to complete transfers whose buffers are borrowed, or to open a fence or a
 //! post-start epoch. Going on would let MPI and the program use the same memory.
+//!
+//! # Libraries
+//!
+//! | Library | Trap | What happens |
+//! |---|---|---|
+//! | All | A transfer under a lock can wait until its target enters MPI. | Nothing mends it here. Use fences or post-start epochs if targets compute for long. |
+//! | Debian's Open MPI 4.1, TCP hosts | It makes no window. | The error names the cure: `mpiexec --mca osc sm,pt2pt`, below `MPI_THREAD_MULTIPLE`, or `sm,ucx`. |
+//! | Open MPI 4.1, `osc rdma` | A 64-bit compare-and-swap crashes. | On one node, windows are shared ones, where it works. Elsewhere it is an error. |
+//! | Open MPI 4.1, `osc ucx` | Fetch-and-op and compare-and-swap work only on integers of 32 and 64 bits. | A get-accumulate stands in for the first. The second is an error. |
+//! | Open MPI 4.1, `osc pt2pt` | Completing one target hangs while another has a fetch pending. | All targets are flushed locally. |
+//! | Open MPI 4.1, `osc pt2pt` | A later atomic call of the same rank can overtake a compare-and-swap. | Flush, or end the epoch, between them. |
+//! | Open MPI 4.1 with AVX | A sum of many 8-bit or 16-bit elements saturates. | Keep such sums from overflowing. |
+//! | MPICH 4.0 | `MIN` and `MAX` compare unsigned numbers as signed. | They are an error on unsigned elements. |
+//! | MPICH | It has about 2,046 communicators. | A typed window takes two. |
 
 mod active;
 mod datatypes;

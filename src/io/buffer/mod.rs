@@ -24,6 +24,42 @@ use crate::storage::{Access, Viewed};
 use crate::{Result, Strategy, wire};
 
 /// Whether small transfers at the shared pointer go through memory.
+///
+/// One system call for each record limits any shared pointer to about a million records a second.
+/// `Node` goes past that and keeps the exact order. A [`BatchWriter`](crate::BatchWriter) is faster
+/// still, and lets ranks alternate by batch.
+///
+/// # What `Node` does
+///
+/// Records are copied into a ring in shared memory, which goes out in
+/// [chunks](crate::OpenOptions::buffer_size). A record longer than a quarter of a chunk goes straight
+/// to the file. These calls first put all ranks' buffered bytes into the file: `flush`, `sync`,
+/// `seek_shared`, `set_len`, `preallocate`, `set_atomic`, `len`, `close`, and every read or write at an
+/// offset or at the rank's own pointer. So a rank reads its own writes, and older bytes never land on
+/// top of a `write_at`. After a failed write, [`Error::unfilled`](crate::Error::unfilled) spans the
+/// bytes that were lost, and all later calls fail, `close` included.
+///
+/// Small reads at the shared pointer come from a block of up to 128 KiB. The rank's own writes and the
+/// calls from `flush` to `set_atomic` above discard it. Until then it does not show others' changes.
+///
+/// # Across nodes
+///
+/// One node at a time, the *holder*, has the pointer and all buffered bytes. Its ranks work as on one
+/// node, and its server answers the others.
+///
+/// | A rank on another node | Does | A call costs |
+/// |---|---|---|
+/// | Works between its calls | Sends the record to the holder's server, with those of its neighbours | One round trip. The call that fills a chunk also writes it, and all wait while the pointer changes hands. |
+/// | Makes 16 calls in a row with less than a quarter of a round trip between them | Borrows the pointer for its node, after a holder that is using it has had 5 ms more | As on one node, and a wait for the node's turn |
+/// | Has been the only one to move the pointer for 16 calls and 20 ms | The same | As on one node |
+/// | Calls `write_ordered`, and no piece is over a quarter of a chunk divided by all ranks | Sends its piece to rank 0 with its length | One round. With longer pieces, a round and each rank's own write. |
+/// | Writes over 16 KiB, or over a quarter of a chunk | Reserves, and writes to the file itself | A round trip and the write |
+/// | Flushes, or reads or writes at an offset | Asks the holder for its bytes, and writes them | A round trip or more |
+///
+/// One set-aside rank serves all nodes, but a node can borrow only if it has one of its own; call
+/// `set_aside` again on the workers for each. With [`Transport::Rma`](crate::Transport::Rma) writes are
+/// not buffered, and with [`Strategy::QueueLock`](crate::Strategy::QueueLock) the pointer and the bytes
+/// stay with rank 0.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Buffering {

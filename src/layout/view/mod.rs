@@ -38,6 +38,27 @@ use crate::{Error, Result};
 /// file.write_at_all(0, &[0.5f64; 1000])?;
 /// # Ok::<(), std::io::Error>(())
 /// ```
+///
+/// # Rules
+///
+/// - Patterns repeat without end, as in MPI. One that overlaps itself, overflows or has a zero stride
+///   is refused.
+/// - A seek from the end counts from the first byte that the view shows past the file's last one.
+/// - In atomic mode a call locks everything from its first byte to its last, holes included.
+/// - A view can describe memory too, in the calls that end in `_from` and `_into`. The buffer must be
+///   exactly the array, or hold whole repetitions of another pattern.
+///
+/// # Holes
+///
+/// Holes are never written, not even with their old contents, because another writer may own them. So
+/// fine blocks take a system call each, unless a collective call joins them with other ranks', or
+/// [`gather_writes`](crate::OpenOptions::gather_writes) or
+/// [`rewrite_holes`](crate::OpenOptions::rewrite_holes) is set.
+///
+/// On ext4, XFS, Btrfs, F2FS, tmpfs and overlayfs, where all writers share a page, runs of 32 or more
+/// blocks that start at most 2 KiB apart are stored through a mapping, 1,024 to a call. The kernel does
+/// the copying, so a full disk is an error and never a `SIGBUS`. That takes a second descriptor,
+/// permission to read the file, and `process_vm_readv`, and is not done across stripes of subfiles.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct View {
     /// Where the first byte that it shows is.

@@ -26,8 +26,9 @@ pub enum Strategy {
     /// One fetch-and-add per call, which is a CPU atomic when all ranks share a node.
     #[default]
     Auto,
-    /// A fair lock of exclusive window epochs and point-to-point wake-ups. It is slower, and lets
-    /// a rank [hold the pointer](crate::File::hold_pointer) over several steps.
+    /// A fair lock of exclusive window epochs and point-to-point wake-ups. It is slower. Choose it to
+    /// [hold the pointer](crate::File::hold_pointer) while a rank finds out how far to move it, as in
+    /// reading a line.
     QueueLock,
 }
 
