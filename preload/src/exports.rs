@@ -13,7 +13,7 @@ use crate::served::Manner::{Alone, Nonblocking, Split, Together};
 use crate::served::Place::{At, Own, Shared};
 use crate::served::{Place, Scope, Served};
 use crate::view::Arguments;
-use crate::{files, opening, start};
+use crate::{files, finish, library, opening, start};
 
 /// Ends the process if a panic is about to cross into C. A C++ exception passes.
 struct PanicBarrier;
@@ -132,6 +132,31 @@ export!(
         start::init(argc, argv, Some((required, provided)))
     }
 );
+export!(
+    fn Finalize() {
+        finish::finalize()
+    }
+);
+
+/// Exports a pair of calls that set and delete an attribute.
+macro_rules! attributes {
+    ($set:ident, $delete:ident) => {
+        export!(
+            fn $set(comm: Comm, key: c_int, value: Buffer) {
+                finish::note_attribute(comm, key, true, library::Comm_set_attr(comm, key, value))
+            }
+        );
+        export!(
+            fn $delete(comm: Comm, key: c_int) {
+                finish::note_attribute(comm, key, false, library::Comm_delete_attr(comm, key))
+            }
+        );
+    };
+}
+
+attributes!(Comm_set_attr, Comm_delete_attr);
+attributes!(Attr_put, Attr_delete);
+
 export!(
     fn Query_thread(provided: *mut c_int) {
         start::query_thread(provided)

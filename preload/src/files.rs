@@ -46,6 +46,11 @@ pub fn count_served() -> usize {
     FILES.read().unwrap_or_else(PoisonError::into_inner).served.len()
 }
 
+pub fn any_spans_nodes() -> bool {
+    let files = FILES.read().unwrap_or_else(PoisonError::into_inner);
+    files.served.iter().any(|(_, served)| served.spans_nodes())
+}
+
 pub fn before_finalize() {
     let served = FILES.read().unwrap_or_else(PoisonError::into_inner).served.clone();
     served.iter().for_each(|(_, served)| served.before_finalize());

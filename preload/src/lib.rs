@@ -16,6 +16,7 @@ mod datatype;
 mod exports;
 mod failure;
 mod files;
+mod finish;
 mod library;
 mod loaded;
 mod memory;

@@ -101,6 +101,9 @@ pub type DeleteAttribute = unsafe extern "C" fn(Datatype, c_int, Buffer, Buffer)
 next! {
     fn Init(argc: *mut c_int, argv: *mut c_void);
     fn Init_thread(argc: *mut c_int, argv: *mut c_void, required: c_int, provided: *mut c_int);
+    fn Finalize();
+    fn Comm_set_attr(comm: Comm, key: c_int, value: Buffer);
+    fn Comm_delete_attr(comm: Comm, key: c_int);
     fn Query_thread(provided: *mut c_int);
     fn T_init_thread(required: c_int, provided: *mut c_int);
     fn T_finalize();

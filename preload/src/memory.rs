@@ -277,7 +277,13 @@ impl Packer {
             // `MPI_Pack` counts bytes in an `int`.
             ensure(packed > 0 && (quiet.is_none() || packed <= c_int::MAX as u64), ERR_TYPE)?;
             let base = data.buffer.wrapping_byte_add(is_at_bottom.into());
-            Ok(Self { base, datatype, extent: item.extent, size: item.size, packed, quiet })
+            let mut packer =
+                Self { base, datatype, extent: item.extent, size: item.size, packed, quiet };
+            // Open MPI 4 tells the size of a `long` in memory, and packs half of that.
+            if quiet.is_none() && !item.is_same_in_external32 {
+                packer.packed = packer.fill(0, &mut zeros(packed)?)?.max(1) as u64;
+            }
+            Ok(packer)
         }
     }
 
@@ -291,9 +297,14 @@ impl Packer {
     }
 
     fn pack(&self, position: u64, packed: &mut [u8]) -> Outcome {
+        ensure(self.fill(position, packed)? == packed.len(), ERR_TYPE)
+    }
+
+    /// Gives the bytes that it has filled.
+    fn fill(&self, position: u64, packed: &mut [u8]) -> Outcome<usize> {
         let ((items, count), datatype) = (self.items(position, packed), self.datatype.handle());
         let (len, into) = (packed.len().cast_signed(), packed.as_mut_ptr());
-        // SAFETY: the program lends the call these items, which pack to `len` bytes.
+        // SAFETY: the program lends the call these items, which pack to `len` bytes at most.
         let filled = unsafe {
             match self.quiet {
                 Some(quiet) => {
@@ -313,7 +324,7 @@ impl Packer {
                 }),
             }
         };
-        ensure(filled.is_ok_and(|filled| filled == len), ERR_TYPE)
+        filled.map(isize::unsigned_abs).map_err(|_| Failure::Refused(ERR_TYPE))
     }
 
     fn unpack(&self, position: u64, packed: &[u8]) -> Outcome {

@@ -22,7 +22,7 @@ use crate::library::{
 use crate::memory::Packing;
 use crate::served::Served;
 use crate::settings::{Hints, Settings};
-use crate::{loaded, start};
+use crate::{finish, loaded, start};
 
 /// Each may take a communicator, for an RMA window or for a new context. MPICH has about 2,000 for
 /// the program's files and ours.
@@ -112,7 +112,7 @@ impl Opening<'_> {
     /// Gives all ranks the settings, or all the same reason why the file is not served. Collective.
     fn agree(&self, hints: Hints) -> Result<(Ranks, Settings), String> {
         let ranks = self.on_comm(Ranks::new).map_err(|error| error.to_string())?;
-        let objection = ranks.first(self.objection().map(|reason| vec![reason]));
+        let objection = ranks.first(self.objection(&ranks).map(|reason| vec![reason]));
         let agreed = objection.and_then(|objection| match objection {
             Some(reason) => Ok(Err(self.step_aside(&ranks, reason.concat(), false))),
             None => Settings::agree(&ranks, hints).map(Ok),
@@ -155,7 +155,10 @@ impl Opening<'_> {
     }
 
     /// This rank's reason to leave the file to the library.
-    fn objection(&self) -> Option<String> {
+    fn objection(&self, ranks: &Ranks) -> Option<String> {
+        if ranks.nodes() > 1 && finish::forbids_threads() {
+            return Some("MPI_Finalize has begun; open the file before that".into());
+        }
         let (prefix, path) = self.split_name();
         let name = self.name.to_string_lossy();
         // Open MPI may have chosen ROMIO, to which a word before a colon is a driver's name.

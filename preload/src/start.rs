@@ -11,7 +11,7 @@ use sharedfp::drop_in::Variable;
 
 use crate::failure::{SUCCESS, ask};
 use crate::library::{self, THREAD_MULTIPLE, THREAD_SINGLE};
-use crate::{files, loaded};
+use crate::{files, finish, loaded};
 
 const RAISE: Variable<bool> = Variable::switch(&["SHAREDFP_THREAD_MULTIPLE"]);
 /// With these, a user chooses the level of a plain `MPI_Init`.
@@ -58,14 +58,15 @@ pub unsafe fn init(
     if code != SUCCESS {
         return code;
     }
-    // Hooks in `MPI_Finalize` run last to first, and the program's own may use files. So ours is set
-    // now, by this call. A failure shows again at each opening.
-    let _ = sharedfp_rma::check_thread();
+    // Hooks in `MPI_Finalize` run last to first, and the program's own may use files. So ROMIO's and
+    // ours are set now, by their first calls.
     if !cfg!(open_mpi) {
-        // So is ROMIO's, by its first call. No file has this name.
-        // SAFETY: MPI is running, and the errors of this call are returned.
+        // SAFETY: MPI is running, no file has this name, and the errors of this call are returned.
         unsafe { library::File_delete(c"ufs:".as_ptr(), library::INFO_NULL) };
     }
+    // A failure shows again at each opening.
+    let _ = sharedfp_rma::check_thread();
+    finish::forget_hooks();
     // SAFETY: the caller's contract.
     match (unsafe { provided.as_mut() }, raises) {
         (Some(provided), true) if switch.is_none() && *provided > asked => {
@@ -111,7 +112,7 @@ pub fn prepare() {
 }
 
 /// Whether the launcher leaves it open that the job has several nodes.
-fn may_span_nodes() -> bool {
+pub fn may_span_nodes() -> bool {
     let is_all_local = |all, local| Some(env::var_os(all)? == env::var_os(local)?);
     let is_one_node = is_all_local("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE")
         .or_else(|| is_all_local("PMI_SIZE", "MPI_LOCALNRANKS"))

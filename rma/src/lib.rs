@@ -64,7 +64,9 @@ pub use {
     mapping::store_mapped,
     memory::SharedSlice,
     request::Posted,
-    runtime::{at_exit, before_finalize, check_thread, thread_level, trust_all_threads},
+    runtime::{
+        at_exit, before_finalize, check_thread, finalize_early, thread_level, trust_all_threads,
+    },
 };
 
 #[cfg(doctest)]

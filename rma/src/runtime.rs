@@ -91,6 +91,11 @@ pub fn before_finalize(last_call: fn()) {
     sync::lock(&LAST_CALLS).push(last_call);
 }
 
+/// Does now what this crate does at the start of `MPI_Finalize`, after which its types no longer work.
+pub fn finalize_early() {
+    on_finalize();
+}
+
 /// Has `hook` run when the process exits, before the hooks that MPI registered at its start. Tells
 /// whether there was room for it.
 pub fn at_exit(hook: extern "C" fn()) -> bool {
@@ -190,6 +195,9 @@ fn admit_thread() -> Result<Access> {
 }
 
 extern "C" fn on_finalize() {
+    if FINALIZING.load(SeqCst) {
+        return;
+    }
     if OWN_PERMITS.get() > 0 {
         // The interrupted call can neither be waited for nor go on, and a hook cannot refuse.
         eprintln!("sharedfp: MPI was finalized from within a call that is still using it");

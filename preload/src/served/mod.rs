@@ -145,6 +145,10 @@ impl Served {
         self.scope.load(Relaxed) >= scope as u8
     }
 
+    pub fn spans_nodes(&self) -> bool {
+        self.ranks.nodes() > 1
+    }
+
     /// Refuses a call that needs an offset or the rank's own pointer, whoever would serve it.
     #[inline]
     pub fn check_random_access(&self) -> Outcome {

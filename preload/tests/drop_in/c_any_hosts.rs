@@ -3,7 +3,7 @@
 use sharedfp_testkit::across_hosts;
 
 use crate::c_support::{assert_path, attempt, run, run_served};
-use crate::support::{Job, library_is};
+use crate::support::{Job, MODES, library_is};
 
 #[test]
 fn with_no_thread_to_spare_only_one_host_is_served() {
@@ -37,6 +37,15 @@ fn with_no_variable_a_busy_home_and_ordered_calls_are_served() {
 fn the_program_sees_the_thread_level_that_it_asked_for() {
     let report = run_served(Job::on_any_hosts(2), "setup", &["thread_level", "appends"]);
     assert_eq!(report.read("log"), b"\0\x01\x02abab");
+}
+
+#[test]
+fn files_are_served_to_a_hook_in_mpi_finalize() {
+    for mode in [MODES[0], MODES[3]] {
+        let report = run_served(Job::on_any_hosts(2).mode(mode), "setup", &["hook_closes"]);
+        assert_eq!(report.read("late"), b"ab".repeat(100));
+        assert_eq!(report.read("forgotten"), b"aabb");
+    }
 }
 
 #[test]

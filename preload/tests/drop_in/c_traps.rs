@@ -23,6 +23,12 @@ fn requests_sizes_prefixes_and_large_forms_are_right() {
 }
 
 #[test]
+fn a_long_has_four_bytes_in_external32() {
+    let report = run_served(Job::ranks(2), "traps", &["longs_in_external32"]);
+    assert_eq!(report.read("longs"), [0, -2, 1, -2].map(i32::to_be_bytes).concat());
+}
+
+#[test]
 fn callbacks_open_files_and_sequential_mode_has_no_offsets() {
     for mode in [MODES[0], MODES[3]] {
         let cases = ["delete_callback", "copy_callback", "sequential_has_no_offsets"];

@@ -27,6 +27,29 @@ static void appends(void) {
     }
 }
 
+static File late;
+
+static int finish_late(MPI_Comm comm, int key, void *value, void *state) {
+    (void)comm, (void)key, (void)value, (void)state;
+    for (int turn = 0; turn < 200; turn++) {
+        if (turn % 2 == rank) DO(write_shared, late, letters, 1, MPI_BYTE, MPI_STATUS_IGNORE);
+        MPI_Barrier(MPI_COMM_WORLD);
+    }
+    close_file(&late);
+    return MPI_SUCCESS;
+}
+
+/* As HDF5 does, this leaves a file to a hook in MPI_Finalize. It also leaves one open for good. */
+static void hook_closes(void) {
+    int key;
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, finish_late, &key, NULL);
+    MPI_Comm_set_attr(MPI_COMM_SELF, key, NULL);
+    MPI_Comm_free_keyval(&key);
+    late = open_file(MPI_COMM_WORLD, "late", NEW);
+    File forgotten = open_file(MPI_COMM_WORLD, "forgotten", NEW);
+    DO(write_ordered, forgotten, letters, 2, MPI_BYTE, MPI_STATUS_IGNORE);
+}
+
 /* Leaves "aabb" and "acac". The file ends within the last item that is read. */
 static void device_memory(void) {
     char *(*device_buffer)(const char *);
@@ -46,4 +69,4 @@ static void device_memory(void) {
     close_file(&file);
 }
 
-MAIN(CASE(thread_level), CASE(windows), CASE(appends), CASE(device_memory))
+MAIN(CASE(thread_level), CASE(windows), CASE(appends), CASE(device_memory), CASE(hook_closes))

@@ -143,6 +143,18 @@ static void polled_external32(void) {
     close_file(&file);
 }
 
+static void longs_in_external32(void) {
+    File file = open_file(MPI_COMM_WORLD, "longs", NEW);
+    OK(MPI_File_set_view(file.handle, 0, MPI_BYTE, MPI_BYTE, "external32", MPI_INFO_NULL));
+    long got[2] = {0};
+    MPI_Status status;
+    DO(write_ordered, file, ((long[]){rank, -2}), 2, MPI_LONG, MPI_STATUS_IGNORE);
+    DO(seek_shared, file, 0, MPI_SEEK_SET);
+    DO(read_ordered, file, got, 2, MPI_LONG, &status);
+    CHECK(got[0] == rank && got[1] == -2 && elements(&status, MPI_LONG) == 2);
+    close_file(&file);
+}
+
 static void shrunk_elsewhere(void) {
     File file = open_filled(MPI_COMM_WORLD, "shrunk", MPI_MODE_RDWR, 30);
     File other = open_file(MPI_COMM_WORLD, "shrunk", MPI_MODE_RDWR);
@@ -195,7 +207,7 @@ static void one_read_fails(void) {
 }
 
 MAIN(CASE(overlapping_view), CASE(lower_bound), CASE(indexed_subarrays), CASE(short_extent),
-     CASE(copy_callback),
+     CASE(copy_callback), CASE(longs_in_external32),
      CASE(delete_callback), CASE(large_form_appends), CASE(sequential_has_no_offsets),
      CASE(polled_external32), CASE(shrunk_elsewhere), CASE(prefixed_and_deleted),
      CASE(short_collective_reads), CASE(one_read_fails))
