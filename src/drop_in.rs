@@ -3,6 +3,7 @@
 
 use std::hash::Hash;
 use std::io::{self, ErrorKind};
+use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use mpi::ffi::MPI_Comm;
@@ -14,6 +15,7 @@ pub use crate::context::variables::{Variable, one_of};
 use crate::context::{Call, Contribution, Team};
 pub use crate::hash::fingerprint;
 pub use crate::layout::{Part, TypeMap};
+use crate::storage::{FileSystem, Trust, refresh_name};
 use crate::{Error, Result};
 
 const CALL: Call = Call::DropIn;
@@ -36,6 +38,15 @@ impl Refusal {
             (None, ErrorKind::InvalidInput) => Self::NotSame,
             (None, _) => Self::Broken(error),
         }
+    }
+}
+
+/// Comes before the library's own opening of `path`, which fails on a host whose GlusterFS client still
+/// has the name of a removed file. Other clients would remember that the name was missing just now.
+pub fn forget_stale_name(path: &Path) {
+    if FileSystem::holding(path) == FileSystem::Gluster {
+        // The opening reports what is still wrong.
+        let _ = refresh_name(path, Trust::Known);
     }
 }
 

@@ -10,7 +10,7 @@ use std::{env, fs};
 
 use mpi::raw::FromRaw;
 use mpi::topology::SimpleCommunicator;
-use sharedfp::drop_in::{Ranks, Variable};
+use sharedfp::drop_in::{Ranks, Variable, forget_stale_name};
 use sharedfp_rma::sync::lock;
 
 use crate::failure::{Failure, Outcome, SUCCESS, ask, check};
@@ -83,6 +83,7 @@ pub unsafe fn open(
             // Each rank sees this for itself, and must, since the others may not answer.
             _ => Err("some ranks are of another job, which may not have the drop-in".into()),
         };
+        forget_stale_name(opening.path());
         let anchored = opening.anchored();
         // The library goes first, since it creates the file with the hints' stripes and permissions.
         // The first flag forbids explicit offsets, and the second sets up the library's own pointer.

@@ -40,6 +40,11 @@ fn the_program_sees_the_thread_level_that_it_asked_for() {
 }
 
 #[test]
+fn a_file_can_be_deleted_and_made_again() {
+    assert_eq!(run_served(Job::on_any_hosts(2), "setup", &["made_again"]).read("again"), b"ab");
+}
+
+#[test]
 fn files_are_served_to_a_hook_in_mpi_finalize() {
     for mode in [MODES[0], MODES[3]] {
         let report = run_served(Job::on_any_hosts(2).mode(mode), "setup", &["hook_closes"]);

@@ -27,6 +27,16 @@ static void appends(void) {
     }
 }
 
+static void made_again(void) {
+    for (int round = 0; round < 5; round++) {
+        if (round && rank == 0) OK(MPI_File_delete("again", MPI_INFO_NULL));
+        File file = open_file(MPI_COMM_WORLD, "again", NEW);
+        DO(write_ordered, file, letters, 5 - round, MPI_BYTE, MPI_STATUS_IGNORE);
+        close_file(&file);
+        MPI_Barrier(MPI_COMM_WORLD);
+    }
+}
+
 static File late;
 
 static int finish_late(MPI_Comm comm, int key, void *value, void *state) {
@@ -69,4 +79,5 @@ static void device_memory(void) {
     close_file(&file);
 }
 
-MAIN(CASE(thread_level), CASE(windows), CASE(appends), CASE(device_memory), CASE(hook_closes))
+MAIN(CASE(thread_level), CASE(windows), CASE(appends), CASE(device_memory), CASE(hook_closes),
+     CASE(made_again))

@@ -83,7 +83,7 @@ impl FileSystem {
     }
 
     /// The file system of `path`, or of the nearest folder above it that exists.
-    fn holding(path: &Path) -> Self {
+    pub fn holding(path: &Path) -> Self {
         let identify = |path: &Path| {
             let device = || fs::metadata(path).ok().map(|metadata| metadata.dev());
             Some(Self::identify(&statfs::statfs(path).ok()?, device))
