@@ -42,9 +42,13 @@ impl Refusal {
 }
 
 /// Comes before the library's own opening of `path`, which fails on a host whose GlusterFS client still
-/// has the name of a removed file. Other clients would remember that the name was missing just now.
+/// has the name of a removed file. On others it must not be looked up, since they would remember that it
+/// was missing just now.
 pub fn forget_stale_name(path: &Path) {
-    if FileSystem::holding(path) == FileSystem::Gluster {
+    if path
+        .parent()
+        .is_some_and(|folder| FileSystem::holding(&folder.join(".")) == FileSystem::Gluster)
+    {
         // The opening reports what is still wrong.
         let _ = refresh_name(path, Trust::Known);
     }

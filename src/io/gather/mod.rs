@@ -36,6 +36,7 @@ const FULL_PARCEL: usize = 256 << 10;
 const ALL_PARCELS: usize = 4 << 20;
 /// The number of the owners' objects. Those of windows count up from 1.
 const OBJECT: u64 = u64::MAX;
+const LOST: &str = "gathered writes were lost";
 
 /// One rank's part, as a writer and as an owner.
 #[derive(Debug)]
@@ -249,7 +250,9 @@ impl Gather {
     /// Gives the first failure, this one or an earlier one.
     fn note(&self, file: &Storage, result: Result<()>) -> Result<()> {
         if let Err(error) = result {
-            let error = error.leaving_only(0..0).hint("gathered writes were lost");
+            // An owner's error says so already.
+            let error = if error.cause().ends_with(LOST) { error } else { error.hint(LOST) };
+            let error = error.leaving_only(0..0);
             self.failure.get_or_init(|| file.note_loss(error));
         }
         self.check()
