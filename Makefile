@@ -9,17 +9,18 @@
 #   make test-applications   HDF5, PnetCDF and h5py under the drop-in; needs one of Debian's MPIs
 #   make test-libraries   both on Open MPI and MPICH 4 and 5, and HDF5's h5fuse; needs micromamba too
 #   make test-package     the README's example, from the packaged crates and from git
+#   make test-release     the first release's API and examples, on today's code
 #   make mutants          cargo-mutants on the protocols and policies; takes hours
 #   make test-valgrind    the MPI tests under valgrind's memcheck, on Open MPI
 #   make soak [RECORDS=100000000] [RANKS=8] [SEED=1]   mixed calls, with every record checked
-#   make fuzz [FUZZ_SECONDS=60]                        the config and variable parsers
+#   make fuzz [FUZZ_SECONDS=60]                        the parsers and the type maps
 #   make lint             format, clippy, documentation and the snapshots of the API
 #   make bench            the benchmarks, beside the library's own shared pointer
 #
 # CONTRACT='shared:: locks::' keeps only the contract and fault tests with one of these in their names.
 
 .PHONY: demo install test test-hosts test-libraries test-package mutants lint bench setup
-.PHONY: test-applications test-cluster test-valgrind soak fuzz
+.PHONY: test-release test-applications test-cluster test-valgrind soak fuzz
 
 # MPI jobs that share the cores crawl, and two installers cannot run at once.
 .NOTPARALLEL:
@@ -76,6 +77,10 @@ test-libraries:
 
 test-package: setup
 	scripts/test-package
+
+test-release:
+	@scripts/setup tests
+	scripts/test-release
 
 mutants: setup
 	@scripts/mutants

@@ -14,7 +14,7 @@ use sharedfp_rma::sync::lock;
 pub use crate::context::variables::{Variable, one_of};
 use crate::context::{Call, Contribution, Team};
 pub use crate::hash::fingerprint;
-pub use crate::layout::{Part, TypeMap};
+pub use crate::layout::{Axis, Part, TypeMap};
 use crate::storage::{FileSystem, Trust, refresh_name};
 use crate::{Error, Result};
 

@@ -18,5 +18,5 @@ pub use self::offset::{MAX_OFFSET, end_of, end_within, seek_target};
 pub use self::owners::Owners;
 pub use self::striping::{Piece, Striping};
 #[cfg(feature = "drop-in")]
-pub use self::type_map::{Part, TypeMap};
+pub use self::type_map::{Axis, Part, TypeMap};
 pub use self::view::{Order, Run, View, copy_short};

@@ -51,6 +51,16 @@ pub struct Part<'m> {
     pub offset: i64,
 }
 
+/// Of the `size` indices of an array's dimension, a `block` in each `period`, from `first` on.
+#[derive(Debug, Clone, Copy)]
+#[expect(missing_docs, reason = "the sentence above names them all")]
+pub struct Axis {
+    pub size: u64,
+    pub first: u64,
+    pub block: u64,
+    pub period: u64,
+}
+
 impl TypeMap {
     /// `len` bytes from 0.
     pub fn bytes(len: u32) -> Self {
@@ -132,6 +142,27 @@ impl TypeMap {
         }
         joined.blocks.shrink_to_fit();
         joined.checked()
+    }
+
+    /// A part of an array of these, `stride` bytes apart. The axes start with the one that changes
+    /// fastest.
+    pub fn array(mut self, mut stride: i64, axes: impl IntoIterator<Item = Axis>) -> Option<Self> {
+        for Axis { size, first, block, period } in axes {
+            // There are whole blocks, and at the end perhaps a short one.
+            let whole = size
+                .checked_sub(first.checked_add(block)?)
+                .map_or(Some(0), |room| room.checked_div(period)?.checked_add(1))?;
+            let last = whole.checked_mul(period)?.checked_add(first)?;
+            let bytes = |items: u64| stride.checked_mul(items.try_into().ok()?);
+            let blocks = self.clone().repeated(block, stride)?.repeated(whole, bytes(period)?)?;
+            let short = size.saturating_sub(last);
+            let parts = [
+                Part { map: &blocks, extent: 0, count: 1, offset: bytes(first)? },
+                Part { map: &self, extent: stride, count: short, offset: bytes(last.min(size))? },
+            ];
+            (self, stride) = (Self::join(parts.into_iter())?, bytes(size)?);
+        }
+        Some(self)
     }
 
     /// Whether each byte lies past the one before it.

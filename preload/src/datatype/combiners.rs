@@ -2,9 +2,10 @@
 //!
 //! Sizes and extents are asked of the library, which is what the program's own arithmetic rests on.
 
+use std::array;
 use std::ffi::c_int;
 
-use sharedfp::drop_in::{Part, TypeMap};
+use sharedfp::drop_in::{Axis, Part, TypeMap};
 
 use super::Translated;
 use super::contents::{Contents, contents};
@@ -117,55 +118,43 @@ fn repeated(map: TypeMap, count: i64, stride: i64) -> Option<TypeMap> {
     map.repeated(count.try_into().ok()?, stride)
 }
 
-/// The dimensions, from the one whose index changes fastest.
-fn fastest_first(dimensions: usize, order: i64) -> impl Iterator<Item = usize> {
-    (0..dimensions).map(move |it| if order == ORDER_C.into() { dimensions - 1 - it } else { it })
+/// The entries of `N` lists for each dimension, from the one whose index changes fastest.
+fn dimensions<const N: usize>(
+    lists: &[i64],
+    order: i64,
+) -> impl Iterator<Item = (usize, [i64; N])> {
+    let count = lists.len() / N;
+    let indices =
+        (0..count).map(move |it| if order == ORDER_C.into() { count - 1 - it } else { it });
+    indices.map(move |index| (index, array::from_fn(|list| lists[list * count + index])))
 }
 
 /// `lists` has the array's sizes, the part's, and its starts.
-fn subarray(mut map: TypeMap, mut stride: i64, lists: &[i64], order: i64) -> Option<TypeMap> {
-    let dimensions = lists.len() / 3;
-    for dimension in fastest_first(dimensions, order) {
-        let [size, len, start] = [0, 1, 2].map(|list| lists[list * dimensions + dimension]);
-        map = repeated(map, len, stride)?.shifted(start.checked_mul(stride)?)?;
-        stride = stride.checked_mul(size)?;
-    }
-    Some(map)
+fn subarray(map: TypeMap, stride: i64, lists: &[i64], order: i64) -> Option<TypeMap> {
+    let axis = |(_, entries): (_, [i64; 3])| {
+        let [size, block, first] = entries.map(i64::unsigned_abs);
+        Axis { size, first, block, period: size }
+    };
+    map.array(stride, dimensions(lists, order).map(axis))
 }
 
 /// `lists` has the array's sizes, the distributions, their block lengths, and the grid's sizes.
-fn darray(
-    mut map: TypeMap,
-    mut stride: i64,
-    rank: i64,
-    lists: &[i64],
-    order: i64,
-) -> Option<TypeMap> {
-    let dimensions = lists.len() / 4;
-    for dimension in fastest_first(dimensions, order) {
-        let [size, kind, asked, ranks] =
-            [0, 1, 2, 3].map(|list| lists[list * dimensions + dimension]);
+fn darray(map: TypeMap, stride: i64, rank: i64, lists: &[i64], order: i64) -> Option<TypeMap> {
+    let grid = &lists[lists.len() / 4 * 3..];
+    let axis = |(index, [size, kind, asked, ranks]): (usize, [i64; 4])| {
         // The grid of ranks is in row-major order, whichever the array has.
-        let later: i64 = lists[3 * dimensions + dimension + 1..].iter().product();
-        let place = rank.checked_div(later)?.checked_rem(ranks)?;
+        let place = rank.checked_div(grid[index + 1..].iter().product())?.checked_rem(ranks)?;
+        // Every distribution is a cyclic one.
         let block = match kind {
             _ if kind != DISTRIBUTE_BLOCK.into() && kind != DISTRIBUTE_CYCLIC.into() => size,
             _ if asked != DISTRIBUTE_DFLT_DARG.into() => asked,
-            _ if kind == DISTRIBUTE_BLOCK.into() => (size + ranks - 1) / ranks,
+            _ if kind == DISTRIBUTE_BLOCK.into() => (size - 1) / ranks + 1,
             _ => 1,
         };
-        // Every distribution is a cyclic one: whole blocks, and at the end perhaps a short one.
-        let (first, cycle) = (place.checked_mul(block)?, ranks.checked_mul(block)?);
-        let whole = (size - first + cycle - block).max(0).checked_div(cycle)?;
-        let last = first + whole * cycle;
-        let blocks =
-            repeated(repeated(map.clone(), block, stride)?, whole, cycle.checked_mul(stride)?)?;
-        let short = (size - last).max(0).unsigned_abs();
-        let parts = [
-            Part { map: &blocks, extent: 0, count: 1, offset: first.checked_mul(stride)? },
-            Part { map: &map, extent: stride, count: short, offset: last.checked_mul(stride)? },
-        ];
-        (map, stride) = (TypeMap::join(parts.into_iter())?, stride.checked_mul(size)?);
-    }
-    Some(map)
+        let [size, first, block, period] =
+            [size, place.checked_mul(block)?, block, ranks.checked_mul(block)?]
+                .map(i64::unsigned_abs);
+        Some(Axis { size, first, block, period })
+    };
+    map.array(stride, dimensions(lists, order).map(axis).collect::<Option<Vec<_>>>()?)
 }

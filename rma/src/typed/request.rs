@@ -28,7 +28,7 @@ pub struct Request<'scope, 'buf, T> {
 
 impl<'buf, T> Request<'_, 'buf, T> {
     /// Tells whether [`wait`](Self::wait) would return at once, by `MPI_Test`.
-    pub fn test(&mut self) -> Result<bool> {
+    pub fn is_complete(&mut self) -> Result<bool> {
         let ended = self.permit.test("MPI_Test", &mut self.request).transpose();
         self.has_failed |= ended.is_err();
         Ok(ended?.is_some())

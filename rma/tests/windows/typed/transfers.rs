@@ -184,7 +184,7 @@ fn flushes_and_requests_give_buffers_back_within_an_epoch() {
             assert!(scratch == sent);
 
             let mut request = epoch.request_get(other, 0, &mut buffer)?;
-            while !request.test()? {
+            while !request.is_complete()? {
                 thread::yield_now();
             }
             let buffer = request.wait()?;
