@@ -292,7 +292,8 @@ mod tests {
 
     /// A map, and the offset of each of its bytes.
     fn maps() -> impl Strategy<Value = (TypeMap, Vec<i64>)> {
-        let leaf = (0..5u32).prop_map(|len| (TypeMap::bytes(len), (0..len.into()).collect()));
+        let leaf =
+            (0..5u32).prop_map(|len| (TypeMap::bytes(len), Vec::from_iter(0..i64::from(len))));
         leaf.prop_recursive(3, 12, 3, |inner| {
             let part = (inner, prop_oneof![-9..40i64, Just(4)], 0..4u64, -20..200i64);
             prop::collection::vec(part, 1..4).prop_map(|parts| {

@@ -92,7 +92,7 @@ impl From<Outcome<bool>> for Finding {
 impl From<Outcome<Pass>> for Finding {
     fn from(outcome: Outcome<Pass>) -> Self {
         Self::of(outcome, |Pass { records, lost, excess, time }| {
-            let records_per_second = (records as f64 / time.as_secs_f64()).round().abs() as u64;
+            let records_per_second = records * 1_000_000 / time.as_micros().max(1) as u64;
             let [all, rate] = [records, records_per_second].map(HumanCount);
             let (verdict, state) = match (lost, excess) {
                 (0, 0) => (Verdict::Ok, format!("all {all} are in the file")),
