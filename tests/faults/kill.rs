@@ -15,7 +15,7 @@ use bytemuck::{Pod, Zeroable};
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::Communicator;
 use sharedfp::{Buffering, File, Transfer};
-use sharedfp_testkit::{Job, Rank, across_hosts, setting, signals};
+use sharedfp_testkit::{Job, Rank, across_hosts, setting, signals, stored};
 
 use crate::mix::{KINDS, Kind};
 use crate::support::{listing, record};
@@ -254,6 +254,7 @@ fn a_dead_job_leaves_its_writes_and_nothing_else() {
     let sizes: Vec<_> =
         [4, 2, 3].into_iter().cycle().skip(setting("FIRST_KILL", 0)).take(kills).collect();
     Job::new(&sizes).run_to_failure(work_until_killed, |size, dir| {
+        let dir = &stored(dir);
         let cause = fs::read_to_string(dir.join(CAUSE)).unwrap_or_default();
         assert!(!cause.is_empty(), "the job died before its moment");
         println!("{size} ranks died at {cause}");

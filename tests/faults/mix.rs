@@ -49,7 +49,7 @@ impl Kind {
         }
         let elsewhere = tempfile::tempdir().unwrap();
         let joined = elsewhere.path().join("joined");
-        SubfileSet::open(path).unwrap().join(&joined, |_| ()).unwrap();
+        SubfileSet::open_in(path, path.parent().unwrap()).unwrap().join(&joined, |_| ()).unwrap();
         fs::read(joined).unwrap()
     }
 }

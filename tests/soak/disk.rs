@@ -1,4 +1,4 @@
-//! A file's bytes as the operating system has them, read with none of the code under test.
+//! A file's bytes as the operating system or the file server has them, read with none of the code under test.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -6,6 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use sharedfp::SubfileSet;
+use sharedfp_testkit::stored;
 
 /// A plain file counts as one subfile with an endless stripe.
 pub struct Disk {
@@ -17,11 +18,12 @@ pub struct Disk {
 
 impl Disk {
     pub fn open(path: &Path, is_subfiled: bool) -> Self {
+        let open = |path: &Path| File::open(stored(path)).unwrap();
         let (subfiles, stripe) = if is_subfiled {
             let set = SubfileSet::open(path).unwrap();
-            (set.subfiles().map(|(path, _)| File::open(path).unwrap()).collect(), set.stripe_size())
+            (set.subfiles().map(|(path, _)| open(path)).collect(), set.stripe_size())
         } else {
-            (vec![File::open(path).unwrap()], u64::MAX)
+            (vec![open(path)], u64::MAX)
         };
         let len = subfiles.iter().map(|file| file.metadata().unwrap().len()).sum();
         Self { subfiles, stripe, len, position: 0 }

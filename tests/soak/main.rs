@@ -50,7 +50,7 @@ fn every_record_arrives_once_and_memory_stays_flat() {
     let seed = setting("SOAK_SEED", 1);
     assert!(ranks > 0, "SOAK_RANKS must be above 0");
     let report = tempfile::NamedTempFile::new().unwrap().into_temp_path();
-    let job = Job::new(&[ranks]).on_one_host().variable(REPORT, report.to_str().unwrap());
+    let job = Job::new(&[ranks]).variable(REPORT, report.to_str().unwrap());
     job.run(|job| {
         let figures = soak(job, records, seed);
         if job.rank == 0 {
@@ -81,6 +81,9 @@ fn soak(job: &Rank, records: u64, seed: u64) -> String {
         writes::fill(subject, &round, &mut tally);
         let len = subject.file.seek_shared(SeekFrom::Current(0)).unwrap();
 
+        if subject.file.description().client_caches() {
+            subject.file.sync().unwrap();
+        }
         let mut disk = Disk::open(subject.file.path(), subject.is_subfiled);
         assert_eq!(disk.len(), len, "the pointer is not at the end of {:?}", subject.file.path());
         if job.rank == 0 {
