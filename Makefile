@@ -33,6 +33,7 @@ export $1
 endif
 endef
 PREFIX ?= /usr/local
+CARGO ?= cargo
 $(foreach name,FILE PATTERN PREFIX DESTDIR MPICC,$(eval $(call keep_as_text,$(name))))
 
 # Cargo rebuilds nothing when MPICC changes, so each library builds in a folder of its own.
@@ -47,9 +48,9 @@ demo: setup
 install: built = "$${CARGO_TARGET_DIR:-target}"
 install: setup
 	@case $$DESTDIR$$PREFIX in '~'*) echo 'install: your shell left a ~ in the path; use $$HOME' >&2; exit 1 ;; esac
-	cargo build --release --target-dir $(built) -p sharedfp-preload -p sharedfp-subfiles
+	$(CARGO) build --release --target-dir $(built) -p sharedfp-preload -p sharedfp-subfiles
 	install -D -- $(built)/release/libsharedfp_preload.so "$$DESTDIR$$PREFIX/lib/libsharedfp_preload.so"
-	install -D -- $(built)/release/sharedfp-subfiles "$$DESTDIR$$PREFIX/bin/sharedfp-subfiles"
+	install -D -t "$$DESTDIR$$PREFIX/bin" -- $(built)/release/sharedfp $(built)/release/sharedfp-subfiles
 
 test:
 	@scripts/setup tests

@@ -28,12 +28,13 @@ fn build() -> PathBuf {
 
 /// A home as `make install` leaves it. Its commands are this build's MPI, also in Slurm's place.
 fn make_home(home: &Path, built: &Path) {
-    for (folder, name) in [("bin", "sharedfp"), ("lib", "libsharedfp_preload.so")] {
-        let folder = home.join(".local").join(folder);
-        fs::create_dir_all(&folder)
-            .and_then(|()| symlink(built.join(name), folder.join(name)))
-            .unwrap();
-    }
+    // Make copies what cargo has built, which here is the debug build.
+    symlink(built, home.join("release")).unwrap();
+    let mut make = Command::new("make");
+    make.args(["-C", ROOT, "install", "--assume-old=setup", "CARGO=true"]).env_remove("MAKEFLAGS");
+    make.env_remove("MPICC").env("CARGO_TARGET_DIR", home).env("PREFIX", home.join(".local"));
+    let installed = make.output().unwrap();
+    assert!(installed.status.success(), "{installed:?}");
     for (name, command) in [
         ("mpicc", r#"PATH=$OWN_PATH exec "$MPICC" "$@""#),
         ("mpiexec", r#"PATH=$OWN_PATH exec "$LAUNCH" "$@""#),

@@ -84,6 +84,15 @@ fn a_failed_sync_fails_the_check_with_its_cause() {
 }
 
 #[test]
+fn a_mistyped_setting_is_named_and_nothing_else_is_blamed() {
+    let job = check(Launch::ranks(2).variable("SHAREDFP_CLIENT_CACHES", "onn"), &["--json"]);
+    let report = json(&job);
+    assert!(!job.success && report["variables"]["SHAREDFP_CLIENT_CACHES"] == "onn", "{job}");
+    assert!(step(&report, "file")["detail"].as_str().unwrap().contains("SHAREDFP_CLIENT_CACHES"));
+    assert_eq!(report["steps"].as_array().unwrap().len(), 2, "{job}");
+}
+
+#[test]
 fn a_folder_that_is_missing_is_named() {
     let job = Launch::ranks(2).run(PROGRAM, ["check", "/no/such folder"]);
     assert!(!job.success && job.output.contains("in /no/such folder"), "{job}");

@@ -50,6 +50,9 @@ mod window;
 pub use atomic::Atomic;
 pub use mpi;
 
+/// The version of bytemuck whose `Pod` types this crate takes.
+pub use bytemuck;
+
 pub use comm::{Comm, Envelope, Tag};
 pub use error::{Error, Result};
 pub use memory::{MemoryKey, SharedMemory};

@@ -25,7 +25,8 @@ pub struct Chunk {
 
 impl File {
     /// Hands out the lines from the shared pointer on, about `size` bytes at a time, to whichever
-    /// rank or thread asks next. Not collective, but all must give the same `size`.
+    /// rank or thread asks next. Not collective, but all must give the same `size`: those that differ
+    /// from the first get an error.
     ///
     /// A chunk costs one fetch-and-add and, unless a long line crosses its end, one read. Every byte is in
     /// exactly one chunk. A line ends with LF, and so with CRLF too, or with the file. One that is

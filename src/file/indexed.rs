@@ -21,7 +21,8 @@ impl File {
     ///
     /// Each item travels only to the rank that writes it. A rank takes 8 bytes for each of its own
     /// ids, and buffers whose [size](crate::OpenOptions::collective_buffer) is fixed. Under a
-    /// [view](Self::set_view) that has holes, or that differs between ranks, the call is refused.
+    /// [view](Self::set_view) that has holes, or that differs between ranks, the call is refused. Under
+    /// another, `offset` counts from its displacement.
     ///
     /// ```
     /// # let dir = tempfile::tempdir()?;

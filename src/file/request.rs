@@ -41,7 +41,8 @@ pub type BufferResult<B, T = Transfer> = (Result<T>, B);
 /// - **Order.** A rank's calls on a file take effect in the order in which it made them. So a
 ///   blocking call, such as `read_at`, `sync` or `close`, first waits for the file's requests.
 /// - **Dropping or forgetting** a request waits for nothing and cancels nothing.
-/// - **No failure is lost.** Until `wait` has returned it, `flush`, `sync` and `close` fail with it.
+/// - **No failure is lost.** Until `wait` has returned it, `flush`, `sync`, `close` and `commit` fail
+///   with it.
 /// - **Threads.** All ranks need `MPI_THREAD_MULTIPLE`, which [`run`](crate::run) asks for.
 ///   Otherwise every request fails with [`Unsupported`](ErrorKind::Unsupported).
 ///

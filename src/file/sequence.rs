@@ -52,7 +52,7 @@ impl File {
     }
 
     /// Writes all ranks' results of [`write_in_sequence`](Self::write_in_sequence), and returns how many
-    /// there were. Indices then count from 0 again, as for the next input. Collective.
+    /// there were. Indices then count from 0 again, which they don't after a `sync`. Collective.
     ///
     /// If an index is missing, it fails and the sequence goes on.
     pub fn finish_sequence(&mut self) -> Result<u64> {

@@ -14,7 +14,9 @@ impl File {
     /// 0. Collective; views may differ.
     ///
     /// All reads, writes and seeks then count only those bytes. The shared pointer can be moved only
-    /// while all ranks have the same view. The file's length, its range locks and its metadata cache
+    /// while all ranks have the same view, made from the same arguments.
+    ///
+    /// The file's length, its range locks and its metadata cache
     /// still count the file's own bytes.
     pub fn set_view(&mut self, view: View) -> Result<()> {
         self.collective(Call::SetView, |file, call| {
@@ -42,7 +44,8 @@ impl File {
     }
 
     /// Like [`write_at`](Self::write_at), for the bytes of `data` that `memory` shows. Not
-    /// collective. It copies them a piece at a time.
+    /// collective. It copies them a piece at a time. For the shared pointer, first call
+    /// [`reserve_shared`](Self::reserve_shared).
     pub fn write_at_from<T: Pod>(
         &self,
         offset: u64,

@@ -154,7 +154,9 @@ fn note(mut journal: &fs::File, entry: Entry) {
 fn work_until_killed(job: &mut Rank) {
     let moment = Moment::of(job);
     let mut random = fastrand::Rng::with_seed((moment.seed << 8 | job.rank) as u64);
-    fs::create_dir_all(job.dir.join(FILES)).unwrap();
+    if job.rank == 0 {
+        fs::create_dir(job.dir.join(FILES)).unwrap();
+    }
     fs::write(job.dir.join(format!("pid-{}", job.rank)), process::id().to_string()).unwrap();
     let journal = fs::File::create(job.dir.join(format!("journal-{}", job.rank))).unwrap();
     let open = |number| Witnessed::open(job, &journal, number);

@@ -73,7 +73,10 @@ fn run_steps(job: &Job<'_>, supervisor: &Supervisor) {
     let path = |name, title, describe: &dyn Fn() -> Outcome<String>| {
         supervisor.step((Topic::Paths, name, title), describe)
     };
-    path("file", "a file", &|| open(Buffering::None));
+    if path("file", "a file", &|| open(Buffering::None)) != Verdict::Ok {
+        // All later steps would fail for the same cause.
+        return;
+    }
     path("buffered_file", "a buffered file", &|| open(Buffering::Node));
     path("lock", "a lock", &lock);
 

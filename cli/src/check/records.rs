@@ -2,12 +2,13 @@
 
 use std::time::{Duration, Instant};
 
+use rustix::fs::statvfs;
 use sharedfp::{Buffering, File, bytemuck};
 use sharedfp_rma::stock::StockFile;
 
 use super::job::{Job, Outcome};
 
-/// A pass ends at whichever of these comes first.
+/// A pass ends at whichever of these comes first, or at a quarter of the free space.
 const TIME: Duration = Duration::from_secs(1);
 const MOST_RECORDS: u64 = 1 << 20;
 
@@ -24,13 +25,13 @@ pub struct Pass {
 }
 
 pub fn ours(job: &Job<'_>, name: &str, buffering: Buffering) -> Outcome<Pass> {
-    pass(job, name, || {
+    pass(job, name, |most| {
         let mut options = File::options();
         let mut file =
             options.write(true).create(true).buffering(buffering).open(job.world, name)?;
-        let count = write(job, |record| Ok(file.write_shared(record)?.bytes))?;
-        file.sync()?;
-        Ok(file.close().map(|()| count)?)
+        let count = write(job, most, |record| Ok(file.write_shared(record)?.bytes));
+        let ended = file.sync().and(file.close());
+        count.and_then(|count| Ok(ended.map(|()| count)?))
     })
 }
 
@@ -39,20 +40,23 @@ pub fn stock(job: &Job<'_>) -> Outcome<Pass> {
     let close = |file: StockFile| job.on_all(|| Ok(file.close()?));
     // A library loads its I/O modules at the first opening.
     close(open("first")?)?;
-    pass(job, "stock", || {
+    pass(job, "stock", |most| {
         let mut file = open("stock")?;
-        let count = write(job, |record| Ok(file.write_shared(record)?));
+        let count = write(job, most, |record| Ok(file.write_shared(record)?));
         let synced = job.on_all(|| Ok(file.sync()?));
         let closed = close(file);
         count.and_then(|count| synced.and(closed).map(|()| count))
     })
 }
 
-/// Times `fill`, which gives the number of this rank's records, and checks its file.
-fn pass(job: &Job<'_>, name: &str, fill: impl FnOnce() -> Outcome<u64>) -> Outcome<Pass> {
-    job.barrier();
+/// Times `fill`, and checks and removes its file. It is told the most records that this rank may write,
+/// and gives how many it did.
+fn pass(job: &Job<'_>, name: &str, fill: impl FnOnce(u64) -> Outcome<u64>) -> Outcome<Pass> {
+    let free =
+        job.on_all(|| Ok(statvfs(".").map(|it| it.f_bavail.saturating_mul(it.f_frsize))?))?;
+    let most = MOST_RECORDS.min(free / 4 / size_of::<Record>() as u64) / job.size as u64;
     let start = Instant::now();
-    let counts = job.gather(fill()?);
+    let counts = job.gather(fill(most.max(1))?);
     let (time, records) = (start.elapsed(), counts.iter().sum::<u64>());
     let file = File::options().read(true).client_caches(true).open(job.world, name)?;
     let judged = job.on(0, || {
@@ -62,15 +66,20 @@ fn pass(job: &Job<'_>, name: &str, fill: impl FnOnce() -> Outcome<u64>) -> Outco
         Ok([records - count_distinct(&found, &counts), excess])
     })?;
     file.close()?;
+    File::delete(job.world, name)?;
     let [lost, excess] = judged.unwrap_or_default().map(|own| job.sum(own));
     Ok(Pass { records, lost, excess, time })
 }
 
-fn write(job: &Job<'_>, mut write_shared: impl FnMut(&[u8]) -> Outcome<usize>) -> Outcome<u64> {
+fn write(
+    job: &Job<'_>,
+    most: u64,
+    mut write_shared: impl FnMut(&[u8]) -> Outcome<usize>,
+) -> Outcome<u64> {
     job.on_all(|| {
         let (mut count, start) = (0, Instant::now());
         let mut next_look = 1;
-        while count < MOST_RECORDS.div_ceil(job.size as u64) {
+        while count < most {
             let written = write_shared(bytemuck::bytes_of(&record(job.rank as u64, count)))?;
             if written != size_of::<Record>() {
                 return Err(format!("a call wrote {written} bytes").into());

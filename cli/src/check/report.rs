@@ -1,6 +1,7 @@
 //! What the check has found, as text or as JSON. Text is printed as it comes.
 
 use std::collections::BTreeMap;
+use std::env;
 use std::fmt::{Arguments, Display};
 use std::io::{self, Write};
 use std::path::Path;
@@ -14,6 +15,8 @@ use super::records::Pass;
 
 /// The name of the one step whose failure is not sharedfp's.
 pub const STOCK: &str = "stock";
+/// The name that a step gets if a signal ends it.
+pub const INTERRUPTED: &str = "interrupted";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -79,12 +82,12 @@ impl From<Outcome<String>> for Finding {
     }
 }
 
-/// A plain system call that fails is an answer about the file system, and no failure of sharedfp.
+/// A plain system call that fails gives no answer, and is no failure of sharedfp.
 impl From<Outcome<bool>> for Finding {
     fn from(outcome: Outcome<bool>) -> Self {
         match outcome {
             Ok(is_so) => Self::new(if is_so { Verdict::Yes } else { Verdict::No }, ""),
-            Err(error) => Self::new(Verdict::No, error),
+            Err(error) => Self::new(Verdict::Skipped, error),
         }
     }
 }
@@ -122,6 +125,8 @@ pub struct Report {
     ranks: usize,
     /// With the number of ranks on each.
     hosts: BTreeMap<String, usize>,
+    /// Ours, as rank 0 has them, so that a mistyped name shows.
+    variables: BTreeMap<String, String>,
     steps: Vec<Row>,
     #[serde(skip)]
     as_json: bool,
@@ -140,6 +145,10 @@ impl Report {
             folder: folder.display().to_string(),
             ranks: job.size,
             hosts: job.hosts(),
+            variables: (env::vars_os())
+                .map(|(name, value)| (name.display().to_string(), value.display().to_string()))
+                .filter(|(name, _)| name.starts_with("SHAREDFP_"))
+                .collect(),
             steps: Vec::new(),
             as_json,
         };
@@ -152,6 +161,10 @@ impl Report {
         report
             .say(format_args!("Ranks: {ranks} ({})", Vec::from_iter(named.chain(rest)).join(", ")));
         report
+            .variables
+            .iter()
+            .for_each(|(name, value)| report.say(format_args!("{name}={value}")));
+        report
     }
 
     pub fn add(&mut self, step: Step, finding: Finding) {
@@ -160,7 +173,8 @@ impl Report {
         }
         let verdict = match finding.verdict {
             Verdict::Ok => "ok",
-            Verdict::Failed if step.name == STOCK => "WRONG",
+            Verdict::Failed if step.name == STOCK && finding.rate.is_some() => "WRONG",
+            Verdict::Failed if step.name == STOCK => "ERROR",
             Verdict::Failed => "FAILED",
             Verdict::Yes => "yes",
             Verdict::No => "no",
@@ -178,7 +192,13 @@ impl Report {
             let json = serde_json::to_string_pretty(&self).expect("all keys are texts");
             let _ = writeln!(io::stdout(), "{json}");
         }
-        self.say(format_args!("\nsharedfp {} here.", if self.passed { "works" } else { "FAILED" }));
+        let last = self.steps.last().map(|last| last.step);
+        let conclusion = match last.map(|it| (it.topic, it.name)) {
+            _ if self.passed => "sharedfp works here.",
+            Some((Topic::Folder, _) | (_, INTERRUPTED)) => "The check could not finish.",
+            _ => "sharedfp FAILED here.",
+        };
+        self.say(format_args!("\n{conclusion}"));
         let rate = |name| self.steps.iter().find(|it| it.step.name == name)?.finding.rate;
         if let [Some(plain), Some(buffered), Some(stock)] =
             ["unbuffered", "buffered", STOCK].map(rate)
@@ -192,7 +212,10 @@ impl Report {
         let any = |topic, verdict| {
             self.steps.iter().any(|it| (it.step.topic, it.finding.verdict) == (topic, verdict))
         };
-        if any(Topic::Guarantees, Verdict::Failed) && any(Topic::FileSystem, Verdict::No) {
+        if self.hosts.len() > 1
+            && any(Topic::Guarantees, Verdict::Failed)
+            && any(Topic::FileSystem, Verdict::No)
+        {
             self.say(format_args!(
                 "The hosts cache this file system. Try again with SHAREDFP_CLIENT_CACHES=on."
             ));

@@ -11,7 +11,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tempfile::TempDir;
 
-use super::report::{Finding, Report, STOCK, Step, Topic, Verdict};
+use super::report::{Finding, INTERRUPTED, Report, STOCK, Step, Topic, Verdict};
 
 /// With the time for removing, these keep the whole under a minute.
 const TIME_FOR_ALL: Duration = Duration::from_secs(50);
@@ -103,7 +103,7 @@ impl State {
     fn give_up(mut self, is_interrupted: bool) -> bool {
         if let Some((step, start)) = self.step {
             let (name, detail) = match is_interrupted {
-                true => ("interrupted", "interrupted".into()),
+                true => (INTERRUPTED, "interrupted".into()),
                 false => (step.name, format!("no end after {} s", start.elapsed().as_secs())),
             };
             self.report.add(Step { name, ..step }, Finding::new(Verdict::Failed, detail));

@@ -42,7 +42,7 @@ pub enum Exchange {
     Auto,
     /// One collective call for each round, on a communicator that the file makes for it.
     AllToAll,
-    /// A message for each pair that has data.
+    /// A message for each pair that has data, also within a node.
     PointToPoint,
 }
 
