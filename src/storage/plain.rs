@@ -192,7 +192,9 @@ impl PlainFile {
     pub fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
         self.refresh()?;
         self.locked(Kind::Read, offset, buffer.len(), || match &self.client_cache {
-            Some(cache) => cache.reading(&*self.file()?, || self.read_fully(offset, buffer)),
+            Some(cache) => {
+                cache.read(&*self.file()?, (offset, buffer), |at, rest| self.read_fully(at, rest))
+            }
             None => self.read_fully(offset, buffer),
         })
     }

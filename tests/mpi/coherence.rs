@@ -8,7 +8,7 @@ use mpi::topology::SimpleCommunicator;
 use nix::libc;
 use seccompiler::{SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompRule};
 use sharedfp::lock::{Mode, Mutex};
-use sharedfp::{File, OpenOptions, View};
+use sharedfp::{Buffering, File, OpenOptions, View};
 use sharedfp_testkit::{Job, Rank, cluster, on_ranks, stored};
 
 use crate::failures::break_system_calls;
@@ -486,5 +486,21 @@ fn a_host_that_cannot_be_refreshed_fails_the_sync() {
                 assert_says(&error, "rank 1: this host's client");
             }
         }
+    });
+}
+
+#[test]
+fn a_neighbours_writes_do_not_cut_a_read_short() {
+    on_ranks(&[4], |job| {
+        let mut options = File::options();
+        options.read(true).write(true).create(true).buffering(Buffering::Node);
+        let file = options.open(&job.world, job.dir.join("f")).unwrap();
+        for index in 0..400 {
+            let (record, mut found) = ([job.rank, index], [0usize; 2]);
+            let offset = file.write_shared(&record).unwrap().offset;
+            file.read_exact_at(offset, &mut found).unwrap();
+            assert_eq!(found, record);
+        }
+        file.close().unwrap();
     });
 }

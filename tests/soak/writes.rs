@@ -81,8 +81,13 @@ impl Writer<'_> {
                 // Seldom, because a read drains the ring, which should also get to fill up.
                 if self.random.u8(..16) == 0 {
                     let mut found = vec![0; self.record.len()];
-                    assert_eq!(file.read_at(last, &mut found).unwrap().bytes, found.len());
-                    assert!(found == self.record, "a rank's own write at {last} is not there");
+                    let (read, path) = (file.read_at(last, &mut found).unwrap().bytes, file.path());
+                    let is_there = found[..read] == self.record;
+                    assert!(
+                        is_there,
+                        "{path:?}: a rank's own write at {last} gave {:?}",
+                        &found[..read]
+                    );
                 }
             }
             Call::Reserved => {

@@ -6,11 +6,15 @@ use std::path::Path;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{PoisonError, RwLock};
+use std::time::{Duration, Instant};
 
 use rustix::fs::{self, Advice, AtFlags, OFlags, StatxFlags};
 
 use super::{FileSystem, gluster};
 use crate::{Error, Result};
+
+/// How long a read tries to get past a length that is stale.
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What this host's cache may hold of one open file.
 #[derive(Debug)]
@@ -60,10 +64,32 @@ impl ClientCache {
         self.stale.is_due()
     }
 
-    /// Runs `read`, round the page cache if that may be stale.
-    pub fn reading<T>(&self, file: &File, read: impl FnOnce() -> Result<T>) -> Result<T> {
-        let is_wanted = self.wants_direct_io.load(Relaxed);
-        self.with_direct_io(file, is_wanted && self.file_system.has_unaligned_direct_io(), read)
+    /// Fills `buffer` from `offset` by `read`, round the page cache if that may be stale. Gives the bytes
+    /// read.
+    pub fn read(
+        &self,
+        file: &File,
+        (offset, buffer): (u64, &mut [u8]),
+        read: impl Fn(u64, &mut [u8]) -> Result<usize>,
+    ) -> Result<usize> {
+        let is_busy = self.wants_direct_io.load(Relaxed);
+        let is_direct = is_busy && self.file_system.has_unaligned_direct_io();
+        let (mut done, mut deadline) = (0, None);
+        loop {
+            let rest = &mut buffer[done..];
+            done += self.with_direct_io(file, is_direct, || read(offset + done as u64, rest))?;
+            // FUSE ignores a fresh length that arrives while another process of this host writes, and
+            // ends reads at the old one.
+            if done == buffer.len()
+                || !is_busy
+                || fetch_len(file).map_err(explain)? <= offset + done as u64
+            {
+                return Ok(done);
+            } else if Instant::now() > *deadline.get_or_insert_with(|| Instant::now() + TIMEOUT) {
+                let cause = "this host's cache ends reads before the end of the file";
+                return Err(Error::new(ErrorKind::StaleNetworkFileHandle, cause));
+            }
+        }
     }
 
     /// Runs `write`, never with `O_DIRECT`. When a direct write fails, FUSE truncates the file to the
@@ -122,9 +148,7 @@ impl ClientCache {
     fn fetch_attributes(&self, file: &File) -> io::Result<bool> {
         // A client that runs in user space has a second cache, which the kernel's flag misses.
         let has_dropped_content = self.ask_server(file)?;
-        let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_FORCE_SYNC;
-        fs::statx(file, "", flags, StatxFlags::BASIC_STATS)?;
-        Ok(has_dropped_content)
+        fetch_len(file).map(|_| has_dropped_content)
     }
 
     /// Makes a request that a client sends to the server, and only after its pending writes.
@@ -141,6 +165,12 @@ impl ClientCache {
             synced => synced.map(|()| false),
         }
     }
+}
+
+/// Has the kernel ask the file system for the attributes.
+fn fetch_len(file: &File) -> io::Result<u64> {
+    let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_FORCE_SYNC;
+    Ok(fs::statx(file, "", flags, StatxFlags::BASIC_STATS)?.stx_size)
 }
 
 fn explain(error: io::Error) -> Error {
