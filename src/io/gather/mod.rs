@@ -34,8 +34,9 @@ const SHORTEST_STRIPE: u64 = 1 << 20;
 /// A rank sends a parcel of this length, and all of them at the second length together.
 const FULL_PARCEL: usize = 256 << 10;
 const ALL_PARCELS: usize = 4 << 20;
-/// The number of the owners' objects. Those of windows count up from 1.
-const OBJECT: u64 = u64::MAX;
+/// The number of the owners' objects. Those of windows count up from 0, and those of their words down
+/// from the largest.
+const OBJECT: u64 = 1 << 63;
 const LOST: &str = "gathered writes were lost";
 
 /// One rank's part, as a writer and as an owner.
