@@ -78,6 +78,8 @@ fn the_guides_commands_print_what_it_shows() {
         }
         let (commands, shown): (Vec<_>, _) = session.lines().partition(|it| it.starts_with("$ "));
         let script = Vec::from_iter(commands.iter().map(|command| &command[2..])).join("\n");
+        // Some libraries warn of this machine's network.
+        let script = format!("exec 2> warnings; trap 'cat warnings' ERR\n{script}");
         let job = shell.run("env", ["-C", dir.path().to_str().unwrap(), "bash", "-ec", &script]);
         assert!(job.success && job.output.lines().eq(shown), "{session}\ngave:\n{job}");
     }
