@@ -82,6 +82,8 @@ impl LockOptions {
     /// Sets the rank that keeps the lock's state, which is rank 0 by default. Where a set-aside rank
     /// serves, this chooses the one on that rank's node, if there is one. A [`LockTable`] that
     /// [spreads its keys](Algorithm::Cohort) has no one home, and refuses this.
+    ///
+    /// With [`Transport::Rma`] across hosts, Open MPI 5 still waits for rank 0 to enter MPI.
     pub fn home(&mut self, rank: usize) -> &mut Self {
         self.routing.home = Some(rank);
         self

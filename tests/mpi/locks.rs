@@ -8,7 +8,7 @@ use std::{fs, thread};
 use mpi::Threading;
 use sharedfp::lock::{Algorithm, LockOptions, Mode, Mutex, RwLock};
 use sharedfp::{Progress, Transport, set_aside};
-use sharedfp_testkit::{Job, Rank, on_ranks};
+use sharedfp_testkit::{Job, Rank, across_hosts, is_open_mpi, on_ranks};
 
 use crate::bank::Bank;
 use crate::support::*;
@@ -232,6 +232,10 @@ fn any_rank_can_be_the_home_and_rank_0_is_then_not_needed() {
             let table = options.lock_table(&job.world).unwrap();
             assert_eq!(mutex.route().home(), home);
             assert!(mutex.route().to_string().contains(&format!("rank {home}")));
+            // Open MPI 5 keeps a part of every `MPI_Win_lock` at rank 0.
+            if across_hosts() && is_open_mpi() && mutex.route().transport() == Transport::Rma {
+                continue;
+            }
             let done = job.coherent_dir.join(index.to_string());
             if job.rank == 0 {
                 stay_out_of_mpi_until(|| done.exists());

@@ -3,8 +3,8 @@
 use std::fs;
 use std::io::ErrorKind;
 
+use mpi::topology::SimpleCommunicator;
 use nix::libc;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use sharedfp::{Buffering, Concentrators, File, Transfer, View};
 use sharedfp_testkit::{Job, Rank, across_hosts};
 
@@ -21,12 +21,21 @@ fn ranks_where(job: &Rank, is_true: bool) -> Vec<usize> {
 }
 
 /// Makes this rank's writes fail, so that a collective call names it if it has any.
-fn writes(job: &Rank, rank: usize, write: impl FnOnce() -> sharedfp::Result<Transfer>) -> bool {
-    let (soft, hard) = getrlimit(Resource::RLIMIT_FSIZE).unwrap();
-    setrlimit(Resource::RLIMIT_FSIZE, if job.rank == rank { 0 } else { soft }, hard).unwrap();
-    let written = write();
-    setrlimit(Resource::RLIMIT_FSIZE, soft, hard).unwrap();
-    written.inspect_err(|error| assert_eq!(error.kind(), ErrorKind::FileTooLarge)).is_err()
+fn writes(
+    job: &Rank,
+    rank: usize,
+    write: impl FnOnce() -> sharedfp::Result<Transfer> + Send,
+) -> bool {
+    let is_broken = job.rank == rank;
+    // The fault lasts as long as its thread.
+    let attempt = || {
+        if is_broken {
+            break_system_calls([(libc::SYS_pwrite64, vec![])].into(), libc::ENOSPC);
+        }
+        write()
+    };
+    let written = std::thread::scope(|scope| scope.spawn(attempt).join().unwrap());
+    written.inspect_err(|error| assert_eq!(error.kind(), ErrorKind::StorageFull)).is_err()
 }
 
 #[track_caller]
@@ -64,9 +73,10 @@ fn both_hosts_aggregate_and_concentrate() {
         let mut options = File::options();
         options.read(true).write(true).create(true).buffering(Buffering::None).aggregators(2);
         options.collective_alignment(4096).collective_buffer(LEN);
+        let rank = job.rank;
         let write = || {
-            let mut file = options.open(&job.world, &path)?;
-            file.set_view(View::strided(64 * job.rank as u64, 64, 256)?)?;
+            let mut file = options.open(&SimpleCommunicator::world(), &path)?;
+            file.set_view(View::strided(64 * rank as u64, 64, 256)?)?;
             file.write_at_all(0, &own)
         };
         write().unwrap();
