@@ -55,9 +55,10 @@ fn expect(job: &Job<'_>, file: &File, first: u64) -> Outcome {
 }
 
 /// The same in a new opening.
-fn expect_in(job: &Job<'_>, options: &OpenOptions, name: &str, first: u64) -> Outcome {
-    let file = options.open(job.world, name)?;
-    Ok(expect(job, &file, first).and(Ok(file.close()))??)
+fn expect_in(job: &Job<'_>, name: &str, first: u64) -> Outcome {
+    let file = options().open(job.world, name)?;
+    let found = expect(job, &file, first);
+    found.and(file.close().map_err(Into::into))
 }
 
 /// A file whose words count up from 1, as each rank has seen.
@@ -104,7 +105,7 @@ fn collective(job: &Job<'_>) -> Outcome {
     let own: Vec<_> = (0..SHARE).map(|index| 2 + job.rank as u64 + index * size).collect();
     file.write_at_all(0, &own)?;
     file.close()?;
-    expect_in(job, &options(), "collective", 2)
+    expect_in(job, "collective", 2)
 }
 
 fn replace(job: &Job<'_>) -> Outcome {
@@ -112,7 +113,7 @@ fn replace(job: &Job<'_>) -> Outcome {
     let mut next = options().replace(true).open(job.world, "replaced")?;
     next.write_ordered(&share(job.rank, 2))?;
     next.commit()?;
-    expect_in(job, &options(), "replaced", 2)
+    expect_in(job, "replaced", 2)
 }
 
 fn subfiles(job: &Job<'_>) -> Outcome {
