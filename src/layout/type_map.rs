@@ -154,13 +154,19 @@ impl TypeMap {
                 .map_or(Some(0), |room| room.checked_div(period)?.checked_add(1))?;
             let last = whole.checked_mul(period)?.checked_add(first)?;
             let bytes = |items: u64| stride.checked_mul(items.try_into().ok()?);
-            let blocks = self.clone().repeated(block, stride)?.repeated(whole, bytes(period)?)?;
             let short = size.saturating_sub(last);
-            let parts = [
-                Part { map: &blocks, extent: 0, count: 1, offset: bytes(first)? },
-                Part { map: &self, extent: stride, count: short, offset: bytes(last.min(size))? },
-            ];
-            (self, stride) = (Self::join(parts.into_iter())?, bytes(size)?);
+            // A subarray has no short block, and so needs no copy.
+            let item = if short > 0 { self.clone() } else { Self::default() };
+            self = self.repeated(block, stride)?.repeated(whole, bytes(period)?)?;
+            if self.size > 0 {
+                self = self.shifted(bytes(first)?)?;
+            }
+            if short > 0 {
+                let blocks = Part { map: &self, extent: 0, count: 1, offset: 0 };
+                let rest = Part { map: &item, extent: stride, count: short, offset: bytes(last)? };
+                self = Self::join([blocks, rest].into_iter())?;
+            }
+            stride = bytes(size)?;
         }
         Some(self)
     }
