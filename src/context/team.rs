@@ -114,8 +114,9 @@ impl Team {
         self.topology().nodes().len()
     }
 
-    /// A number for a window and its wake-ups. All ranks take theirs in the same order.
-    pub(super) fn next_stream(&mut self) -> u64 {
+    /// A number for a window and its wake-ups, or for another object at the servers. All ranks take
+    /// theirs in the same order.
+    pub fn next_stream(&mut self) -> u64 {
         self.streams += 1;
         self.streams
     }

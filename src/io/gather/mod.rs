@@ -34,9 +34,6 @@ const SHORTEST_STRIPE: u64 = 1 << 20;
 /// A rank sends a parcel of this length, and all of them at the second length together.
 const FULL_PARCEL: usize = 256 << 10;
 const ALL_PARCELS: usize = 4 << 20;
-/// The number of the owners' objects. Those of windows count up from 0, and those of their words down
-/// from the largest.
-const OBJECT: u64 = 1 << 63;
 const LOST: &str = "gathered writes were lost";
 
 /// One rank's part, as a writer and as an owner.
@@ -45,6 +42,8 @@ pub struct Gather {
     owners: Owners,
     /// The thread of each lane's owner. There are none if each rank writes for itself.
     threads: Vec<Client>,
+    /// The number by which they know the file.
+    object: u64,
     /// Whether `unwritten.span` has anything, for those who do not lock.
     is_pending: AtomicBool,
     unwritten: Mutex<Unwritten>,
@@ -76,6 +75,7 @@ impl Gather {
         Ok(Self {
             owners: Owners::new(ranks, block.max(SHORTEST_STRIPE).next_multiple_of(UNIT)),
             threads,
+            object: team.next_stream(),
             is_pending: false.into(),
             unwritten: Mutex::new(Unwritten { parcels, ..Unwritten::default() }),
             stripes: Mutex::new(Some(Stripes::new(bytes))),
@@ -86,7 +86,8 @@ impl Gather {
     /// Lets the other ranks send to this one, if it is an owner in `file`. Collective.
     pub fn serve(&self, team: &mut Team, file: &Arc<Shared>) -> Result<()> {
         let is_owner = self.has_owners() && self.owners.ranks().contains(&team.rank());
-        let installed = is_owner.then(|| team.install(OBJECT, Arc::downgrade(file))).transpose();
+        let installed =
+            is_owner.then(|| team.install(self.object, Arc::downgrade(file))).transpose();
         team.agree(Call::Open, installed).map(drop)
     }
 
@@ -223,7 +224,7 @@ impl Gather {
             // What this host still holds of older writes must not land on top of these.
             Some(thread) => file.publish().and_then(|()| {
                 let payload = Payload { input: parcel, output: &mut [] };
-                Ok(thread.call::<Receive, u8>(OBJECT, u8::from(writes_out), payload)? != 0)
+                Ok(thread.call::<Receive, u8>(self.object, u8::from(writes_out), payload)? != 0)
             }),
             None => self.receive(file, parcel, writes_out),
         };
