@@ -9,15 +9,10 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use sharedfp_testkit::cluster::shared_dir;
-use sharedfp_testkit::{Finished, Launch, stored};
+use sharedfp_testkit::{Finished, Launch, build, stored};
 
-/// Builds the examples, which `cargo test --test examples` would leave stale.
 static EXAMPLES: LazyLock<PathBuf> = LazyLock::new(|| {
-    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
-    let mut cargo = Command::new(env!("CARGO"));
-    let built = cargo.args(["build", "--examples", "--target-dir"]).arg(target).output().unwrap();
-    assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
-    target.join("debug/examples")
+    build::with_cargo(env!("CARGO_TARGET_TMPDIR"), &["--examples"]).join("examples")
 });
 
 /// One rank runs with no launcher.

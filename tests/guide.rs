@@ -1,11 +1,11 @@
 //! The manual is true: the guide's commands print what it shows, and its links lead somewhere.
 
 use std::os::unix::fs::{PermissionsExt, symlink};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
-use sharedfp_testkit::Launch;
+use sharedfp_testkit::{Launch, build};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const GUIDE: &str = include_str!("../docs/guide.md");
@@ -17,15 +17,6 @@ fn blocks<'t>(text: &'t str, language: &'t str) -> impl Iterator<Item = &'t str>
     fenced.filter_map(move |block| block.strip_prefix(language)?.strip_prefix('\n'))
 }
 
-fn build() -> PathBuf {
-    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--examples", "--lib", "--bins", "--target-dir"]).arg(target);
-    let built = cargo.output().unwrap();
-    assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
-    target.join("debug")
-}
-
 /// A home as `make install` leaves it. Its commands are this build's MPI, also in Slurm's place.
 fn make_home(home: &Path, built: &Path) {
     // Make copies what cargo has built, which here is the debug build.
@@ -33,8 +24,7 @@ fn make_home(home: &Path, built: &Path) {
     let mut make = Command::new("make");
     make.args(["-C", ROOT, "install", "--assume-old=setup", "CARGO=true"]).env_remove("MAKEFLAGS");
     make.env_remove("MPICC").env("CARGO_TARGET_DIR", home).env("PREFIX", home.join(".local"));
-    let installed = make.output().unwrap();
-    assert!(installed.status.success(), "{installed:?}");
+    build::run(&mut make);
     for (name, command) in [
         ("mpicc", r#"PATH=$OWN_PATH exec "$MPICC" "$@""#),
         ("mpiexec", r#"PATH=$OWN_PATH exec "$LAUNCH" "$@""#),
@@ -56,14 +46,18 @@ fn the_guides_programs_are_the_examples() {
 
 #[test]
 fn the_guides_commands_print_what_it_shows() {
-    let (built, home, path) = (build(), tempfile::tempdir().unwrap(), env::var("PATH").unwrap());
+    let (built, home, path) = (
+        build::with_cargo(env!("CARGO_TARGET_TMPDIR"), &["--examples", "--lib", "--bins"]),
+        tempfile::tempdir().unwrap(),
+        env::var("PATH").unwrap(),
+    );
     make_home(home.path(), &built);
     let mut shell = Launch::alone();
     shell
         .variable("HOME", home.path())
         .variable("PATH", format!("{}:{path}", home.path().display()));
     shell.variable("OWN_PATH", path).variable("LAUNCH", format!("{ROOT}/scripts/launch"));
-    shell.variable("MPICC", option_env!("MPICC").unwrap_or("mpicc"));
+    shell.variable("MPICC", build::MPICC);
     shell.variable("OMPI_MCA_mpi_yield_when_idle", "1");
 
     let sessions: Vec<_> = blocks(GUIDE, "console").collect();

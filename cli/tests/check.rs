@@ -1,12 +1,11 @@
 //! `sharedfp check`, as real jobs. Under `scripts/cluster` they are on its hosts and file system.
 
 use std::fs;
-use std::path::Path;
 use std::process::Command;
 
 use serde_json::Value;
 use sharedfp_testkit::cluster::{self, shared_dir};
-use sharedfp_testkit::{Finished, Launch, across_hosts, stored};
+use sharedfp_testkit::{Finished, Launch, across_hosts, build, stored};
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_sharedfp");
 
@@ -33,12 +32,9 @@ fn step<'r>(report: &'r Value, name: &str) -> &'r Value {
 }
 
 fn with_fault(fault: &str) -> (Finished, Value) {
-    let library = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{fault}.so"));
-    let mut compiler = Command::new(option_env!("MPICC").unwrap_or("mpicc"));
+    let folder = tempfile::tempdir().unwrap();
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/faults.c");
-    assert!(
-        compiler.args(["-shared", "-fPIC", source, "-o"]).arg(&library).status().unwrap().success()
-    );
+    let library = build::preloaded(build::MPICC, source, folder.path());
     let job = check(
         Launch::ranks(2).variable("FAULT", fault).variable("LD_PRELOAD", library),
         &["--json"],

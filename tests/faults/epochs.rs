@@ -12,8 +12,7 @@ use crate::support::*;
 
 #[test]
 fn rma_gives_exclusive_epochs_and_point_to_point_wake_ups() {
-    let compiler = option_env!("MPICC").unwrap_or("mpicc");
-    let (job, _library) = preload::with("epochs.c", compiler, Job::new(&[2]));
+    let (job, _library) = preload::with("epochs.c", sharedfp_testkit::build::MPICC, Job::new(&[2]));
     job.run(|job| {
         env::set_current_dir(&job.coherent_dir).unwrap();
         let (notes, path) = (format!("calls-{}", process::id()), job.dir.join("f"));

@@ -2,9 +2,8 @@
 
 use std::env;
 use std::path::Path;
-use std::process::Command;
 
-use sharedfp_testkit::Job;
+use sharedfp_testkit::{Job, build};
 use tempfile::TempDir;
 
 const IN_RANK: &str = "IS_PRELOADED";
@@ -15,10 +14,7 @@ pub fn with(source: &str, compiler: &str, job: Job) -> (Job, Option<TempDir>) {
         return (job, None);
     }
     let folder = tempfile::tempdir().unwrap();
-    let library = folder.path().join("preloaded.so");
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/faults").join(source);
-    let mut build = Command::new(compiler);
-    build.args(["-shared", "-fPIC", "-o"]).arg(&library).arg(source).arg("-ldl");
-    assert!(build.status().unwrap().success());
+    let library = build::preloaded(compiler, source, folder.path());
     (job.variable(IN_RANK, "1").variable("LD_PRELOAD", library.to_str().unwrap()), Some(folder))
 }

@@ -7,7 +7,7 @@ use std::process::Command;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::{env, fs};
 
-use sharedfp_testkit::{Launch, across_hosts, cluster};
+use sharedfp_testkit::{Launch, across_hosts, build, cluster};
 use tempfile::TempDir;
 
 pub const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs");
@@ -28,7 +28,7 @@ pub fn library_is(name: &str) -> bool {
 
 /// The compiler wrapper, such as `mpifort`, of the MPI library that the drop-in was built for.
 pub fn wrapper(name: &str) -> String {
-    let (before, after) = option_env!("MPICC").unwrap_or("mpicc").rsplit_once("mpicc").unwrap();
+    let (before, after) = build::MPICC.rsplit_once("mpicc").unwrap();
     format!("{before}{name}{after}")
 }
 
@@ -36,17 +36,15 @@ pub fn wrapper(name: &str) -> String {
 pub fn compile(name: &str, wrapper_name: &str, source: &str, flags: &[&str]) -> PathBuf {
     static BUILT: Mutex<BTreeMap<String, Arc<OnceLock<PathBuf>>>> = Mutex::new(BTreeMap::new());
     let built = BUILT.lock().unwrap().entry(name.into()).or_default().clone();
-    let build = || {
+    let compile = || {
         let folder = library().with_file_name("drop_in_programs").join(name);
         fs::create_dir_all(&folder).unwrap();
         let mut command = Command::new(wrapper(wrapper_name));
         command.arg(Path::new(PROGRAMS).join(source)).args(["-o", name]).args(flags);
-        let result = command.current_dir(&folder).output();
-        let result = result.unwrap_or_else(|error| panic!("{command:?}: {error}"));
-        assert!(result.status.success(), "{}", String::from_utf8_lossy(&result.stderr));
+        build::run(command.current_dir(&folder));
         folder.join(name)
     };
-    built.get_or_init(build).clone()
+    built.get_or_init(compile).clone()
 }
 
 /// A job under the drop-in, which starts in an empty folder.

@@ -3,6 +3,7 @@
 //! The test launches its own binary under `mpiexec`, filtered to itself. In each rank the same
 //! call then runs the body and leaves a marker file, and the launching process counts those.
 
+pub mod build;
 pub mod cluster;
 mod launch;
 pub mod shapes;
