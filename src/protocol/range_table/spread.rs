@@ -96,22 +96,44 @@ impl<F: Fabric> SpreadTable<F> {
         held: &[LockRequest],
         timeout: Timeout,
     ) -> Result<Attempt<Vec<Granted<'_, F>>>> {
-        let mut limit = FIRST_LIMIT;
+        let (mut limit, mut passes) = (FIRST_LIMIT, self.is_awaited(held)?);
         loop {
             let is_empty_handed = |index| index == 0 && held.is_empty();
             let limited =
                 |index| if is_empty_handed(index) { timeout } else { timeout.at_most(limit) };
-            let part = match self.round(parts, self.is_awaited(held)?, limited)? {
+            let index = match self.round(parts, passes, limited)? {
                 Ok(taken) => return Ok(Ok(taken)),
                 Err((_, blocked)) if timeout.has_passed() => return Ok(Err(blocked)),
-                Err((index, _)) => parts[index],
+                Err((index, _)) => index,
             };
-            // A holder must not wait for good in a queue, whose waiters may come to wait for it.
-            match self.take(part, !held.is_empty(), timeout)? {
-                Ok(mut granted) => granted.release()?,
-                Err(blocked) => return Ok(Err(blocked)),
+            loop {
+                // A holder must not wait for good in a queue, whose waiters may come to wait for it.
+                if let Err(blocked) = self.await_turn(parts[index], !held.is_empty(), timeout)? {
+                    return Ok(Err(blocked));
+                }
+                (limit, passes) = (limit.saturating_mul(2), self.is_awaited(held)?);
+                // Unless it may pass, it has yet to get through the queue. It does so without the
+                // earlier parts, since the queue may be waiting for a holder that wants those.
+                let needs_turn = index > 0 && !held.is_empty() && !passes && !timeout.has_passed();
+                if !needs_turn
+                    || self.await_turn(parts[index], false, timeout.at_most(limit))?.is_ok()
+                {
+                    break;
+                }
             }
-            limit = limit.saturating_mul(2);
+        }
+    }
+
+    /// Takes `part`, and lets it go at once.
+    fn await_turn(
+        &self,
+        part: &[LockRequest],
+        passes: bool,
+        timeout: Timeout,
+    ) -> Result<Attempt<()>> {
+        match self.take(part, passes, timeout)? {
+            Ok(mut granted) => granted.release().map(Ok),
+            Err(blocked) => Ok(Err(blocked)),
         }
     }
 

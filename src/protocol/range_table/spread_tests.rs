@@ -98,6 +98,24 @@ fn a_holder_passes_the_queue_of_another_shard_once_it_is_waited_for() {
     });
 }
 
+/// The queue of the group's last part waits for the reader, and the reader for its first part.
+#[test]
+fn a_group_that_waits_in_a_queue_leaves_its_other_parts_to_a_holder() {
+    let ([holder, reader, writer, late], [low, high]) = connect(8);
+    thread::scope(|scope| {
+        let _held = take(&reader, &[(high, Read)]).unwrap();
+        scope.spawn(|| drop(take(&writer, &[(high, Write)]).unwrap()));
+        await_writer(&late, high);
+        scope.spawn(|| {
+            let _held = take(&holder, &[(u64::MAX, Read)]).unwrap();
+            drop(take(&holder, &[(low, Write), (high, Read)]).unwrap());
+        });
+        // The group's limit grows longer than the reader's.
+        thread::sleep(Duration::from_millis(100));
+        drop(take(&reader, &[(low, Write)]).unwrap());
+    });
+}
+
 /// Turns on the last key take longer than the first limit, and someone always waits for one.
 #[test]
 fn a_group_is_overtaken_only_until_its_limit_outlasts_the_queue() {
