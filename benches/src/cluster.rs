@@ -8,6 +8,7 @@ use crate::collective::{self, Library};
 use crate::latency;
 use crate::pace::{Between, percentile};
 use crate::pass::Outcome;
+use crate::plot::{self, Point};
 use crate::rows::{Call, Row, Sparse};
 use crate::series::{Series, ratio, typical, verdict};
 use crate::table::three_digits;
@@ -20,18 +21,22 @@ const SPARSE_SLEEP: Duration = Duration::from_millis(1);
 const RATES: [(Row, &[&str]); 4] = [
     (SMALL, &["auto", "buffered", "batched"]),
     (Row { call: Call::WriteOrdered, ..SMALL }, &["auto", "buffered", "ordered-writer"]),
-    (Row { size: 4 << 10, ..SMALL }, &["buffered", "batched"]),
+    (Row { size: 4 << 10, ..SMALL }, &["auto", "buffered", "batched"]),
     (Row { size: 1 << 20, ..SMALL }, &["auto", "buffered", "batched"]),
 ];
 
 pub fn tables(series: &Series<'_>) -> Result<()> {
-    rates(series);
+    let points = rates(series);
     with_work(series);
     sparse(series);
-    Ok(())
+    let title = format!("{}, {} ranks on several hosts", SMALL.work(), series.job.ranks);
+    let path = series.settings.plot.as_ref().filter(|_| series.job.rank == 0);
+    path.map_or(Ok(()), |path| plot::by_size(path, &title, &points))
 }
 
-fn rates(series: &Series<'_>) {
+/// Gives those of `write_shared`.
+fn rates(series: &Series<'_>) -> Vec<Point> {
+    let mut points = Vec::new();
     series.table(
         "Records of all ranks together, from open through sync to close. A wrong file's rate counts\n\
          the records that were lost too.",
@@ -53,8 +58,13 @@ fn rates(series: &Series<'_>) {
                 verdict(own),
             ];
             series.line(&pass.to_string(), &cells);
+            if row.call == Call::WriteShared {
+                let bytes_a_second = typical(own, Outcome::rate) * row.size as f64;
+                points.push(Point { contender: pass.contender.name, x: row.size, bytes_a_second });
+            }
         }
     }
+    points
 }
 
 fn with_work(series: &Series<'_>) {

@@ -1,5 +1,6 @@
 //! The results as SVG plots.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::Result;
@@ -17,31 +18,37 @@ use crate::rows::{Row, size_name};
 const COLOURS: [RGBColor; 9] =
     [BLACK, BLUE_700, ORANGE_800, GREY_500, PURPLE_400, GREEN_700, TEAL_500, RED_700, BROWN_500];
 
-/// A line of the table at its place on the x axis.
-struct Column<'f> {
-    x: usize,
-    line: Line<'f>,
+/// A contender's rate at a place on the x axis.
+pub struct Point {
+    pub contender: &'static str,
+    pub x: usize,
+    pub bytes_a_second: f64,
 }
 
-/// Draws each plot for which there are at least two points.
+/// Draws each plot for which there are at least two places.
 pub fn draw_all(figures: &[Figure], out: &Path) -> Result<()> {
     let Some(first) = figures.first() else { return Ok(()) };
-    let columns = |place: &dyn Fn(&Figure) -> Option<usize>| {
-        let mut columns: Vec<_> = Line::all(figures)
-            .filter_map(|line| Some(Column { x: place(&line.0[0])?, line }))
-            .collect();
-        columns.sort_by_key(|column| column.x);
-        columns
+    let points = |place: &dyn Fn(&Figure) -> Option<usize>| -> Vec<_> {
+        let point = |line: &Line<'_>, contender| {
+            let bytes_a_second = line.rate(contender)? * line.0[0].row.size as f64;
+            Some(Point { contender, x: place(&line.0[0])?, bytes_a_second })
+        };
+        let of_line = |line| CONTENDERS.iter().filter_map(move |it| point(&line, it.name));
+        Line::all(figures).flat_map(of_line).collect()
     };
     let work = first.row.work();
     let sizes =
-        columns(&|f| (f.layout == first.layout && f.row.work() == work).then_some(f.row.size));
-    let title = format!("{work}, {} ranks", first.ranks);
-    draw(&out.join("rate-by-size.svg"), &title, "Record size", size_name, &sizes)?;
+        points(&|f| (f.layout == first.layout && f.row.work() == work).then_some(f.row.size));
+    by_size(&out.join("rate-by-size.svg"), &format!("{work}, {} ranks", first.ranks), &sizes)?;
 
-    let ranks = columns(&|f| (f.row == Row::HEADLINE).then_some(f.ranks as usize));
+    let ranks = points(&|f| (f.row == Row::HEADLINE).then_some(f.ranks as usize));
     let title = Row::HEADLINE.to_string();
     draw(&out.join("rate-by-ranks.svg"), &title, "Ranks", |n| n.to_string(), &ranks)
+}
+
+/// Draws `points` whose places are record sizes.
+pub fn by_size(path: &Path, title: &str, points: &[Point]) -> Result<()> {
+    draw(path, title, "Record size", size_name, points)
 }
 
 fn draw(
@@ -49,12 +56,13 @@ fn draw(
     title: &str,
     x_title: &str,
     x_label: fn(usize) -> String,
-    columns: &[Column<'_>],
+    points: &[Point],
 ) -> Result<()> {
-    let [left, .., right] = columns else { return Ok(()) };
+    let ticks = Vec::from_iter(BTreeSet::from_iter(points.iter().map(|point| point.x)));
+    let [left, .., right] = ticks[..] else { return Ok(()) };
     let curve = |name| -> Vec<(usize, f64)> {
-        let megabytes = |line: &Line<'_>| Some(line.rate(name)? * line.0[0].row.size as f64 / 1e6);
-        columns.iter().filter_map(|column| Some((column.x, megabytes(&column.line)?))).collect()
+        let at = |&x: &usize| points.iter().find(|point| (point.contender, point.x) == (name, x));
+        ticks.iter().filter_map(at).map(|point| (point.x, point.bytes_a_second / 1e6)).collect()
     };
     let curves: Vec<_> = CONTENDERS.iter().map(|c| (c.name, curve(c.name))).collect();
     let rates = || curves.iter().flat_map(|(_, points)| points).map(|point| point.1);
@@ -62,9 +70,8 @@ fn draw(
 
     let canvas = SVGBackend::new(path, (760, 480)).into_drawing_area();
     canvas.fill(&WHITE)?;
-    let ticks = columns.iter().map(|column| column.x).collect();
     let x_axis: WithKeyPoints<LogCoord<usize>> =
-        LogCoord::from((left.x..right.x).log_scale()).with_key_points(ticks);
+        LogCoord::from((left..right).log_scale()).with_key_points(ticks);
     // The room below the curves is for the legend.
     let y_axis = (low / 8.0..high * 2.0).log_scale();
     let mut chart = ChartBuilder::on(&canvas)

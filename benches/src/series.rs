@@ -3,6 +3,7 @@
 //! A *round* has one pass of each contender in a row, and a ratio is the median over the rounds.
 
 use std::cell::Cell;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::value_parser;
@@ -32,6 +33,9 @@ pub struct Settings {
     /// The layout of the hosts, if there are several. Asks for `MPI_THREAD_MULTIPLE`.
     #[arg(long)]
     pub hosts: Option<String>,
+    /// Where the series draws its rates, if it has a plot.
+    #[arg(long)]
+    pub plot: Option<PathBuf>,
 }
 
 /// Its methods are collective.
