@@ -1,13 +1,17 @@
 //! Calls through the shared pointer allocate nothing. What the MPI library does inside its own
 //! calls is not counted.
 
+use std::array;
 use std::hint::black_box;
 use std::io::SeekFrom;
 
+use sharedfp::mpi::collective::SystemOperation;
+use sharedfp::mpi::traits::CommunicatorCollectives;
 use sharedfp::{File, Strategy};
 use sharedfp_testkit::{Rank, on_ranks};
 
 const CALLS: usize = 100;
+const TRIES: usize = 20;
 const RECORD: usize = 64;
 
 /// Counts this thread's allocations while it repeats `call`.
@@ -15,23 +19,40 @@ fn allocations(mut call: impl FnMut() -> usize) -> u64 {
     allocation_counter::measure(|| (0..CALLS).for_each(|_| assert_eq!(call(), RECORD))).count_total
 }
 
+/// Those of `write_shared`, `write_ordered`, `read_shared` and `read_ordered`, in a new opening.
+fn allocations_by_call(this: &Rank, strategy: Strategy) -> [u64; 4] {
+    let mut options = File::options();
+    options.read(true).write(true).create(true).truncate(true).strategy(strategy);
+    let mut file = options.open(&this.world, this.dir.join("records")).unwrap();
+    let (record, mut buffer) = ([7u8; RECORD], [0u8; RECORD]);
+
+    let write_shared = allocations(|| file.write_shared(&record).unwrap().bytes);
+    let write_ordered = allocations(|| file.write_ordered(&record).unwrap().bytes);
+    file.sync().unwrap();
+    file.seek_shared(SeekFrom::Start(0)).unwrap();
+    let read_shared = allocations(|| file.read_shared(&mut buffer).unwrap().bytes);
+    let read_ordered = allocations(|| file.read_ordered(&mut buffer).unwrap().bytes);
+    assert_eq!(buffer, record);
+    file.close().unwrap();
+    [write_shared, write_ordered, read_shared, read_ordered]
+}
+
+/// The search for a deadlock allocates, and starts when a rank is held up for 20 ms, as on a busy
+/// machine. So each call has several tries. One that allocates by itself fails them all.
 fn calls_do_not_allocate(this: &Rank, strategy: Strategy) {
     let control = allocations(|| black_box(vec![0u8; RECORD]).len());
     assert_eq!(control, CALLS as u64, "the counter misses allocations");
 
-    let mut options = File::options();
-    options.read(true).write(true).create(true).strategy(strategy);
-    let mut file = options.open(&this.world, this.dir.join("records")).unwrap();
-    let (record, mut buffer) = ([7u8; RECORD], [0u8; RECORD]);
-
-    assert_eq!(allocations(|| file.write_shared(&record).unwrap().bytes), 0, "write_shared");
-    assert_eq!(allocations(|| file.write_ordered(&record).unwrap().bytes), 0, "write_ordered");
-    file.sync().unwrap();
-    file.seek_shared(SeekFrom::Start(0)).unwrap();
-    assert_eq!(allocations(|| file.read_shared(&mut buffer).unwrap().bytes), 0, "read_shared");
-    assert_eq!(allocations(|| file.read_ordered(&mut buffer).unwrap().bytes), 0, "read_ordered");
-    assert_eq!(buffer, record);
-    file.close().unwrap();
+    let mut fewest = [u64::MAX; 4];
+    for _ in 0..TRIES {
+        let (own, mut most) = (allocations_by_call(this, strategy), [0; 4]);
+        this.world.all_reduce_into(&own, &mut most, SystemOperation::max());
+        fewest = array::from_fn(|call| fewest[call].min(most[call]));
+        if fewest == [0; 4] {
+            return;
+        }
+    }
+    panic!("the calls allocate: {fewest:?}");
 }
 
 #[test]
