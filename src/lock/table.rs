@@ -26,7 +26,8 @@ use crate::protocol::waiting::{Attempt, Timeout};
 /// group takes its keys node by node, so others may find some of them held while it waits for the
 /// rest. If a further node keeps it waiting for 4 ms, it gives all back, and queues again with twice
 /// that limit. A thread that holds a guard has such a limit on every node. So a request loses its
-/// place only until its limit exceeds its longest wait on one node. The threads that wait while they hold
+/// place only until its limit exceeds its longest wait on one node. Only as a limit ends does a holder learn that
+/// it may pass the queue, so it can delay those who wait for it by about as long as it has waited. The threads that wait while they hold
 /// guards share one more capacity. With neither progress threads nor a set-aside rank, a call can wait for
 /// any node's first rank to enter MPI.
 ///
