@@ -11,6 +11,7 @@ use mpi::traits::Communicator;
 use sharedfp_rma::Comm;
 use sharedfp_rma::sync::lock;
 
+pub use crate::context::server::is_progress_thread;
 pub use crate::context::variables::{Variable, one_of};
 use crate::context::{Call, Contribution, Team};
 pub use crate::hash::fingerprint;

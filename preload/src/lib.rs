@@ -20,6 +20,7 @@ mod finish;
 mod library;
 mod loaded;
 mod memory;
+mod ompio;
 mod opening;
 mod served;
 mod settings;

@@ -61,6 +61,13 @@ fn our_calls_and_the_librarys_agree_on_any_hosts() {
 }
 
 #[test]
+fn the_librarys_requests_outlast_our_thread_on_any_hosts() {
+    let report = run(Job::on_any_hosts(2).mode(MODES[0]), "all", &["requests_beside_the_thread"]);
+    assert!(report.read("requests") == ints(60_000, i32::to_ne_bytes));
+    assert_eq!(report.read("log").len(), 6000 * size_of::<i32>());
+}
+
+#[test]
 fn misuse_is_refused_on_all_ranks_and_changes_nothing() {
     let report = run(Job::ranks(2).mode(MODES[2]), "all", &["refusals"]);
     assert_eq!(report.read("refusals"), filled(10, &[]));

@@ -270,6 +270,23 @@ static void records(void) {
     close_file(&file);
 }
 
+/* Rank 0 makes and frees the library's requests, while its progress thread is kept polling. It leaves
+ * the ints from 0 on. */
+static void requests_beside_the_thread(void) {
+    File own = open_file(MPI_COMM_WORLD, "requests", NEW), log = open_file(MPI_COMM_WORLD, "log", NEW);
+    for (int i = 0; i < 60000; i++) {
+        MPI_Request request;
+        if (rank == 0) {
+            OK(MPI_File_iwrite_at(own.handle, sizeof i * i, &i, 1, MPI_INT, &request));
+            OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
+        } else if (i % 10 == 0) {
+            DO(write_shared, log, &i, 1, MPI_INT, MPI_STATUS_IGNORE);
+        }
+    }
+    close_file(&log);
+    close_file(&own);
+}
+
 MAIN(CASE(every_form), CASE(questions), CASE(refusals), CASE(hints), CASE(mixed_with_the_pointer),
      CASE(foreign_view), CASE(different_views), CASE(nonblocking_waits_for_nobody), CASE(many_steps),
-     CASE(unequal_steps), CASE(small_rows), CASE(records))
+     CASE(unequal_steps), CASE(small_rows), CASE(records), CASE(requests_beside_the_thread))

@@ -2,6 +2,7 @@
 //!
 //! Once the last lease is gone it is out of MPI, and the program may finalize.
 
+use std::cell::Cell;
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread;
 
@@ -12,6 +13,14 @@ use crate::{Error, Result};
 
 static SERVED: Leases<(Mutex<Leased<Served>>, Condvar)> =
     Leases((Mutex::new(None), Condvar::new()));
+
+thread_local!(static IS_PROGRESS_THREAD: Cell<bool> = const { Cell::new(false) });
+
+/// Whether this is the thread that answers other ranks. Not collective.
+#[cfg(feature = "drop-in")]
+pub fn is_progress_thread() -> bool {
+    IS_PROGRESS_THREAD.get()
+}
 
 #[derive(Debug)]
 struct Served(Arc<Context>);
@@ -42,6 +51,7 @@ impl Drop for Serving {
 }
 
 fn run(mut server: Server) {
+    IS_PROGRESS_THREAD.set(true);
     let mut is_finalized = false;
     while !is_finalized {
         let mut is_busy = false;
