@@ -45,7 +45,7 @@ pub struct Launch {
 pub struct Finished {
     /// Whether it exited with status 0.
     pub success: bool,
-    /// Its standard output and standard error.
+    /// Its standard output, and then its standard error.
     pub output: String,
 }
 
@@ -90,14 +90,18 @@ impl Launch {
         let _turn =
             (!is_open_mpi()).then(|| ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner));
 
-        let log = tempfile::NamedTempFile::new().unwrap();
+        // In one file, a launcher's message could land in the middle of the program's.
+        let logs = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
         let mut command = self.command();
         command.args(&self.variables).args(env::var_os("TESTKIT_WRAPPER"));
         command.arg(program.as_ref()).args(arguments).stdin(Stdio::null());
-        command.stdout(log.as_file().try_clone().unwrap());
-        command.stderr(log.as_file().try_clone().unwrap());
+        command.stdout(logs[0].as_file().try_clone().unwrap());
+        command.stderr(logs[1].as_file().try_clone().unwrap());
         let mut child = command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-        let output = || String::from_utf8_lossy(&fs::read(&log).unwrap()).into_owned();
+        let output = || {
+            String::from_utf8_lossy(&logs.each_ref().map(|log| fs::read(log).unwrap()).concat())
+                .into_owned()
+        };
 
         let started = Instant::now();
         while started.elapsed() < time_limit() {
