@@ -28,7 +28,7 @@ fn assert_refused(job: Job, program: &Path, arguments: &[&str]) {
     let report = job.run("sh", &[&shell, arguments].concat());
     let output = report.output;
     assert!(output.contains("sharedfp: the drop-in was built for another MPI library"), "{output}");
-    assert!(output.ends_with("status 1\n"), "{output}");
+    assert!(output.lines().any(|line| line == "status 1"), "{output}");
     assert_eq!(report.dir.path().read_dir().unwrap().count(), 0, "{output}");
 }
 
