@@ -55,8 +55,11 @@ fn on_any_hosts_it_passes_and_tells_what_the_file_system_does() {
     assert_eq!(step(&report, "range_lock")["verdict"], "ok");
     for name in ["unbuffered", "buffered", "stock"] {
         let pass = step(&report, name);
-        assert!(pass["records"].as_u64() > Some(1), "{pass}");
-        assert!(pass["lost"] == 0 || name == "stock" && cluster::is_running(), "{pass}");
+        // Where clients cache, the stock pointer loses records, or its calls fail.
+        if name == "stock" && cluster::is_running() && pass["verdict"] == "failed" {
+            continue;
+        }
+        assert!(pass["records"].as_u64() > Some(1) && pass["lost"] == 0, "{pass}");
     }
 }
 
