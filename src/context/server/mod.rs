@@ -20,7 +20,6 @@ use sharedfp_rma::sync::lock;
 pub use self::client::{Client, Lease, LeasedTag};
 pub use self::idling::ALERT;
 use self::idling::Idling;
-#[cfg(feature = "drop-in")]
 pub use self::progress::is_progress_thread;
 pub use self::set_aside::SetAside;
 use super::{Context, REQUEST};

@@ -17,7 +17,6 @@ static SERVED: Leases<(Mutex<Leased<Served>>, Condvar)> =
 thread_local!(static IS_PROGRESS_THREAD: Cell<bool> = const { Cell::new(false) });
 
 /// Whether this is the thread that answers other ranks. Not collective.
-#[cfg(feature = "drop-in")]
 pub fn is_progress_thread() -> bool {
     IS_PROGRESS_THREAD.get()
 }

@@ -25,6 +25,7 @@ use spin::mutex::{SpinMutex, SpinMutexGuard};
 use self::lines::Lines;
 pub use self::lines::Writer;
 use super::{Batch, Contents, lock_spinning};
+use crate::context::server::is_progress_thread;
 use crate::context::threads;
 use crate::error::say;
 use crate::protocol::fabric::Fabric;
@@ -294,7 +295,7 @@ impl Log {
 
 /// Whether this thread may be logging an event of ours, with a lock or a duty that a write-out needs.
 fn is_in_own_event() -> bool {
-    Backoff::is_reporting() || thread::current().name() == Some(threads::OWN_NAME)
+    Backoff::is_reporting() || is_progress_thread()
 }
 
 fn only_the_maker() -> Error {
