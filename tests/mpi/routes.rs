@@ -1,6 +1,6 @@
-//! Forcing a route, the progress thread, and locked transfers.
+//! Forcing a route, the progress thread, the side file, and locked transfers.
 
-use std::io::ErrorKind;
+use std::io::{ErrorKind, SeekFrom};
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -9,9 +9,12 @@ use mpi::topology::Color;
 use mpi::traits::Communicator;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
+use seccompiler::{SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompRule};
+use sharedfp::lock::{LockOptions, Mode};
 use sharedfp::{File, Progress, Strategy, Transport};
-use sharedfp_testkit::{Job, on_ranks};
+use sharedfp_testkit::{Job, Rank, across_hosts, on_ranks};
 
+use crate::failures::break_system_calls;
 use crate::support::*;
 
 #[test]
@@ -73,6 +76,60 @@ fn serving_needs_the_thread_level() {
         let result =
             File::options().read(true).transport(Transport::Served).open(&job.world, "/dev/null");
         assert_says(&same_error(job, result, ErrorKind::Unsupported), "Threading::Multiple");
+    });
+}
+
+/// A FUSE client may remove a file a moment after its last close.
+fn await_no_side_file(job: &Rank, files: usize) {
+    stay_out_of_mpi_until(|| listing(&job.dir).len() == files);
+    job.barrier();
+}
+
+#[test]
+fn a_side_file_carries_the_pointer_and_the_range_locks() {
+    on_ranks(&[2, 4], |job| {
+        for (done, mut setup) in default_setups(job).enumerate() {
+            setup.options.transport(Transport::SideFile);
+            let mut file = setup.open(job, &[0]);
+            assert!(file.description().to_string().contains("over a locked side file"));
+            file.seek_shared(SeekFrom::End(0)).unwrap();
+            thread::scope(|scope| {
+                for writer in [job.rank, job.size + job.rank] {
+                    let file = &file;
+                    let write = move |index| _ = file.write_shared(&record(writer, index)).unwrap();
+                    scope.spawn(move || (0..20).for_each(write));
+                }
+            });
+            for _ in 0..5 {
+                let (_guard, mut count) = (file.lock_range(0..1, Mode::Write).unwrap(), [0u8]);
+                file.read_at(0, &mut count).unwrap();
+                file.write_at(0, &[count[0] + 1]).unwrap();
+            }
+            let content = setup.finish(file);
+            assert_eq!(usize::from(content[0]), 5 * job.size);
+            assert_records(&content[1..], 2 * job.size, 20);
+            await_no_side_file(job, done + 1);
+        }
+        let counter = LockOptions::new().transport(Transport::SideFile).counter(&job.world);
+        assert_says(&same_error(job, counter, ErrorKind::Unsupported), "only a file");
+    });
+}
+
+#[test]
+fn a_side_file_whose_lock_keeps_no_host_out_is_refused() {
+    Job::new(&[2]).variable("SHAREDFP_TRANSPORT", "side-file").run(|job| {
+        // Every try then succeeds, as it does between hosts that keep their locks to themselves.
+        let command = libc::F_OFD_SETLK.cast_unsigned().into();
+        let is_try = SeccompCondition::new(1, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, command);
+        let rules = vec![SeccompRule::new(vec![is_try.unwrap()]).unwrap()];
+        break_system_calls([(libc::SYS_fcntl, rules)].into(), 0);
+        let result = File::create(&job.world, job.dir.join("f"));
+        if across_hosts() {
+            assert_says(&same_error(job, result, ErrorKind::Unsupported), "from host to host");
+        } else {
+            result.unwrap().close().unwrap();
+        }
+        await_no_side_file(job, (!across_hosts()).into());
     });
 }
 

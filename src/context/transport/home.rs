@@ -7,6 +7,7 @@ use sharedfp_rma::{AtomicOp, Backoff};
 use super::lent::Servers;
 use super::rma::RmaWindow;
 use super::served::ServedWindow;
+use super::side_file::FileWindow;
 use crate::context::deadlock::Kind;
 use crate::context::{Block, Handle, Team};
 use crate::protocol::combiner::Combiner;
@@ -33,6 +34,7 @@ pub(super) enum AnyWindow {
     Memory(MemoryFabric<Block>),
     Rma(RmaWindow),
     Served(ServedWindow),
+    File(FileWindow),
     /// Bytes in this node's memory, which ranks of other nodes reach through its server.
     Beside(MemoryFabric<Block>),
     /// One word in this node's memory, which ranks of other nodes reach through its server.
@@ -50,6 +52,7 @@ impl AnyWindow {
             Self::Memory(fabric) | Self::Beside(fabric) => fabric.atomic(word, op),
             Self::Rma(window) => window.atomic(word, op),
             Self::Served(window) => window.atomic(word, op),
+            Self::File(window) => window.atomic(word, op),
             Self::Near(memory) => Ok(words::apply(&memory.words()[word], op)),
             Self::Lent(lending) => lending.atomic(op),
             Self::Combined(combiner, window) => {
@@ -63,6 +66,14 @@ impl AnyWindow {
             }
         }
     }
+
+    fn release(&self) -> Result<()> {
+        match self {
+            Self::File(window) => window.release(),
+            Self::Combined(_, window) => window.release(),
+            _ => Ok(()),
+        }
+    }
 }
 
 impl Home {
@@ -74,6 +85,11 @@ impl Home {
             handle: Arc::clone(&team.handle),
             stream,
         }
+    }
+
+    /// Removes the handle's side file, if the window is in one, once no rank uses any of its windows.
+    pub fn release(&self) -> Result<()> {
+        self.window.release()
     }
 
     #[inline]
@@ -126,6 +142,7 @@ impl Fabric for Home {
             }
             AnyWindow::Rma(window) => window.transact(transaction, payload),
             AnyWindow::Served(window) => window.transact(transaction, payload),
+            AnyWindow::File(window) => window.with_bytes(|bytes| transaction.run(bytes, payload)),
             AnyWindow::Near(_) | AnyWindow::Combined(..) | AnyWindow::Lent(_) => {
                 Err(outside_layout())
             }

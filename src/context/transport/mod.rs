@@ -1,4 +1,4 @@
-//! The three fabrics, and setting the chosen one up. Everything here is collective.
+//! The four fabrics, and setting the chosen one up. Everything here is collective.
 
 mod home;
 mod lent;
@@ -6,6 +6,7 @@ mod nodes;
 mod rma;
 mod route;
 mod served;
+mod side_file;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -25,6 +26,8 @@ use self::route::Facts;
 pub use self::route::{Progress, Route, SERVER_HINT, Transport};
 use self::served::ServedWindow;
 pub use self::served::Transactions;
+pub use self::side_file::SideFile;
+use self::side_file::{FileWindow, MakeSideFile};
 use super::server::Client;
 use super::variables::Variables;
 use super::{Block, Call, Contribution, Environment, Team};
@@ -40,8 +43,6 @@ pub struct Routing {
     pub progress_thread: Option<bool>,
     /// The rank that has the window, if the program chose one.
     pub home: Option<usize>,
-    /// Whether to fail rather than depend on the home entering MPI.
-    pub refuses_busy_home: bool,
 }
 
 impl Routing {
@@ -51,7 +52,6 @@ impl Routing {
 }
 
 /// Opens the windows of one handle, as steps of its opening.
-#[derive(Debug)]
 pub struct Connector<'e> {
     call: Call,
     routing: Routing,
@@ -60,11 +60,21 @@ pub struct Connector<'e> {
     client: Option<Client>,
     /// Which of the set-aside ranks that is, if one serves.
     set_aside: usize,
+    /// `None` for a handle that has no folder for one.
+    make_side_file: Option<MakeSideFile<'e>>,
+    /// The last window in the side file, if there is one.
+    in_side_file: Option<FileWindow>,
 }
 
 impl<'e> Connector<'e> {
     pub fn new(call: Call, routing: Routing, environment: &'e Environment) -> Self {
-        Self { call, routing, environment, client: None, set_aside: 0 }
+        let (client, make_side_file, in_side_file) = (None, None, None);
+        Self { call, routing, environment, client, set_aside: 0, make_side_file, in_side_file }
+    }
+
+    /// Allows windows in a file that `make` gives.
+    pub fn with_side_file(self, make: MakeSideFile<'e>) -> Self {
+        Self { make_side_file: Some(make), ..self }
     }
 
     fn home(&self) -> usize {
@@ -117,10 +127,7 @@ impl<'e> Connector<'e> {
     fn prepare(&mut self, team: &mut Team, layout: Layout) -> Result<Route> {
         let (route, home) = (self.route(team, layout)?, self.home());
         match (route.progress, &self.client) {
-            (Progress::DependsOnHome, _) if self.routing.refuses_busy_home => {
-                return Err(Error::unsupported("other ranks would wait while rank 0 computes")
-                    .hint("a progress thread needs MPI_THREAD_MULTIPLE; set SHAREDFP_THREAD_MULTIPLE=1"));
-            }
+            _ if route.transport == Transport::SideFile => _ = self.side_file_maker()?,
             (Progress::DependsOnHome, _) => {
                 team.handle.stays_awake.store(team.rank() == home, Relaxed)
             }
@@ -155,7 +162,7 @@ impl<'e> Connector<'e> {
 
     pub fn connect(&mut self, team: &mut Team, layout: Layout) -> Result<(Home, Route)> {
         let mut route = self.prepare(team, layout)?;
-        let (call, asked, home) = (self.call, self.asked(), self.home());
+        let (call, asked) = (self.call, self.asked());
         if route.transport == Transport::SharedMemory {
             return Ok((self.connect_within_node(team, layout)?, route));
         }
@@ -170,13 +177,48 @@ impl<'e> Connector<'e> {
                     AnyWindow::Served(served)
                 }
             }
-            (_, thread) => {
-                AnyWindow::Rma(RmaWindow::new(self.allocate(team, layout, &[home])?, home, thread))
-            }
+            (Transport::SideFile, _) => self.place_in_side_file(team, layout)?,
+            (_, thread) => self.rma_or_side_file(team, layout, thread, &mut route)?,
         };
         let is_far_word = layout == Layout::ONE_WORD && team.nodes() > 1;
         let window = if is_far_word { shorten(team, call, window)? } else { window };
         Ok((Home::new(team, window, stream), route))
+    }
+
+    fn rma_or_side_file(
+        &mut self,
+        team: &mut Team,
+        layout: Layout,
+        thread: Option<Client>,
+        route: &mut Route,
+    ) -> Result<AnyWindow> {
+        let may_fall_back = self.asked() == Transport::Auto && self.make_side_file.is_some();
+        if self.in_side_file.is_none() {
+            match self.allocate(team, layout, &[self.home()]) {
+                Err(_) if may_fall_back => {}
+                made => return Ok(AnyWindow::Rma(RmaWindow::new(made?, self.home(), thread))),
+            }
+        }
+        (route.transport, route.progress) = (Transport::SideFile, Progress::Unneeded);
+        route.reason = "nobody can serve these nodes, and the library makes no window across them";
+        self.place_in_side_file(team, layout).map_err(|error| {
+            error.hint(format_args!("with no server and no RMA window it needs one; {SERVER_HINT}"))
+        })
+    }
+
+    fn side_file_maker(&self) -> Result<MakeSideFile<'e>> {
+        self.make_side_file.ok_or_else(|| {
+            Error::unsupported("only a file can have a side file")
+                .hint("leave the transport on auto")
+        })
+    }
+
+    fn place_in_side_file(&mut self, team: &mut Team, layout: Layout) -> Result<AnyWindow> {
+        let window = match &self.in_side_file {
+            Some(last) => last.next(layout),
+            None => FileWindow::first(team, self.call, self.side_file_maker()?, layout)?,
+        };
+        Ok(AnyWindow::File(self.in_side_file.insert(window).clone()))
     }
 }
 

@@ -19,6 +19,9 @@ pub enum Transport {
     /// Point-to-point requests to a progress thread, or to a rank that was
     /// [`set_aside`](crate::set_aside).
     Served,
+    /// A hidden file beside the open one, which each call locks. It is the slowest, and is chosen
+    /// only where there is no server and the library makes no window. Only a file can use it.
+    SideFile,
 }
 
 /// Who answers other ranks while the [home](Route::home) is busy.
@@ -83,12 +86,12 @@ impl Route {
 
     pub(super) fn choose(facts: Facts) -> Result<Self> {
         use Progress::{DependsOnHome, SetAsideRank, Thread, Unneeded};
-        use Transport::{Auto, Rma, Served, SharedMemory};
+        use Transport::{Auto, Rma, Served, SharedMemory, SideFile};
         let Facts { asked, home, has_epochs, ranks, nodes, has_set_aside_rank, may_use_thread } =
             facts;
 
         let (transport, reason) = match asked {
-            SharedMemory | Rma | Served => (asked, "it was asked for"),
+            SharedMemory | Rma | Served | SideFile => (asked, "it was asked for"),
             Auto if ranks == 1 => (SharedMemory, "there is one rank"),
             Auto if nodes == 1 => (SharedMemory, "all ranks are on one node"),
             Auto if has_set_aside_rank => (Served, "the ranks are on several nodes"),
@@ -100,7 +103,7 @@ impl Route {
                 let cause = format!("the ranks are on {nodes} nodes, which share no memory");
                 return Err(Error::unsupported(cause).hint("leave the transport on auto"));
             }
-            Auto | SharedMemory => Unneeded,
+            Auto | SharedMemory | SideFile => Unneeded,
             Rma if ranks == 1 => Unneeded,
             Served if has_set_aside_rank => SetAsideRank,
             Rma | Served if may_use_thread => Thread,
@@ -119,6 +122,7 @@ impl fmt::Display for Route {
             Transport::SharedMemory => "shared memory",
             Transport::Auto | Transport::Rma => "MPI RMA",
             Transport::Served => "a served window",
+            Transport::SideFile => "a locked side file",
         };
         let Self { reason, home, .. } = self;
         write!(f, "{transport}, because {reason}; ")?;
@@ -141,6 +145,7 @@ impl fmt::Display for Route {
             Transport::SharedMemory => "; a CPU spin lock makes its epochs exclusive",
             Transport::Auto | Transport::Rma => "; `MPI_Win_lock` makes its epochs exclusive",
             Transport::Served => "; the server runs one epoch at a time",
+            Transport::SideFile => "; an `fcntl` lock makes its epochs exclusive",
         })
     }
 }
@@ -163,6 +168,7 @@ mod tests {
             (Auto, counter, 2, false, false, Some((Rma, DependsOnHome))),
             (Rma, counter, 1, false, true, Some((Rma, Thread))),
             (Rma, lock, 2, true, false, Some((Rma, DependsOnHome))),
+            (SideFile, lock, 2, true, true, Some((SideFile, Unneeded))),
             (Served, counter, 1, false, false, None),
             (SharedMemory, counter, 2, true, true, None),
         ] {
