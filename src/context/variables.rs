@@ -33,13 +33,11 @@ pub const STRATEGY: Variable<Strategy> = Variable {
 pub const TRANSPORT: Variable<Transport> = Variable {
     names: &["SHAREDFP_TRANSPORT"],
     parse: |text| {
-        use Transport::{Auto, Rma, Served, SharedMemory};
-        one_of(
-            text,
-            &[("auto", Auto), ("sharedmemory", SharedMemory), ("rma", Rma), ("served", Served)],
-        )
+        use Transport::{Auto, Rma, Served, SharedMemory, SideFile};
+        let usual = [("auto", Auto), ("sharedmemory", SharedMemory), ("rma", Rma)];
+        one_of(text, &usual).or(one_of(text, &[("served", Served), ("sidefile", SideFile)]))
     },
-    expected: "one of: auto, shared-memory, rma, served",
+    expected: "one of: auto, shared-memory, rma, served, side-file",
 };
 const PROGRESS_THREAD: Variable<bool> = Variable::switch(&["SHAREDFP_PROGRESS_THREAD"]);
 pub(crate) const CLIENT_CACHES: Variable<bool> = Variable::switch(&["SHAREDFP_CLIENT_CACHES"]);

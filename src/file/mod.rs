@@ -25,6 +25,7 @@ mod record;
 mod request;
 mod sequence;
 mod shared;
+mod side_file;
 mod transfer;
 mod views;
 

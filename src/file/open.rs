@@ -9,7 +9,7 @@ use mpi::traits::Communicator;
 
 use super::append::Appending;
 use super::description::Subfiles;
-use super::{Description, File, OpenOptions};
+use super::{Description, File, OpenOptions, side_file};
 use crate::context::transport::Connector;
 use crate::context::{Call, Contribution, Environment, Home, Team};
 use crate::hash::fingerprint;
@@ -43,7 +43,9 @@ pub fn open<C: Communicator + ?Sized>(
 
     let strategy = options.strategy.or(variables.strategy).unwrap_or_default();
     let ranks = team.size();
-    let mut connector = Connector::new(Call::Open, options.routing, &environment);
+    let make_side_file = |team: &mut Team| side_file::create(team, path, trust);
+    let mut connector =
+        Connector::new(Call::Open, options.routing, &environment).with_side_file(&make_side_file);
     let chunk = match options.buffering {
         Buffering::None => None,
         Buffering::Node => Some(chunk_size(team.topology(), options.buffer_size)?),

@@ -132,7 +132,7 @@ impl Closing for Contents {
     }
 
     fn release(&self) -> Result<()> {
-        self.storage.release()
+        self.storage.release().and(self.pointer.fabric.release())
     }
 
     /// This too is for the program's own look-ups.

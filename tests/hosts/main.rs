@@ -43,23 +43,28 @@ fn with_threads_a_progress_thread_answers() {
 }
 
 #[test]
-fn without_threads_it_is_rma_or_an_error_with_the_cures() {
+fn without_threads_it_is_rma_or_a_side_file() {
     Job::new(SEVERAL).threading(Threading::Single).run(|job| {
         for mut setup in default_setups(job) {
-            let result = setup.options.write(true).create(true).open(&job.world, &setup.path);
-            if has_windows(job) {
-                let file = result.unwrap();
-                assert_eq!(file.description().route().progress(), Progress::DependsOnHome);
-                for index in 0..50 {
-                    file.write_shared(&record(job.rank, index)).unwrap();
-                }
-                assert_records(&setup.finish(file), job.size, 50);
-            } else {
-                let error = same_error(job, result, ErrorKind::Other);
-                assert_says(&error, "Threading::Multiple");
-                assert_says(&error, "set_aside");
-                assert!(!setup.path.exists());
+            let file =
+                setup.options.write(true).create(true).open(&job.world, &setup.path).unwrap();
+            let expected = match has_windows(job) {
+                true => (Transport::Rma, Progress::DependsOnHome),
+                false => (Transport::SideFile, Progress::Unneeded),
+            };
+            assert_eq!((file.route().transport(), file.route().progress()), expected);
+            for index in 0..50 {
+                file.write_shared(&record(job.rank, index)).unwrap();
             }
+            assert_records(&setup.finish(file), job.size, 50);
+        }
+        if !has_windows(job) {
+            // No other host can open a side file there.
+            let result = File::create(&job.world, job.private_dir.join("f"));
+            let error = same_error(job, result, ErrorKind::NotFound);
+            assert_says(&error, "Threading::Multiple");
+            assert_says(&error, "set_aside");
+            assert!(listing(&job.private_dir).is_empty());
         }
     });
 }

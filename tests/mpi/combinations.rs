@@ -5,7 +5,7 @@ use std::io::{ErrorKind, SeekFrom};
 use mpi::Threading;
 use proptest::test_runner::TestRunner;
 use sharedfp::{BatchWriter, File, Strategy, View};
-use sharedfp_testkit::{Job, Rank, across_hosts, on_ranks, seeded};
+use sharedfp_testkit::{Job, Rank, on_ranks, seeded};
 
 use crate::model::exercise;
 use crate::parts::pattern;
@@ -40,15 +40,17 @@ fn with_threads_every_combination_works() {
 #[test]
 fn without_threads_a_combination_works_or_is_refused_at_opening() {
     Job::new(&[2]).threading(Threading::Single).run(|job| {
-        let (path, has_a_route) = (job.dir.join("f"), !across_hosts() || has_windows(job));
+        let path = job.dir.join("f");
         for (way, strategy, atomic) in combinations() {
             let before = listing(&job.dir);
             let opened = way.options().strategy(strategy).atomic(atomic).open(&job.world, &path);
-            if has_a_route && way.storage != Storage::Concentrators {
+            if way.storage != Storage::Concentrators {
                 every_view_works(job, way, opened.unwrap());
             } else {
-                let kind = if has_a_route { ErrorKind::Unsupported } else { ErrorKind::Other };
-                assert_says(&same_error(job, opened, kind), "Threading::Multiple");
+                assert_says(
+                    &same_error(job, opened, ErrorKind::Unsupported),
+                    "Threading::Multiple",
+                );
                 assert_eq!(listing(&job.dir), before);
             }
         }

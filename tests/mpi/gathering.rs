@@ -67,12 +67,7 @@ fn rows_are_all_written_with_little_memory() {
 
 #[test]
 fn ranks_with_no_threads_gather_their_own() {
-    Job::new(&[2]).threading(Threading::Single).run(|job| {
-        // Open MPI 4.1 then has no way between hosts.
-        if !across_hosts() || has_windows(job) {
-            write_with_little_memory(job);
-        }
-    });
+    Job::new(&[2]).threading(Threading::Single).run(write_with_little_memory);
 }
 
 /// Each rank has its own stretch of every 64 KiB, and a model of that.
