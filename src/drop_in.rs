@@ -1,17 +1,22 @@
 //! What preload/ uses of this crate beyond its public API: agreement among a file's ranks, type maps,
-//! and the reading of variables. Not a supported API.
+//! the reading of variables, and what it knows of file systems. Not a supported API.
 
+use std::fs;
 use std::hash::Hash;
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use mpi::ffi::MPI_Comm;
 use mpi::traits::Communicator;
+use nix::sys::stat;
 use sharedfp_rma::Comm;
 use sharedfp_rma::sync::lock;
 
+pub use crate::context::closing::registry::rescue_all;
 pub use crate::context::server::is_progress_thread;
+use crate::context::variables::CLIENT_CACHES;
 pub use crate::context::variables::{Variable, one_of};
 use crate::context::{Call, Contribution, Team};
 pub use crate::hash::fingerprint;
@@ -53,6 +58,27 @@ pub fn forget_stale_name(path: &Path) {
         // The opening reports what is still wrong.
         let _ = refresh_name(path, Trust::Known);
     }
+}
+
+/// Whether a library's shared pointer can lose records of `path` between hosts. It is a word in a file
+/// beside that, which the library locks, and trusts the lock to keep the hosts' caches in step.
+pub fn breaks_stock_pointer(path: &Path) -> bool {
+    let has_server_locks = || {
+        let table = fs::read("/proc/self/mountinfo").ok()?;
+        locks_reach_nfs_server(&String::from_utf8_lossy(&table), fs::metadata(path).ok()?.dev())
+    };
+    CLIENT_CACHES.read().ok().flatten().unwrap_or_else(|| match FileSystem::holding(path) {
+        FileSystem::Nfs => has_server_locks() != Some(true),
+        other => other.needs_care(Trust::Known),
+    })
+}
+
+/// What the mount `table` says of `device`.
+fn locks_reach_nfs_server(table: &str, device: u64) -> Option<bool> {
+    let device = format!("{}:{}", stat::major(device), stat::minor(device));
+    let line = table.lines().find(|line| line.split(' ').nth(2) == Some(&device))?;
+    let is_local = |option| ["nolock", "local_lock=all", "local_lock=posix"].contains(&option);
+    Some(!line.rsplit(' ').next()?.split(',').any(is_local))
 }
 
 /// The ranks of one opening. Dropping it is collective.
@@ -115,5 +141,21 @@ impl Ranks {
 
     fn team(&self) -> MutexGuard<'_, Team> {
         lock(&self.team)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mounts_options_tell_where_its_locks_are() {
+        let table = "\
+            90 1 0:50 / /a rw - nfs4 server:/a rw,vers=4.2,hard,local_lock=none,addr=10.0.0.1\n\
+            91 1 0:51 / /b rw - nfs server:/b rw,vers=3,hard,nolock,local_lock=all\n\
+            92 1 0:52 / /c rw - nfs server:/c rw,vers=3,local_lock=posix\n\
+            93 1 0:53 / /d rw - nfs server:/d rw,vers=3,local_lock=flock\n";
+        let found = (50..55).map(|minor| locks_reach_nfs_server(table, stat::makedev(0, minor)));
+        assert!(found.eq([Some(true), Some(false), Some(false), Some(true), None]));
     }
 }

@@ -3,17 +3,18 @@
 use std::ffi::{c_char, c_int, c_void};
 use std::{process, thread};
 
-use crate::failure::{Failure, Outcome, SUCCESS, answer};
+use crate::failure::{Failure, Outcome, SUCCESS, answer, check};
 use crate::library::{
-    Buffer, Comm, Datatype, ERR_COUNT, File, Info, Offset, Request, Status, find, require,
+    Buffer, Comm, Datatype, ERR_COUNT, ERR_UNSUPPORTED_OPERATION, File, Info, Offset, REQUEST_NULL,
+    Request, Status, find, require,
 };
 use crate::memory::Data;
 use crate::memory::Direction::{Read, Write};
 use crate::served::Manner::{Alone, Nonblocking, Split, Together};
 use crate::served::Place::{At, Own, Shared};
-use crate::served::{Place, Scope, Served};
+use crate::served::{Manner, Place, Scope, Served};
 use crate::view::Arguments;
-use crate::{files, finish, library, opening, start};
+use crate::{files, finish, library, opening, rescue, start};
 
 /// Ends the process if a panic is about to cross into C. A C++ exception passes.
 struct PanicBarrier;
@@ -56,7 +57,7 @@ unsafe fn route(
     ours: impl FnOnce(&Served) -> Outcome,
     theirs: impl FnOnce() -> c_int,
 ) -> c_int {
-    let outcome = match files::served(file) {
+    let outcome = match files::enter(file) {
         Some(served) if served.serves(scope) => ours(&served),
         Some(served) if needs_offsets && served.check_random_access().is_err() => {
             served.check_random_access()
@@ -87,6 +88,22 @@ fn scope_of(place: Place) -> (Scope, bool) {
     if place == Shared { POINTER } else { OFFSETS }
 }
 
+/// Fails a transfer that is the library's. A rank of another job may make a collective one all the
+/// same, so this rank must `join_empty_handed`.
+#[cold]
+unsafe fn refuse(file: File, manner: Manner, join_empty_handed: impl FnOnce() -> c_int) -> c_int {
+    let joined = if let Together(_) | Split = manner { join_empty_handed() } else { SUCCESS };
+    // SAFETY: the caller's contract.
+    unsafe {
+        if let Nonblocking(request) = manner
+            && !request.is_null()
+        {
+            *request = REQUEST_NULL;
+        }
+        check(joined).err().unwrap_or(Failure::Refused(ERR_UNSUPPORTED_OPERATION)).raise(file)
+    }
+}
+
 /// Exports transfers, and their forms with a large count.
 ///
 /// Those do not depend on the header, since the library may be newer than the one that we were built
@@ -100,17 +117,22 @@ macro_rules! transfers {
     (@ $small:ident, $name:expr, $count:ty, $direction:ident $place:ident$(($at:ident))? $manner:ident$(($end:ident: $type:ty))?) => {
         export!($name, (file: File, $($at: Offset,)? buffer: Buffer, count: $count, datatype: Datatype $(, $end: *mut $type)?) {
             let data = Data { direction: $direction, buffer, count: count.into(), datatype };
-            let theirs = || {
+            let theirs = |count: $count| {
                 let same = find!($name, (File, $(offset!($at),)? Buffer, $count, Datatype $(, *mut $type)?));
                 let small = || require!(stringify!($small), (File, $(offset!($at),)? Buffer, c_int, Datatype $(, *mut $type)?));
-                match (same, c_int::try_from(data.count)) {
+                match (same, c_int::try_from(i64::from(count))) {
                     (Some(call), _) => call(file, $($at,)? buffer, count, datatype $(, $end)?),
                     (None, Ok(count)) => small()(file, $($at,)? buffer, count, datatype $(, $end)?),
                     (None, Err(_)) => Failure::Refused(ERR_COUNT).raise(file),
                 }
             };
-            let place = $place$(($at))?;
-            route(file, scope_of(place), |served| served.transfer(data, place, $manner$(($end))?), theirs)
+            let (place, manner) = ($place$(($at))?, $manner$(($end))?);
+            route(file, scope_of(place), |served| served.transfer(data, place, manner), || {
+                match place == Shared && files::refuses_pointer(file) {
+                    true => refuse(file, manner, || theirs(0)),
+                    false => theirs(count),
+                }
+            })
         });
     };
 }
@@ -135,6 +157,11 @@ export!(
 export!(
     fn Finalize() {
         finish::finalize()
+    }
+);
+export!(
+    fn Abort(comm: Comm, status: c_int) {
+        rescue::abort(comm, status)
     }
 );
 
@@ -182,6 +209,7 @@ on_file! {
     fn File_set_info(info: Info) in POINTER => |it| it.set_info(info);
 
     fn File_get_info(info: *mut Info) in POINTER => |it| it.info(info);
+    fn File_get_size(size: *mut Offset) in POINTER => |it| it.size(size);
     fn File_sync() in POINTER => |it| it.sync();
     fn File_seek_shared(offset: Offset, whence: c_int) in (Scope::Pointer, true) => |it| it.seek_shared(offset, whence);
     fn File_get_position_shared(offset: *mut Offset) in POINTER => |it| it.position_shared(offset);
@@ -192,7 +220,6 @@ on_file! {
         displacement: *mut Offset, etype: *mut Datatype, filetype: *mut Datatype, form: *mut c_char
     ) in ALL => |it| it.get_view(displacement, [etype, filetype], form);
     fn File_get_byte_offset(etypes: Offset, offset: *mut Offset) in ALL => |it| it.byte_offset(etypes, offset);
-    fn File_get_size(size: *mut Offset) in ALL => |it| it.size(size);
     fn File_set_size(size: Offset) in ALL => |it| it.set_size(size);
     fn File_preallocate(size: Offset) in ALL => |it| it.preallocate(size);
     fn File_seek(offset: Offset, whence: c_int) in OFFSETS => |it| it.seek(offset, whence);

@@ -1,57 +1,131 @@
 //! The files that were opened through the drop-in, by their handles.
 
 use std::ffi::c_int;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock, PoisonError, RwLock, RwLockReadGuard};
+
+use sharedfp::drop_in::breaks_stock_pointer;
 
 use crate::library::File;
 use crate::served::Served;
 
 /// It is never held over an MPI call, so threads cannot block each other's collective ones.
-static FILES: RwLock<Files> = RwLock::new(Files { served: Vec::new(), entries: Vec::new() });
+static FILES: RwLock<Files> =
+    RwLock::new(Files { served: Vec::new(), entries: Vec::new(), aliased: Vec::new() });
 
 struct Files {
     /// In the order of opening. They are few enough to search one by one.
     served: Vec<(usize, Arc<Served>)>,
-    entries: Vec<(usize, Entry)>,
+    entries: Vec<(usize, Arc<Entry>)>,
+    /// The handles whose file this process has open more than once, and at least once to write.
+    aliased: Vec<usize>,
 }
 
 #[derive(Debug)]
 pub struct Entry {
     pub name: String,
+    /// Absolute.
+    pub path: PathBuf,
+    /// With its device.
+    pub inode: Option<(u64, u64)>,
     pub rank: c_int,
+    pub writes: bool,
+    pub may_span_nodes: bool,
     /// Or why the file was left to the library.
     pub served: Result<Arc<Served>, String>,
+    pub refuses_pointer: OnceLock<bool>,
 }
 
-pub fn insert(file: File, entry: Entry) {
-    let files = &mut *FILES.write().unwrap_or_else(PoisonError::into_inner);
-    files.served.extend(entry.served.iter().map(|served| (file.addr(), Arc::clone(served))));
-    files.entries.push((file.addr(), entry));
-}
+impl Files {
+    fn entry(&self, file: File) -> Option<Arc<Entry>> {
+        self.entries.iter().find(|it| it.0 == file.addr()).map(|it| Arc::clone(&it.1))
+    }
 
-pub fn remove(file: File) -> Option<Entry> {
-    let files = &mut *FILES.write().unwrap_or_else(PoisonError::into_inner);
-    files.served.retain(|(handle, _)| *handle != file.addr());
-    let index = files.entries.iter().position(|(handle, _)| *handle == file.addr())?;
-    Some(files.entries.swap_remove(index).1)
+    fn openings_of(&self, inode: Option<(u64, u64)>) -> impl Iterator<Item = &(usize, Arc<Entry>)> {
+        self.entries.iter().filter(move |it| inode.is_some() && it.1.inode == inode)
+    }
+
+    fn note_aliases(&mut self, inode: Option<(u64, u64)>) {
+        let handles: Vec<_> = self.openings_of(inode).map(|it| it.0).collect();
+        self.aliased.retain(|handle| !handles.contains(handle));
+        if handles.len() > 1 && self.openings_of(inode).any(|it| it.1.writes) {
+            self.aliased.extend(handles);
+        }
+    }
 }
 
 #[inline]
-pub fn served(file: File) -> Option<Arc<Served>> {
-    let files = FILES.read().unwrap_or_else(PoisonError::into_inner);
-    files.served.iter().find(|(handle, _)| *handle == file.addr()).map(|it| Arc::clone(&it.1))
+fn files() -> RwLockReadGuard<'static, Files> {
+    FILES.read().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn insert(file: File, entry: Entry) {
+    let (files, inode) = (&mut *FILES.write().unwrap_or_else(PoisonError::into_inner), entry.inode);
+    files.served.extend(entry.served.iter().map(|served| (file.addr(), Arc::clone(served))));
+    files.entries.push((file.addr(), entry.into()));
+    files.note_aliases(inode);
+}
+
+pub fn remove(file: File) -> Option<Arc<Entry>> {
+    let files = &mut *FILES.write().unwrap_or_else(PoisonError::into_inner);
+    let entry = files.entry(file)?;
+    files.served.retain(|(handle, _)| *handle != file.addr());
+    files.entries.retain(|(handle, _)| *handle != file.addr());
+    files.aliased.retain(|handle| *handle != file.addr());
+    files.note_aliases(entry.inode);
+    Some(entry)
+}
+
+/// Begins a call on `file`, which then finds all that went through the process's other openings.
+#[inline]
+pub fn enter(file: File) -> Option<Arc<Served>> {
+    let files = files();
+    let served = files.served.iter().find(|it| it.0 == file.addr()).map(|it| Arc::clone(&it.1));
+    if !files.aliased.is_empty() && files.aliased.contains(&file.addr()) {
+        let entry = files.entry(file);
+        drop(files);
+        // One that only reads is flushed too, since another rank may have written what it read ahead.
+        entry.inspect(|it| flush_openings(it.inode, it.writes.then_some(file)));
+    }
+    served
+}
+
+/// Flushes this process's openings of one file, except for the `spared` one.
+#[cold]
+pub fn flush_openings(inode: Option<(u64, u64)>, spared: Option<File>) {
+    let is_due = |it: &&(usize, _)| Some(it.0) != spared.map(|file| file.addr());
+    let served = |it: &(_, Arc<Entry>)| it.1.served.as_ref().ok().cloned();
+    let due: Vec<_> = files().openings_of(inode).filter(is_due).filter_map(served).collect();
+    due.iter().for_each(|served| served.flush());
+}
+
+pub fn for_each_served(act: fn(&Served)) {
+    let served = files().served.clone();
+    served.iter().for_each(|(_, served)| act(served));
+}
+
+/// Whether the library's shared pointer, which has `file`, could lose records. It says so once.
+#[cold]
+pub fn refuses_pointer(file: File) -> bool {
+    let Some(entry) = files().entry(file).filter(|it| it.may_span_nodes) else { return false };
+    *entry.refuses_pointer.get_or_init(|| {
+        let is_broken = breaks_stock_pointer(&entry.path);
+        if is_broken {
+            let reason = entry.served.as_ref().map_or_else(String::clone, |it| it.why_not_served());
+            crate::say(format_args!(
+                "refusing the shared pointer of {:?}: the library's can lose records between hosts \
+                 on this file system, and the drop-in does not serve the file: {reason}",
+                entry.name
+            ));
+        }
+        is_broken
+    })
 }
 
 pub fn count_served() -> usize {
-    FILES.read().unwrap_or_else(PoisonError::into_inner).served.len()
+    files().served.len()
 }
 
 pub fn any_spans_nodes() -> bool {
-    let files = FILES.read().unwrap_or_else(PoisonError::into_inner);
-    files.served.iter().any(|(_, served)| served.spans_nodes())
-}
-
-pub fn before_finalize() {
-    let served = FILES.read().unwrap_or_else(PoisonError::into_inner).served.clone();
-    served.iter().for_each(|(_, served)| served.before_finalize());
+    files().served.iter().any(|(_, served)| served.spans_nodes())
 }

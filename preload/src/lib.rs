@@ -22,6 +22,7 @@ mod loaded;
 mod memory;
 mod ompio;
 mod opening;
+mod rescue;
 mod served;
 mod settings;
 mod start;

@@ -102,6 +102,7 @@ next! {
     fn Init(argc: *mut c_int, argv: *mut c_void);
     fn Init_thread(argc: *mut c_int, argv: *mut c_void, required: c_int, provided: *mut c_int);
     fn Finalize();
+    fn Abort(comm: Comm, status: c_int);
     fn Comm_set_attr(comm: Comm, key: c_int, value: Buffer);
     fn Comm_delete_attr(comm: Comm, key: c_int);
     fn Query_thread(provided: *mut c_int);

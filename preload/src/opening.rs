@@ -4,8 +4,9 @@ use std::ffi::{CStr, CString, OsStr, c_char, c_int};
 use std::io::ErrorKind;
 use std::mem::{self, ManuallyDrop};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::Path;
-use std::sync::{Arc, LazyLock, Mutex, Once};
+use std::os::unix::fs::MetadataExt;
+use std::path::{self, Path};
+use std::sync::{Arc, LazyLock, Mutex, Once, OnceLock};
 use std::{env, fs};
 
 use mpi::raw::FromRaw;
@@ -28,8 +29,8 @@ use crate::{finish, loaded, start};
 /// the program's files and ours.
 const MOST_SERVED: usize = 256;
 
-/// ROMIO's name for a file system that needs no driver of its own.
-const PLAIN_PREFIX: &[u8] = b"ufs:";
+/// ROMIO's names for its drivers that take a path of the operating system.
+const PLAIN_PREFIXES: [&[u8]; 6] = [b"ufs:", b"nfs:", b"lustre:", b"gpfs:", b"xfs:", b"panfs:"];
 
 static STATS: LazyLock<bool> =
     LazyLock::new(|| start::read(&Variable::switch(&["SHAREDFP_STATS"])) == Some(true));
@@ -58,6 +59,8 @@ struct Opening<'n> {
     size: c_int,
     name: &'n CStr,
     mode: c_int,
+    /// It is exact once the ranks have met.
+    may_span_nodes: bool,
 }
 
 pub unsafe fn open(
@@ -77,12 +80,29 @@ pub unsafe fn open(
         let Some((rank, size)) = place_in(comm).filter(|_| !is_misuse) else {
             return open(name, mode);
         };
-        let opening = Opening { comm, is_predefined, rank, size, name: CStr::from_ptr(name), mode };
-        let agreed = match is_within_world(comm) {
-            Ok(true) => opening.agree(Hints::of(info).unwrap_or_default()),
-            // Each rank sees this for itself, and must, since the others may not answer.
-            _ => Err("some ranks are of another job, which may not have the drop-in".into()),
+        let may_span_nodes = size > 1 && start::may_span_nodes();
+        let mut opening = Opening {
+            comm,
+            is_predefined,
+            rank,
+            size,
+            name: CStr::from_ptr(name),
+            mode,
+            may_span_nodes,
         };
+        // Each rank sees these reasons for itself, and must, since the others may not answer.
+        let agreed = match sharedfp_rma::check_thread().map(|()| is_within_world(comm)) {
+            Ok(Ok(true)) => opening.agree(Hints::of(info).unwrap_or_default()),
+            Err(_) => Err("it was opened outside MPI_Init and MPI_Finalize".into()),
+            Ok(_) => {
+                opening.may_span_nodes = true;
+                Err("some ranks are of another job, which may not have the drop-in".into())
+            }
+        };
+        if agreed.is_err() && mode & MODE_APPEND != 0 {
+            // The library is about to ask for the size, and we don't know yet which file it is.
+            files::for_each_served(Served::flush);
+        }
         forget_stale_name(opening.path());
         let anchored = opening.anchored();
         // The library goes first, since it creates the file with the hints' stripes and permissions.
@@ -93,41 +113,51 @@ pub unsafe fn open(
             // A library may leave other ranks waiting inside its opening, and those cannot be helped.
             return code;
         }
+        let inode = fs::metadata(opening.path()).ok().map(|it| (it.dev(), it.ino()));
+        files::flush_openings(inode, None);
         let mut started = Ok(());
         let served = agreed.map(|(ranks, settings)| {
-            let ours = opening.open_ours(&ranks, settings);
+            let ours = opening.open_ours(settings);
             let packing = if loaded::has_device_driver() { Packing::Library } else { Packing::Own };
             let served = Served::new(*file, mode, ranks, settings, opening.may_outlast_mpi());
             started = served.start(ours, packing);
             Arc::new(served)
         });
-        files::insert(
-            *file,
-            Entry { name: opening.name.to_string_lossy().into_owned(), rank, served },
-        );
+        let entry = Entry {
+            name: opening.name.to_string_lossy().into_owned(),
+            path: path::absolute(opening.path()).unwrap_or_default(),
+            inode,
+            rank,
+            writes: mode & MODE_RDONLY == 0,
+            may_span_nodes: opening.may_span_nodes,
+            served,
+            refuses_pointer: OnceLock::new(),
+        };
+        files::insert(*file, entry);
         started.map_or_else(|failure| failure.raise(*file), |()| SUCCESS)
     }
 }
 
 impl Opening<'_> {
     /// Gives all ranks the settings, or all the same reason why the file is not served. Collective.
-    fn agree(&self, hints: Hints) -> Result<(Ranks, Settings), String> {
+    fn agree(&mut self, hints: Hints) -> Result<(Ranks, Settings), String> {
         let ranks = self.on_comm(Ranks::new).map_err(|error| error.to_string())?;
+        self.may_span_nodes = ranks.nodes() > 1;
         let objection = ranks.first(self.objection(&ranks).map(|reason| vec![reason]));
         let agreed = objection.and_then(|objection| match objection {
-            Some(reason) => Ok(Err(self.step_aside(&ranks, reason.concat(), false))),
+            Some(reason) => Ok(Err(reason.concat())),
             None => Settings::agree(&ranks, hints).map(Ok),
         });
-        let settings = agreed.unwrap_or_else(|error| Err(self.step_aside_for(&ranks, &error)))?;
+        let settings = agreed.unwrap_or_else(|error| Err(self.step_aside_for(&error)))?;
         Ok((ranks, settings))
     }
 
     /// Collective.
-    fn open_ours(&self, ranks: &Ranks, settings: Settings) -> Result<sharedfp::File, String> {
+    fn open_ours(&self, settings: Settings) -> Result<sharedfp::File, String> {
         let mut options = settings.options();
         options.read(self.mode & MODE_WRONLY == 0).write(self.mode & MODE_RDONLY == 0);
         let opened = self.on_comm(|comm| options.open(comm, self.path()));
-        opened.map_err(|error| self.step_aside_for(ranks, &error))
+        opened.map_err(|error| self.step_aside_for(&error))
     }
 
     fn on_comm<T>(&self, body: impl FnOnce(&SimpleCommunicator) -> T) -> T {
@@ -166,7 +196,7 @@ impl Opening<'_> {
         let driver =
             name.split_once(':').filter(|it| it.0.bytes().all(|it| it.is_ascii_alphanumeric()));
         let is_unclear = cfg!(open_mpi) && driver.is_some_and(|(_, rest)| Path::new(rest).exists());
-        if is_unclear || !prefix.is_empty() && !prefix.eq_ignore_ascii_case(PLAIN_PREFIX) {
+        if is_unclear || !is_plain(prefix) {
             return Some("its prefix names a driver of the library; leave that out".into());
         }
         // A device's size does not say where its data ends.
@@ -177,34 +207,20 @@ impl Opening<'_> {
         is_full.then(|| format!("{MOST_SERVED} open files are served already; close some"))
     }
 
-    fn step_aside_for(&self, ranks: &Ranks, error: &sharedfp::Error) -> String {
-        let reason =
-            match start::WHY_NOT_RAISED.get().filter(|_| error.kind() == ErrorKind::Unsupported) {
-                Some(why) => format!("{error}; {why}"),
-                None => error.to_string(),
-            };
-        // A mistyped setting must not go unnoticed.
-        self.step_aside(ranks, reason, error.kind() == ErrorKind::InvalidInput)
-    }
-
-    /// Tells the user once, if it matters.
-    fn step_aside(&self, ranks: &Ranks, reason: String, is_mistake: bool) -> String {
+    /// The reason to leave the file to the library. A mistyped setting must not go unnoticed.
+    fn step_aside_for(&self, error: &sharedfp::Error) -> String {
         static TOLD: Once = Once::new();
-        if self.rank == 0 && (ranks.nodes() > 1 || is_mistake) {
-            let risk = if ranks.nodes() > 1 { ", which can lose data between hosts" } else { "" };
-            TOLD.call_once(|| {
-                crate::say(format_args!("using the library's own pointer{risk}: {reason}"))
-            });
+        if self.rank == 0 && error.kind() == ErrorKind::InvalidInput {
+            TOLD.call_once(|| crate::say(format_args!("leaving files to the library: {error}")));
         }
-        reason
+        error.to_string()
     }
 
     /// A name that survives `chdir`, for a file that the library would delete by its relative one.
     fn anchored(&self) -> Option<CString> {
         let (prefix, path) = self.split_name();
         // Open MPI remembers the folder itself, and crashes on long paths.
-        let is_plain = prefix.is_empty() || prefix.eq_ignore_ascii_case(PLAIN_PREFIX);
-        if self.mode & MODE_DELETE_ON_CLOSE == 0 || cfg!(open_mpi) || !is_plain {
+        if self.mode & MODE_DELETE_ON_CLOSE == 0 || cfg!(open_mpi) || !is_plain(prefix) {
             return None;
         }
         let folder = env::current_dir().ok().filter(|folder| folder.exists())?;
@@ -223,6 +239,10 @@ impl Opening<'_> {
     }
 }
 
+fn is_plain(prefix: &[u8]) -> bool {
+    prefix.is_empty() || PLAIN_PREFIXES.iter().any(|plain| prefix.eq_ignore_ascii_case(plain))
+}
+
 /// This rank and the size, if `comm` is an intra-communicator.
 unsafe fn place_in(comm: Comm) -> Option<(c_int, c_int)> {
     // SAFETY: the caller's contract.
@@ -238,10 +258,6 @@ unsafe fn place_in(comm: Comm) -> Option<(c_int, c_int)> {
 
 /// Whether all of `comm`'s processes were started together with this one.
 unsafe fn is_within_world(comm: Comm) -> Outcome<bool> {
-    // A program that has only sessions has no world to ask.
-    if sharedfp_rma::check_thread().is_err() {
-        return Ok(false);
-    }
     // SAFETY: the caller's contract. A handle is plain data, and each is freed once it is made.
     unsafe {
         let [mut own, mut world, mut both]: [Group; 3] = mem::zeroed();
@@ -260,13 +276,16 @@ pub unsafe fn close(file: *mut File) -> c_int {
     unsafe {
         // It goes first, because another thread's opening may get the same handle at once.
         let entry = file.as_ref().and_then(|&file| files::remove(file));
-        let ours =
-            entry.map_or(Ok(()), finish).map_err(|failure| Failure::Raised(failure.raise(*file)));
-        check(library::File_close(file)).and(ours).map_or_else(Failure::code, |()| SUCCESS)
+        let ours = entry.as_deref().map_or(Ok(()), finish);
+        let ours = ours.map_err(|failure| Failure::Raised(failure.raise(*file)));
+        let theirs = check(library::File_close(file));
+        // The other openings may have read ahead what the ranks went on to write through this one.
+        entry.filter(|it| it.writes).inspect(|it| files::flush_openings(it.inode, None));
+        theirs.and(ours).map_or_else(Failure::code, |()| SUCCESS)
     }
 }
 
-fn finish(Entry { name, rank, served }: Entry) -> Outcome {
+fn finish(Entry { name, rank, served, .. }: &Entry) -> Outcome {
     if *STATS {
         match served.as_ref().map_or_else(|reason| (None, reason.clone()), |it| it.statistics()) {
             (Some(calls), path) => {
@@ -277,5 +296,5 @@ fn finish(Entry { name, rank, served }: Entry) -> Outcome {
             }
         }
     }
-    served.map_or(Ok(()), |served| served.close())
+    served.as_ref().map_or(Ok(()), |served| served.close())
 }

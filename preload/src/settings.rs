@@ -25,8 +25,6 @@ const AGGREGATORS: &str = "cb_nodes";
 const BUFFER: &str = "cb_buffer_size";
 const STRIPE: &str = "striping_unit";
 
-/// What each node may keep of small writes at offsets.
-const GATHERED: usize = 64 << 20;
 const SMALLEST_BUFFER: usize = 4096;
 const LARGEST_BUFFER: usize = 1 << 30;
 
@@ -128,10 +126,7 @@ impl Settings {
 
     pub fn options(self) -> OpenOptions {
         let mut options = OpenOptions::new();
-        options.buffering(self.buffering).refuse_busy_home();
-        if self.serves_all && self.buffering == Buffering::Node {
-            options.gather_writes(GATHERED);
-        }
+        options.buffering(self.buffering);
         self.aggregators.map(|count| options.aggregators(count));
         // An aggregator needs room for two stripes.
         self.buffer.map(|bytes| options.collective_buffer(bytes.max(2 * self.stripe.unwrap_or(0))));

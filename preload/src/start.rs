@@ -1,7 +1,7 @@
 //! Starting MPI: the check that it is the right library, and the thread level.
 //!
-//! Ranks on several nodes need a progress thread, and so `MPI_THREAD_MULTIPLE`. We ask for that in
-//! the program's place, and show it the level that it asked for.
+//! Ranks on several nodes are best served by a progress thread, which needs `MPI_THREAD_MULTIPLE`. We
+//! ask for that in the program's place, and show it the level that it asked for.
 
 use std::ffi::{CStr, c_int, c_void};
 use std::sync::{Once, OnceLock};
@@ -11,7 +11,8 @@ use sharedfp::drop_in::Variable;
 
 use crate::failure::{SUCCESS, ask};
 use crate::library::{self, THREAD_MULTIPLE, THREAD_SINGLE};
-use crate::{files, finish, loaded};
+use crate::served::Served;
+use crate::{files, finish, loaded, rescue};
 
 const RAISE: Variable<bool> = Variable::switch(&["SHAREDFP_THREAD_MULTIPLE"]);
 /// With these, a user chooses the level of a plain `MPI_Init`.
@@ -22,8 +23,6 @@ const NO_WINDOWS: &str = "Open MPI's `osc pt2pt` makes no window at MPI_THREAD_M
 
 /// The level that the program is shown, if the true one is higher.
 static SHOWN_LEVEL: OnceLock<c_int> = OnceLock::new();
-/// Why the level was left as it was, if the user cannot know that.
-pub static WHY_NOT_RAISED: OnceLock<&str> = OnceLock::new();
 
 /// The value of a switch. One that is not understood is reported, and stops nothing.
 pub fn read(switch: &Variable<bool>) -> Option<bool> {
@@ -67,13 +66,13 @@ pub unsafe fn init(
     // A failure shows again at each opening.
     let _ = sharedfp_rma::check_thread();
     finish::forget_hooks();
+    rescue::register();
     // SAFETY: the caller's contract.
     match (unsafe { provided.as_mut() }, raises) {
         (Some(provided), true) if switch.is_none() && *provided > asked => {
             *provided = *SHOWN_LEVEL.get_or_init(|| asked);
         }
         (_, true) if loses_windows && is_first_rank() => crate::say(format_args!("{NO_WINDOWS}")),
-        (_, false) if loses_windows => _ = WHY_NOT_RAISED.set(NO_WINDOWS),
         _ => {}
     }
     SUCCESS
@@ -107,7 +106,7 @@ pub fn prepare() {
         // `MPI_THREAD_MULTIPLE`.
         unsafe { sharedfp_rma::trust_all_threads() };
         // It must run before the hook that closes what is open, which the first opening sets.
-        sharedfp_rma::before_finalize(files::before_finalize);
+        sharedfp_rma::before_finalize(|| files::for_each_served(Served::before_finalize));
     });
 }
 

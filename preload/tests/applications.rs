@@ -7,18 +7,18 @@
 #[path = "drop_in/support.rs"]
 mod support;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use sharedfp_testkit::is_open_mpi;
 use support::{Job, MODES, compile};
 
-/// Runs `program`, which writes `file`, in the default mode and in both that serve all calls.
+/// Runs `program`, which writes `file`, in each mode.
 fn compare(program: &Path, arguments: &[&str], file: &str, differ: &[&str]) {
-    let stock = Job::on_a_local_disk(2).variable("LD_PRELOAD", "").run(program, arguments);
-    for mode in [MODES[0], MODES[2], MODES[3]] {
+    let stock = Job::ranks(2).on_a_local_disk().variable("LD_PRELOAD", "").run(program, arguments);
+    for mode in MODES {
         let ours = Job::on_any_hosts(2).mode(mode).run(program, arguments);
-        let (stats, serves_all) = (ours.stats_of(file), mode[0] == "all");
+        let (stats, serves_all) = (ours.stats_of(file), mode != MODES[0]);
         assert!(
             stats.iter().all(|it| it.calls.is_some() && !it.detail.contains("the library moved")),
             "{stats:?}"
@@ -34,16 +34,33 @@ fn compare(program: &Path, arguments: &[&str], file: &str, differ: &[&str]) {
     }
 }
 
-/// What `pkg-config` gives for a package.
-fn flags(package: &str) -> String {
+/// Runs a `case` that checks its own `file`, with no drop-in and in each mode. It orders its ranks by
+/// barriers alone, which takes a file system with one cache.
+fn check(program: &Path, case: &str, file: &str) {
+    let job = || Job::on_any_hosts(2).on_a_local_disk();
+    job().variable("LD_PRELOAD", "").run(program, &[case]);
+    for mode in MODES {
+        println!("{mode:?}");
+        let report = job().mode(mode).run(program, &[case]);
+        let is_served = report.stats_of(file).iter().any(|it| it.calls > Some(0));
+        assert_eq!(is_served, mode != MODES[0], "{}", report.output);
+    }
+}
+
+/// Compiles a program with what `pkg-config` gives for a package.
+fn build(name: &str, package: &str) -> PathBuf {
     let found = Command::new("pkg-config").args(["--cflags", "--libs", package]).output().unwrap();
     assert!(found.status.success(), "{package} is missing; run `make test-applications`");
-    String::from_utf8(found.stdout).unwrap()
+    let flags = String::from_utf8(found.stdout).unwrap();
+    compile(name, "mpicc", &format!("{name}.c"), &Vec::from_iter(flags.split_whitespace()))
+}
+
+fn with_hdf5(name: &str) -> PathBuf {
+    build(name, if is_open_mpi() { "hdf5-openmpi" } else { "hdf5-mpich" })
 }
 
 fn hdf5(work: &str, size: &str) {
-    let flags = flags(if is_open_mpi() { "hdf5-openmpi" } else { "hdf5-mpich" });
-    let program = compile("hdf5", "mpicc", "hdf5.c", &Vec::from_iter(flags.split_whitespace()));
+    let program = with_hdf5("hdf5");
     for transfer in ["collective", "independent"] {
         compare(&program, &["data.h5", work, transfer, size], "data.h5", &["h5diff"]);
     }
@@ -64,14 +81,27 @@ fn hdf5_with_many_small_datasets() {
     hdf5("tiny", "40");
 }
 
+#[test]
+fn hdf5_overwrites_its_fill_values() {
+    check(&with_hdf5("hdf5_ordering"), "fill_values", "filled.h5");
+}
+
+#[test]
+fn hdf5_with_thousands_of_groups() {
+    check(&with_hdf5("hdf5_ordering"), "many_groups", "groups.h5");
+}
+
 /// Debian builds this and h5py for Open MPI alone.
 #[cfg(open_mpi)]
 #[test]
 fn pnetcdf() {
-    let flags = flags("pnetcdf");
-    let program =
-        compile("pnetcdf", "mpicc", "pnetcdf.c", &Vec::from_iter(flags.split_whitespace()));
-    compare(&program, &[], "data.nc", &["ncmpidiff", "-q"]);
+    compare(&build("pnetcdf", "pnetcdf"), &[], "data.nc", &["ncmpidiff", "-q"]);
+}
+
+#[cfg(open_mpi)]
+#[test]
+fn pnetcdf_counts_a_record_of_independent_mode() {
+    check(&build("pnetcdf_ordering", "pnetcdf"), "one_record", "record.nc");
 }
 
 #[cfg(open_mpi)]

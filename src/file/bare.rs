@@ -10,15 +10,6 @@ use crate::io::{Contents, TwoPhase};
 use crate::layout::MAX_OFFSET;
 
 #[doc(hidden)]
-impl OpenOptions {
-    /// Makes the opening fail if other ranks would have to wait while rank 0 computes.
-    pub fn refuse_busy_home(&mut self) -> &mut Self {
-        self.routing.refuses_busy_home = true;
-        self
-    }
-}
-
-#[doc(hidden)]
 impl File {
     /// Lets the shared pointer move although the ranks have just set different views, and tells
     /// whether they have. If so, it may then only reserve and seek. Every rank calls this.
@@ -42,6 +33,22 @@ impl File {
         self.independent("seek", || self.contents.end())
     }
 
+    /// Flushes, and brings this host's cache in step with what this opening has written or has seen
+    /// written. Any descriptor of the file then finds that. Not collective.
+    pub fn flush_to_host(&self) -> Result<()> {
+        let storage = &self.contents.storage;
+        self.flush().and_then(|()| storage.publish()).and_then(|()| storage.refresh())
+    }
+
+    /// Does now what a sync leaves to the next read, which may use another descriptor. No rank of
+    /// this host may be reading. Not collective.
+    pub fn refresh_host(&self, has_synced: bool) -> Result<()> {
+        if !has_synced {
+            self.contents.storage.invalidate(true);
+        }
+        self.independent("sync", || self.contents.storage.refresh())
+    }
+
     /// Reads at an offset of the file itself, while no shared call is buffered. Not collective.
     pub fn read_past_view(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
         self.independent("read_at", || self.without_view().read(offset, buffer))
@@ -49,7 +56,7 @@ impl File {
 
     /// The same for a write.
     pub fn write_past_view(&self, offset: u64, data: &[u8]) -> Result<()> {
-        self.independent("write_at", || self.without_view().write_behind(offset, data))
+        self.independent("write_at", || self.without_view().write(offset, data))
     }
 
     fn without_view(&self) -> Contents {

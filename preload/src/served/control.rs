@@ -45,12 +45,16 @@ impl Served {
         let is_used = is_ours || mem::replace(&mut self.state().calls_at_sync, calls) != calls;
         let ours = self.agree(Call::Sync, 0, Ok(is_used.into())).and_then(|users| {
             // A second sync of the same file would cost a program that never uses our side.
-            self.exclusively(|engine| {
-                match users > 0 || engine.file.description().client_caches() {
-                    true => Ok(engine.file.sync()?),
-                    false => Ok(()),
-                }
-            })
+            let syncs = users > 0 || self.engine()?.file.description().client_caches();
+            if syncs {
+                self.exclusively(|engine| Ok(engine.file.sync()?))?;
+            }
+            if is_ours {
+                return Ok(());
+            }
+            // The library's next read or seek finds whatever this host has cached.
+            let refreshed = self.engine().and_then(|it| Ok(it.file.refresh_host(syncs)?));
+            self.agree(Call::Sync, 0, refreshed.map(|()| 0)).map(drop)
         });
         if ours.is_err() {
             self.state().calls_at_sync = u64::MAX;

@@ -50,6 +50,7 @@ pub struct Served {
     calls: AtomicU64,
     /// Whether its communicator may be a session's, which outlasts `MPI_Finalize`.
     may_outlast_mpi: bool,
+    is_buffered: bool,
 }
 
 // SAFETY: the handle is only passed to MPI, by threads that are in an MPI call on it.
@@ -78,7 +79,8 @@ struct State {
     begun: Option<(Direction, Place, u64)>,
     calls_at_sync: u64,
     has_had_foreign_view: bool,
-    /// What the statistics line says of the path.
+    locks_transfers: bool,
+    /// The path that its calls take, or why the library has them.
     path: String,
 }
 
@@ -116,11 +118,18 @@ impl Served {
         settings: Settings,
         may_outlast_mpi: bool,
     ) -> Self {
-        let (hints, begun, calls_at_sync, has_had_foreign_view, path) = Default::default();
-        let state =
-            Mutex::new(State { settings, hints, begun, calls_at_sync, has_had_foreign_view, path });
+        let state = Mutex::new(State {
+            settings,
+            hints: Hints::default(),
+            begun: None,
+            calls_at_sync: 0,
+            has_had_foreign_view: false,
+            locks_transfers: false,
+            path: String::new(),
+        });
         let (engine, scope, calls) = Default::default();
-        Self { handle, mode, ranks, engine, scope, state, calls, may_outlast_mpi }
+        let is_buffered = settings.buffering == Buffering::Node;
+        Self { handle, mode, ranks, engine, scope, state, calls, may_outlast_mpi, is_buffered }
     }
 
     /// Ends the opening, with our `file` or the reason why there is none. Collective.
@@ -132,6 +141,7 @@ impl Served {
             self.ranks.close()?;
             return if appends { self.append_in_library() } else { Ok(()) };
         };
+        self.state().locks_transfers = file.description().file_locks();
         let view = FileView::of_bytes(self.ranks.quiet_comm())?;
         let end = if appends { file.seek_shared(std::io::SeekFrom::End(0))? } else { 0 };
         let engine = Engine { file, view, is_common: true, own: end.into(), packing };
@@ -166,6 +176,21 @@ impl Served {
         )
     }
 
+    /// Why the library has the shared pointer, once it has.
+    pub fn why_not_served(&self) -> String {
+        self.state().path.clone()
+    }
+
+    /// Lets the process's other openings of the file find what went through this one. A failure to
+    /// write out is reported by this one's later calls.
+    pub fn flush(&self) {
+        if self.serves(Scope::All)
+            && let Ok(engine) = self.engine()
+        {
+            let _ = engine.file.flush_to_host();
+        }
+    }
+
     /// Closes our side. Collective.
     pub fn close(&self) -> Outcome {
         self.set_scope(Scope::Control);
@@ -176,10 +201,11 @@ impl Served {
     /// Gives the file to the library, with its view and its pointers, if the program may go on using
     /// it. Collective.
     pub fn before_finalize(&self) {
-        if self.may_outlast_mpi
-            && self.serves(Scope::Pointer)
-            && self.hand_back().and(self.close()).is_err()
-        {
+        if !self.may_outlast_mpi || !self.serves(Scope::Pointer) {
+            return;
+        }
+        self.state().path = "it was open in MPI_Finalize; close it before that".into();
+        if self.hand_back().and(self.close()).is_err() {
             crate::say(format_args!(
                 "a file that was open in MPI_Finalize could not be handed back"
             ));
@@ -188,9 +214,10 @@ impl Served {
 
     /// The calls that are ours under a view of this `kind`.
     fn scope_for(&self, kind: Kind, is_atomic: bool) -> Scope {
-        let Settings { serves_all, buffering, .. } = self.state().settings;
+        let State { settings: Settings { serves_all, .. }, locks_transfers, .. } = *self.state();
         // Only one side can buffer or lock bytes, and must then see every transfer.
-        let needs_all = is_atomic || buffering == Buffering::Node || kind == Kind::Overlapping;
+        let needs_all =
+            is_atomic || locks_transfers || self.is_buffered || kind == Kind::Overlapping;
         if kind != Kind::Foreign && (serves_all || needs_all) { Scope::All } else { Scope::Pointer }
     }
 

@@ -83,12 +83,11 @@ impl Served {
         let memory = unsafe { self.check(&engine, data, place) }?;
         let (file, is_short) = (&engine.file, memory.is_run() || memory.len <= LONGEST_STEP);
         let moved = match place {
-            Place::Shared if engine.is_common && is_short => {
-                memory.transfer(0..memory.len, |bytes| match bytes {
+            Place::Shared if engine.is_common && is_short && self.may_buffer(data) => memory
+                .transfer(0..memory.len, |bytes| match bytes {
                     Bytes::Into(buffer) => Ok(file.read_shared(buffer)?.bytes),
                     Bytes::From(data) => Ok(file.write_shared(data)?.bytes),
-                })
-            }
+                }),
             Place::Shared if engine.view.is_foreign() => {
                 let etypes = engine.view.etypes(file.reserve_shared(memory.len)?.start);
                 drop(engine);
@@ -107,7 +106,7 @@ impl Served {
             // SAFETY: the caller's contract.
             let memory = unsafe { self.check(&engine, data, place) }?;
             let has_view = match place {
-                Place::Shared => engine.is_common,
+                Place::Shared => engine.is_common && self.may_buffer(data),
                 _ => engine.view.is_regular_at(engine.start(place)?, memory.len),
             };
             Ok((memory.is_direct() && has_view, memory))
@@ -142,6 +141,13 @@ impl Served {
             self.agree(Call::Transfer, kind, moved.map(|_| 0))?;
         }
         Ok(memory.in_memory(moved?))
+    }
+
+    /// Only a read-only file is read ahead. In another, a rank may write the next bytes at an offset,
+    /// and programs expect to read those after a barrier.
+    #[inline]
+    fn may_buffer(&self, data: Data) -> bool {
+        data.direction == Direction::Write || self.mode & MODE_RDONLY != 0 || !self.is_buffered
     }
 
     /// Refuses all that can be refused before a pointer moves.

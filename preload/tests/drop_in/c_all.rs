@@ -33,7 +33,7 @@ fn every_form_moves_its_bytes_on_any_hosts() {
 }
 
 /// Each rank's records are there once, whole, and in their order.
-fn assert_records(report: &Report) {
+pub fn assert_records(report: &Report) {
     let mut next = [0; 2];
     for record in report.read("records").chunks(8) {
         let [rank, count]: [u32; 2] = sharedfp::bytemuck::pod_read_unaligned(record);
@@ -83,7 +83,7 @@ fn hints_choose_the_mode_and_the_aggregators() {
 fn a_mistyped_mode_is_named_once_and_leaves_files_to_the_library() {
     let report = run(Job::ranks(2).variable("SHAREDFP_SERVE", "everything"), "setup", &["appends"]);
     report.assert_stock("log", 4, "one of: pointer, all");
-    assert_eq!(report.output.matches("using the library's own pointer").count(), 1);
+    assert_eq!(report.output.matches("leaving files to the library").count(), 1);
     assert_eq!(report.read("log"), b"\0\x01\x02abab");
 }
 

@@ -1,21 +1,42 @@
 //! What differs across hosts, from C.
 
-use sharedfp_testkit::across_hosts;
+use std::fs;
 
+use sharedfp_testkit::{across_hosts, cluster};
+
+use crate::c_all::assert_records;
 use crate::c_support::{assert_path, attempt, run, run_served};
 use crate::support::{Job, MODES, library_is};
 
 #[test]
-fn with_no_thread_to_spare_only_one_host_is_served() {
-    let job = Job::on_any_hosts(2).variable("SHAREDFP_THREAD_MULTIPLE", "0");
-    let report = run(job, "pointer", &["busy_home"]);
-    if across_hosts() {
-        report.assert_stock("busy", 2, "wait while rank 0 computes");
-        assert_eq!(report.output.matches("can lose data between hosts").count(), 1);
-    } else {
-        report.assert_served("busy", &[0, 1]);
+fn with_no_thread_to_spare_every_record_is_kept() {
+    for mode in [MODES[0], MODES[3]] {
+        let job = Job::on_any_hosts(2).mode(mode).variable("SHAREDFP_THREAD_MULTIPLE", "0");
+        let report = run_served(job, "all", &["records"]);
+        assert_records(&report);
+        let path = match across_hosts() {
+            false => "shared memory",
+            // Debian's makes no window over TCP.
+            true if library_is("Open MPI v4") => "a locked side file",
+            true => "MPI RMA",
+        };
+        assert_path(&report, "records", &format!("fetch-and-add over {path}"));
+        assert_eq!(fs::read_dir(report.path("")).unwrap().count(), 1);
     }
-    assert_eq!(report.read("busy"), [b'b'; 10]);
+}
+
+#[test]
+fn the_librarys_pointer_is_refused_where_it_can_lose_records() {
+    let mut job = Job::on_any_hosts(2).variable("SHAREDFP_SERVE", "everything");
+    if !cluster::is_running() {
+        job = job.variable("SHAREDFP_CLIENT_CACHES", "on");
+    }
+    let report = run(job, "setup", &[if across_hosts() { "refused" } else { "allowed" }]);
+    report.assert_stock("left", 2, "one of: pointer, all");
+    assert_eq!(report.read("left"), if across_hosts() { &b"ab"[..] } else { b"abab--" });
+    let told = report.output.lines().filter(|line| line.contains("can lose records"));
+    let causes = told.map(|line| line.contains("SHAREDFP_SERVE"));
+    assert!(causes.eq([true].repeat(2 * usize::from(across_hosts()))), "{}", report.output);
 }
 
 #[test]
@@ -57,8 +78,8 @@ fn files_are_served_to_a_hook_in_mpi_finalize() {
 fn windows_that_need_a_low_thread_level_work_or_are_explained() {
     if library_is("Open MPI v4") {
         let job = || Job::on_any_hosts(2).variable("OMPI_MCA_osc", "sm,pt2pt");
-        let report = run(job(), "setup", &["windows", "appends"]);
-        assert_eq!(report.output.contains("--mca osc ^pt2pt"), across_hosts(), "{}", report.output);
+        let report = run_served(job(), "setup", &["windows", "appends"]);
+        assert_eq!(report.output.contains("MPI RMA"), across_hosts(), "{}", report.output);
         assert_eq!(report.read("log"), b"\0\x01\x02abab");
         let report =
             attempt(job().variable("SHAREDFP_THREAD_MULTIPLE", "1"), "setup", &["windows"]);

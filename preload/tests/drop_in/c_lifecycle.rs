@@ -87,8 +87,10 @@ fn hundreds_of_files_and_thousands_of_openings() {
 #[test]
 fn a_file_that_is_shared_with_a_spawned_process_is_left_alone() {
     // The two jobs meet over TCP, and the machine may have no other network.
-    let job = Job::ranks(1).variable("OMPI_MCA_btl_tcp_if_include", "lo");
-    let report = run(job, "spawn", &[]);
+    let job = || Job::ranks(1).variable("OMPI_MCA_btl_tcp_if_include", "lo");
+    let report = run(job().variable("SHAREDFP_CLIENT_CACHES", "on"), "spawn", &["refused"]);
+    assert_eq!(report.read("family"), b"c");
+    let report = run(job(), "spawn", &[]);
     report.assert_stock("family", 1, "another job");
     assert_eq!(report.read("family"), b"pc");
 }

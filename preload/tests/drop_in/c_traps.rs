@@ -22,6 +22,12 @@ fn requests_sizes_prefixes_and_large_forms_are_right() {
     }
 }
 
+#[cfg(not(open_mpi))]
+#[test]
+fn a_name_with_a_drivers_prefix_is_served() {
+    assert_eq!(run_served(Job::ranks(2), "traps", &["driver_of_nfs"]).read("driven"), b"ab");
+}
+
 #[test]
 fn a_long_has_four_bytes_in_external32() {
     let report = run_served(Job::ranks(2), "traps", &["longs_in_external32"]);

@@ -6,9 +6,11 @@
 mod c_all;
 mod c_any_hosts;
 mod c_lifecycle;
+mod c_ordering;
 mod c_pointer;
 mod c_support;
 mod c_traps;
+mod endings;
 mod fortran;
 mod install;
 mod mpi4py;

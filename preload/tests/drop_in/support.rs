@@ -61,10 +61,9 @@ impl Job {
         Self::new(launch)
     }
 
-    /// The same, and with its folder on this host's own disk.
-    #[allow(dead_code, reason = "only the applications are compared with stock runs")]
-    pub fn on_a_local_disk(ranks: usize) -> Self {
-        Self { dir: tempfile::tempdir().unwrap(), ..Self::ranks(ranks) }
+    /// Puts its folder on this machine's own disk, of which all test hosts have one cache.
+    pub fn on_a_local_disk(self) -> Self {
+        Self { dir: tempfile::tempdir().unwrap(), ..self }
     }
 
     /// Across the test hosts, if there are any.

@@ -37,6 +37,22 @@ static void made_again(void) {
     }
 }
 
+/* For a file that is left to the library. Its calls at the shared pointer give this class. */
+static void use_both_pointers(int class) {
+    File file = open_file(MPI_COMM_WORLD, "left", NEW);
+    MPI_Request request = MPI_REQUEST_NULL;
+    GIVES(class, write_ordered, file, "..", 1, MPI_BYTE, MPI_STATUS_IGNORE);
+    GIVES(class, write_ordered, file, letters, 1, MPI_BYTE, MPI_STATUS_IGNORE);
+    GIVES(class, iwrite_shared, file, "-", 1, MPI_BYTE, &request);
+    OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
+    MPI_Barrier(MPI_COMM_WORLD);
+    DO(write_at, file, rank, letters, 1, MPI_BYTE, MPI_STATUS_IGNORE);
+    close_file(&file);
+}
+
+static void allowed(void) { use_both_pointers(MPI_SUCCESS); }
+static void refused(void) { use_both_pointers(MPI_ERR_UNSUPPORTED_OPERATION); }
+
 static File late;
 
 static int finish_late(MPI_Comm comm, int key, void *value, void *state) {
@@ -80,4 +96,4 @@ static void device_memory(void) {
 }
 
 MAIN(CASE(thread_level), CASE(windows), CASE(appends), CASE(device_memory), CASE(hook_closes),
-     CASE(made_again))
+     CASE(made_again), CASE(allowed), CASE(refused))

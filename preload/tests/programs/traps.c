@@ -182,6 +182,13 @@ static void prefixed_and_deleted(void) {
     CHECK(access("doomed", F_OK) && access("ufs:doomed", F_OK));
 }
 
+/* Only MPICH takes this for a driver's name. */
+static void driver_of_nfs(void) {
+    File file = open_file(MPI_COMM_WORLD, "nfs:driven", NEW);
+    DO(write_ordered, file, letters, 1, MPI_BYTE, MPI_STATUS_IGNORE);
+    close_file(&file);
+}
+
 /* The rest need all calls to be served. */
 static void short_collective_reads(void) {
     File file = open_ints("six", MPI_MODE_RDONLY, 6);
@@ -210,4 +217,4 @@ MAIN(CASE(overlapping_view), CASE(lower_bound), CASE(indexed_subarrays), CASE(sh
      CASE(copy_callback), CASE(longs_in_external32),
      CASE(delete_callback), CASE(large_form_appends), CASE(sequential_has_no_offsets),
      CASE(polled_external32), CASE(shrunk_elsewhere), CASE(prefixed_and_deleted),
-     CASE(short_collective_reads), CASE(one_read_fails))
+     CASE(driver_of_nfs), CASE(short_collective_reads), CASE(one_read_fails))
