@@ -20,7 +20,8 @@
 //!
 //! A call is *collective* only where its documentation says so. Every rank of the communicator
 //! must make such a call, in the same order, and it fails on all of them or on none.
-
+//!
+#![doc = include_str!("../docs/buffered-bytes.md")]
 #![forbid(unsafe_code)]
 
 // In layers, each of which uses only those before it. tests/layers.rs checks that.

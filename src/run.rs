@@ -1,5 +1,6 @@
 //! The start and the end of a job.
 
+use std::ffi::c_int;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::panic::{self, AssertUnwindSafe};
@@ -12,8 +13,10 @@ use std::time::Duration;
 
 use mpi::Threading;
 use mpi::environment::library_version;
-use mpi::topology::SimpleCommunicator;
+use mpi::topology::{Rank, SimpleCommunicator};
 use mpi::traits::{Communicator, CommunicatorCollectives};
+use nix::libc;
+use sharedfp_rma::Termination;
 
 use crate::context::closing::background::{self, IS_IN_RUN};
 use crate::context::closing::registry;
@@ -21,28 +24,30 @@ use crate::context::{Call, Team, threads};
 use crate::error::{HAS_FAILED_IN_A_DROP, say};
 use crate::{Result, set_aside};
 
-const ERROR_STATUS: i32 = 1;
-const PANIC_STATUS: i32 = 101;
 /// How long a failing job has to write out what is buffered.
 const RESCUE_TIME: Duration = Duration::from_secs(5);
 /// After this a panic unwinds, which frees any lock that the rescue is waiting for.
 const UNWIND_AFTER: Duration = Duration::from_secs(1);
+/// A launcher signals all ranks at once, and kills the rest as soon as one is gone.
+const TIME_FOR_OTHERS: Duration = Duration::from_secs(1);
 
 static IS_FAILING: AtomicBool = AtomicBool::new(false);
 
 /// Starts MPI, runs `job` with `MPI_COMM_WORLD`, and ends MPI. Collective; call it once, from `main`.
 ///
-/// MPI runs at `MPI_THREAD_MULTIPLE`, so files and locks work on any hosts and from any thread.
+/// It asks for `MPI_THREAD_MULTIPLE`, so files and locks work on any hosts and from any thread. If the
+/// library gives less, only the calls that need that level fail.
 ///
 /// | How `job` ends | Then |
 /// |---|---|
 /// | `Ok` on all ranks | What is still open is flushed and closed, also in a `static`. If that fails, or any drop has failed, it counts as an error. |
 /// | `Err` on any rank | The rank prints it, writes out what its process and its node have buffered, and aborts the job with status 1. |
 /// | A panic on any thread, even one that would be caught | The same, with status 101. |
-/// | `process::exit` | Only [logs](crate::LogSink) are written out. MPICH's launcher may leave other hosts' ranks waiting, so return an `Err` instead. |
+/// | `SIGTERM` or `SIGINT`, unless the program handles or ignores it | The rank writes out likewise, gives the others a second, and dies of the signal. |
+/// | `process::exit` | The rank writes out likewise. MPICH's launcher may leave other hosts' ranks waiting, so return an `Err` instead. |
 ///
-/// Writing out gets 5 s. The other ranks may be anywhere meanwhile, and lose what they hold in their own
-/// batches.
+/// Writing out gets 5 s. The launcher then kills the other ranks, [with what they
+/// hold](crate#bytes-that-wait-in-memory).
 ///
 /// So that an error gets here while other ranks are busy, dropping a file or a lock waits only 2 s
 /// for them. Its own bytes are written by then, and a thread does the rest. To be sure that all
@@ -72,27 +77,30 @@ pub fn run<E: Display>(
         say(format_args!("`run` starts MPI itself, and it has been started before"));
         return ExitCode::FAILURE;
     };
-    if level != Threading::Multiple {
-        say(format_args!("`run` needs MPI_THREAD_MULTIPLE, and this library gives {level:?}"));
-        return ExitCode::FAILURE;
-    }
     let (world, rank) = (universe.world(), universe.world().rank());
     threads::note_caller();
     IS_IN_RUN.store(true, SeqCst);
+    if let Err(error) = fail_on_signals(rank) {
+        say(format_args!("a signal will end rank {rank} before it can write out: {error}"));
+    }
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
         report(panic);
         if IS_IN_RUN.load(SeqCst) {
             let cause = panic.payload().downcast_ref::<String>().map(String::as_str);
             let cause = cause.or(panic.payload().downcast_ref().copied()).unwrap_or("see above");
-            fail(format_args!("rank {rank} panicked: {cause}"), PANIC_STATUS);
+            fail(format_args!("rank {rank} panicked: {cause}"), End::Panic);
             thread::sleep(if cfg!(panic = "unwind") { UNWIND_AFTER } else { 2 * RESCUE_TIME });
         }
     }));
 
     // The error's `Display` may panic too.
+    let cure = match level {
+        Threading::Multiple => "",
+        _ => " (MPI did not give MPI_THREAD_MULTIPLE; with MVAPICH2, set MV2_ENABLE_AFFINITY=0)",
+    };
     let failed =
-        |error: &dyn Display| fail(format_args!("rank {rank} failed: {error}"), ERROR_STATUS);
+        |error: &dyn Display| fail(format_args!("rank {rank} failed: {error}{cure}"), End::Error);
     let ended =
         panic::catch_unwind(AssertUnwindSafe(|| match start(&world).map(|()| job(&world)) {
             Err(error) => failed(&error),
@@ -101,39 +109,80 @@ pub fn run<E: Display>(
             Ok(Ok(())) => finish(&world).unwrap_or_else(|error| failed(&error)),
         }));
     if ended.is_err() && !IS_FAILING.load(SeqCst) {
-        fail(format_args!("rank {rank} panicked"), PANIC_STATUS);
+        fail(format_args!("rank {rank} panicked"), End::Panic);
     }
     while IS_FAILING.load(SeqCst) {
         thread::park();
     }
+    Termination::stop_catching();
     IS_IN_RUN.store(false, SeqCst);
     ExitCode::SUCCESS
 }
 
+/// Why a job fails.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum End {
+    Error,
+    Panic,
+    Signal(c_int),
+}
+
+impl End {
+    fn end_job(self) {
+        match self {
+            Self::Error => registry::abort(1),
+            Self::Panic => registry::abort(101),
+            // The launcher and the shell then see what they would have without us.
+            Self::Signal(signal) => {
+                thread::sleep(TIME_FOR_OTHERS);
+                Termination::resend(signal);
+            }
+        }
+    }
+}
+
+fn fail_on_signals(rank: Rank) -> io::Result<()> {
+    let mut termination = Termination::catch()?;
+    let wait = move || {
+        let Ok(signal) = termination.wait() else { return Termination::stop_catching() };
+        // A launcher sends one to the ranks of a job that has failed already.
+        if !IS_FAILING.load(SeqCst) {
+            let name = if signal == libc::SIGINT { "SIGINT" } else { "SIGTERM" };
+            fail(format_args!("rank {rank} got {name}"), End::Signal(signal));
+        }
+    };
+    let thread = thread::Builder::new().name(format!("{}-signal", threads::OWN_NAME));
+    thread.spawn(wait).map(drop).inspect_err(|_| Termination::stop_catching())
+}
+
 /// Prints the cause, and has other threads end the job. This one may hold locks that they need.
-fn fail(cause: std::fmt::Arguments<'_>, status: i32) {
+fn fail(cause: std::fmt::Arguments<'_>, end: End) {
     say(cause);
     if IS_FAILING.swap(true, SeqCst) {
         return;
     }
     let (ends, ended) = mpsc::channel::<()>();
+    let watch = move || {
+        if ended.recv_timeout(RESCUE_TIME) == Err(mpsc::RecvTimeoutError::Timeout) {
+            say(format_args!("not all that was buffered could be written out in time"));
+        }
+        end.end_job();
+    };
+    if thread::Builder::new().spawn(watch).is_err() {
+        return end.end_job();
+    }
     let rescue = move || {
         let _ends = ends;
         registry::rescue_all();
         let _ = io::stdout().flush();
     };
-    let abort = move || {
-        if ended.recv_timeout(RESCUE_TIME) == Err(mpsc::RecvTimeoutError::Timeout) {
-            say(format_args!("not all that was buffered could be written out in time"));
-        }
-        registry::abort(status)
-    };
-    if thread::Builder::new()
-        .spawn(rescue)
-        .and_then(|_| thread::Builder::new().spawn(abort))
-        .is_err()
-    {
-        registry::abort(status);
+    if sharedfp_rma::thread_level() == Threading::Multiple {
+        let _ = thread::Builder::new().spawn(rescue);
+    } else if end == End::Error {
+        // Only this thread may call MPI, and the job has let go of its locks.
+        rescue();
+    } else {
+        let _ = thread::Builder::new().spawn(|| (sharedfp_rma::stay_out_of_mpi(), rescue()));
     }
 }
 

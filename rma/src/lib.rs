@@ -39,6 +39,7 @@ mod mapping;
 mod memory;
 mod request;
 mod runtime;
+mod signals;
 #[cfg(feature = "stock")]
 #[doc(hidden)]
 pub mod stock;
@@ -68,8 +69,10 @@ pub use {
     memory::SharedSlice,
     request::Posted,
     runtime::{
-        at_exit, before_finalize, check_thread, finalize_early, thread_level, trust_all_threads,
+        at_exit, before_finalize, check_thread, finalize_early, stay_out_of_mpi, thread_level,
+        trust_all_threads,
     },
+    signals::Termination,
 };
 
 #[cfg(doctest)]

@@ -39,6 +39,7 @@ enum Access {
 
 thread_local! {
     static ACCESS: Cell<Option<Access>> = const { Cell::new(None) };
+    static STAYS_OUT: Cell<bool> = const { Cell::new(false) };
     static OWN_PERMITS: Cell<usize> = const { Cell::new(0) };
     /// An attribute's callback may call MPI from within a call that holds `SERIALIZER`.
     /// It has no destructor, so that it is still there for calls from other thread-locals' drops.
@@ -72,6 +73,12 @@ pub fn check_thread() -> Result<()> {
 /// program could call MPI itself.
 pub unsafe fn trust_all_threads() {
     TRUSTS_ALL.store(true, SeqCst);
+}
+
+/// Refuses all MPI calls to this thread, which has made none yet. It is for a thread of which the
+/// program knows nothing, and whose calls it therefore cannot keep apart from its own.
+pub fn stay_out_of_mpi() {
+    STAYS_OUT.set(true);
 }
 
 /// Whether this crate is used by code that stands in for MPI calls.
@@ -171,7 +178,9 @@ impl Drop for Permit {
 fn admit_thread() -> Result<Access> {
     static HOOKED: Mutex<bool> = Mutex::new(false);
 
-    if !environment::is_initialized() || environment::is_finalized() {
+    if STAYS_OUT.get() {
+        return Err(Error::WrongThread);
+    } else if !environment::is_initialized() || environment::is_finalized() {
         return Err(Error::NotRunning);
     }
     let mut is_main = 0;

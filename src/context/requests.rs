@@ -139,6 +139,11 @@ impl RequestQueue {
         }
     }
 
+    /// Waits for the requests up to `number`, and leaves their failures to others.
+    pub fn wait_until(&self, number: u64) {
+        drop(self.block_until(|state| state.completed >= number));
+    }
+
     /// Waits until no fence is pending.
     pub fn wait_for_fences(&self) {
         drop(self.block_until(|state| state.completed >= state.fence));

@@ -5,14 +5,13 @@ use std::fmt;
 use std::io::{self, IoSlice, Write};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::Pod;
 use spin::mutex::SpinMutex;
 
 use super::File;
 use super::record::Record;
-use crate::context::closing::background::IS_IN_RUN;
+use crate::context::closing::background;
 use crate::io::{Batch, lock_spinning};
 use crate::{Error, Result, Strategy};
 
@@ -26,9 +25,8 @@ const UNFINISHED: &str = "`finish` consumes the writer";
 ///
 /// A record is one [`append`](Self::append), `write`, `write_all`, `write_vectored`, `write!` or
 /// `writeln!`, so code that makes several for one line, as serializers do, should build the line first.
-/// A batch goes out when it is full, on [`flush`](Self::flush), and on drop; and at the end of
-/// [`run`](crate::run), also after an error. If the job is killed before that, it is lost. `F` is
-/// `&File`, `Arc<File>` or the like. No call is collective.
+/// A batch goes out when it is full, [within a second](crate#bytes-that-wait-in-memory), on
+/// [`flush`](Self::flush), and on drop. `F` is `&File`, `Arc<File>` or the like. No call is collective.
 ///
 /// ```
 /// use std::io::Write;
@@ -150,7 +148,7 @@ impl<F: Borrow<File>> Drop for BatchWriter<F> {
         let Some(file) = self.file.as_ref().map(Borrow::borrow) else { return };
         // Inside `run` this drop may stand before an error, while another rank holds the pointer.
         let may_block = file.description.strategy == Strategy::QueueLock
-            && IS_IN_RUN.load(Relaxed)
+            && background::has_threads()
             && !lock_spinning(&self.batch).bytes.is_empty();
         let written = if may_block { self.write_batch_soon() } else { self.write_batch() };
         written.unwrap_or_else(|error| file.contents.storage.note_loss(error).report_from_drop());

@@ -1,11 +1,15 @@
 //! Whole lines or records from the shared pointer, a chunk at a time.
 
+use std::cell::Cell;
 use std::fmt;
+use std::io::ErrorKind;
 use std::iter::FusedIterator;
+use std::ops::Range;
 
 use super::File;
 use crate::io::{Cutter, Records, Window};
 use crate::layout::end_of;
+use crate::protocol::chunks::Extent;
 use crate::protocol::pointer::MAX_RESERVATION;
 use crate::{Error, Result};
 
@@ -28,13 +32,14 @@ impl File {
     /// rank or thread asks next. Not collective, but all must give the same `size`: those that differ
     /// from the first get an error.
     ///
-    /// A chunk costs one fetch-and-add and, unless a long line crosses its end, one read. Every byte is in
+    /// A chunk costs two requests to rank 0 and, unless a long line crosses its end, one read. Every byte is in
     /// exactly one chunk. A line ends with LF, and so with CRLF too, or with the file. One that is
     /// [too long](Chunks::longest_record) is an error.
     ///
-    /// To skip a header or to read again, first call [`seek_shared`](Self::seek_shared). Nothing else
-    /// may move the pointer while chunks are being taken: that is an error, unless it moves by whole chunks,
-    /// which then go missing. It ends up past the end of the file.
+    /// To skip a header or to read again, first call [`seek_shared`](Self::seek_shared). Another call
+    /// that moves the pointer meanwhile takes nothing from the chunks, or is an error. The pointer ends
+    /// up past the end of the file. If the file grows once its end was read, an error tells where to
+    /// seek to for the rest.
     ///
     /// ```
     /// use sharedfp::File;
@@ -154,17 +159,35 @@ impl<'f, F: FnMut(&[u8]) -> Option<usize>> Chunks<'f, F> {
         let origin = self.origin.map_or_else(|| self.join(), Ok)?;
         self.origin = Some(origin);
         let start = file.contents.reserve(size)?;
-        let Some(distance) = start.checked_sub(origin).filter(|it| it % size == 0) else {
+        if start.checked_sub(origin).is_none_or(|distance| distance % size != 0) {
             return Err(Error::invalid("another call has moved the shared pointer between chunks")
                 .hint("to start elsewhere, all ranks call `seek_shared`"));
+        }
+        let (contents, found) = (&file.contents, Cell::new(Extent::NONE));
+        let read = |offset, buffer: &mut [u8]| {
+            let read = file.checked_load(offset, buffer)?.bytes;
+            if read < buffer.len() {
+                found.set(Extent { end: offset + read as u64, ..Extent::NONE });
+            }
+            Ok(read)
         };
-        let read = |offset, buffer: &mut [u8]| Ok(file.checked_load(offset, buffer)?.bytes);
         let (index, records) = if self.has_turns {
             self.take_turn(origin, read)?
         } else {
-            (distance / size, self.cutter.search(origin, start..start + size, read)?)
+            let index = contents.passes.take_index(&contents.ranges.fabric)?;
+            (index, self.cutter.search(origin, self.range(origin, index)?, read)?)
         };
+        let reached = records.as_ref().map_or(0, |(offset, bytes)| offset + bytes.len() as u64);
+        let extent =
+            contents.passes.note(&contents.ranges.fabric, Extent { reached, ..found.get() })?;
+        if extent.reached > extent.end {
+            return Err(has_grown(extent.end));
+        }
         Ok(records.map(|(offset, bytes)| Chunk { index, offset, bytes }))
+    }
+
+    fn range(&self, origin: u64, index: u64) -> Result<Range<u64>> {
+        end_of(origin, index.saturating_mul(self.size)).map(|start| start..start + self.size)
     }
 
     fn join(&self) -> Result<u64> {
@@ -173,12 +196,14 @@ impl<'f, F: FnMut(&[u8]) -> Option<usize>> Chunks<'f, F> {
         if !(1..=MAX_RESERVATION).contains(&self.size) {
             return Err(Error::invalid("a chunk's size must be from 1 byte to 1 TiB"));
         }
+        let Extent { end, .. } = contents.passes.note(&contents.ranges.fabric, Extent::NONE)?;
+        if end != Extent::NONE.end && self.file.checked_load(end, &mut [0])?.bytes > 0 {
+            return Err(has_grown(end));
+        }
         let position = contents.pointer.position()?;
         contents.passes.join(&contents.ranges.fabric, position, (self.size, self.has_turns))
     }
 
-    /// The turn gives the range, and the pointer only keeps pace. Else a stray read at the pointer could
-    /// take a range for which the next rank would wait.
     fn take_turn(
         &mut self,
         origin: u64,
@@ -186,12 +211,19 @@ impl<'f, F: FnMut(&[u8]) -> Option<usize>> Chunks<'f, F> {
     ) -> Result<(u64, Option<Records>)> {
         let contents = &self.file.contents;
         let turn = contents.passes.take_turn(&contents.ranges.fabric)?;
-        let (index, start) = (turn.index, end_of(origin, turn.index.saturating_mul(self.size))?);
-        let range = start..start + self.size;
+        let (index, range) = (turn.index, self.range(origin, turn.index)?);
         let window = Window::load(range.clone(), read)?;
         let (records, next) = self.cutter.follow(turn.wait()?, range, window)?;
         turn.finish(next).map(|()| (index, records))
     }
+}
+
+fn has_grown(end: u64) -> Error {
+    Error::new(
+        ErrorKind::Other,
+        format!("the file has grown past byte {end}, where the chunks ended"),
+    )
+    .hint("to read on from there, all ranks call `seek_shared`")
 }
 
 impl<F: FnMut(&[u8]) -> Option<usize>> Iterator for Chunks<'_, F> {

@@ -28,18 +28,19 @@ impl File {
 
     /// [`write_at_all`](Self::write_at_all) at each rank's own pointer, which it moves. Collective.
     ///
-    /// The data of ranks that [append](crate::OpenOptions::append) goes to the end, in rank order.
+    /// The data of ranks that have not [placed](File) their pointer goes to the shared one, in rank order.
     pub fn write_collective<T: Pod>(&mut self, data: &[T]) -> Result<Transfer> {
         let place = |file: &mut Self, call| file.place_collective(call, size_of_val(data));
         let offset = self.reserving(Call::WriteAtAll, place)?;
-        self.write_at_all(offset, data).inspect(|done| self.note_write(offset, done.bytes))
+        self.write_at_all(offset, data).inspect(|done| self.own.note_write(offset, done.bytes))
     }
 
     /// [`read_at_all`](Self::read_at_all) at each rank's own pointer, which it moves by the bytes
     /// read. Collective.
     pub fn read_collective<T: Pod>(&mut self, buffer: &mut [T]) -> Result<Transfer> {
         let wanted = size_of_val(buffer);
-        self.read_at_all(self.individual, buffer).inspect(|done| self.note_read(done.bytes, wanted))
+        self.read_at_all(self.own.position, buffer)
+            .inspect(|done| self.own.note_read(done.bytes, wanted))
     }
 
     /// [`write_at_all`](Self::write_at_all) for the bytes of `data` that `memory` shows, such as the

@@ -36,7 +36,7 @@ impl File {
     pub fn commit(mut self) -> Result<()> {
         let (path, replacement) = (self.path.clone(), self.contents.replacement.clone());
         let synced = self.sync_to_commit();
-        replacement.iter().filter(|_| synced.is_ok()).for_each(|it| it.approve());
+        replacement.iter().for_each(|it| if synced.is_ok() { it.approve() } else { it.give_up() });
         let closed = synced.and(self.close());
         let committed = if replacement.is_some_and(|it| it.is_committed()) {
             closed.map_err(|error| error.hint("the new file has the name all the same"))
@@ -47,12 +47,24 @@ impl File {
         committed.map_err(|error| error.into_part_of(Call::Commit, &path))
     }
 
+    /// Closes a file that was opened to [`replace`](crate::OpenOptions::replace) another, and removes
+    /// it. The old file stays. Collective.
+    ///
+    /// A file that was not opened to replace is closed and kept, with an error.
+    pub fn discard(self) -> Result<()> {
+        let Some(replacement) = self.contents.replacement.clone() else {
+            let error = replaces_none().during("discard", Some(&self.path));
+            return self.close().and(Err(error));
+        };
+        replacement.give_up();
+        self.close()
+    }
+
     /// Collective.
     fn sync_to_commit(&mut self) -> Result<()> {
         self.collective(Call::Commit, |file, call| {
             let ready = if file.contents.replacement.is_none() {
-                Err(Error::invalid("the file replaces no other")
-                    .hint("open it with `replace(true)`, or call `sync` and `close`"))
+                Err(replaces_none())
             } else if thread::panicking() {
                 Err(Error::new(ErrorKind::Other, "nothing is committed in a panic"))
             } else {
@@ -62,4 +74,9 @@ impl File {
         })?;
         self.sync()
     }
+}
+
+fn replaces_none() -> Error {
+    Error::invalid("the file replaces no other")
+        .hint("open it with `replace(true)`, or call `sync` and `close`")
 }

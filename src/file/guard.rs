@@ -8,7 +8,7 @@ use sharedfp_rma::Backoff;
 use super::File;
 use crate::Result;
 use crate::context::Home;
-use crate::io::ReadAhead;
+use crate::io::{Fence, ReadAhead};
 use crate::layout::MAX_OFFSET;
 use crate::protocol::pointer::Held;
 
@@ -41,7 +41,10 @@ impl File {
         self.independent("hold_pointer", || {
             self.contents.same_views()?;
             let held = Backoff::report_waits_of("hold_pointer", || self.contents.pointer.hold())?;
-            let mut guard = PointerGuard { file: self, block: self.contents.kept.borrow(), held };
+            // Those who share out an input would lose what they have read ahead at every turn.
+            let fence = self.contents.access.write.then(Fence::acquire);
+            let block = self.contents.kept.borrow();
+            let mut guard = PointerGuard { file: self, block, held, fence };
             guard.catch_up();
             Ok(guard)
         })
@@ -76,8 +79,8 @@ impl File {
 /// # Ok::<(), std::io::Error>(())
 /// ```
 ///
-/// The block that it reads ahead, of 4 to 128 KiB, serves the rank's next guard too, unless other ranks' writes are
-/// due [without a sync](File::needs_sync). The rank's own writes, a seek, and whatever
+/// In a file that is open to write, it [orders file data](crate::lock#locks-and-files) as any lock does.
+/// In others, the block that it reads ahead, of 4 to 128 KiB, serves the rank's next guard too. The rank's own writes, a seek, and whatever
 /// [flushes](File::flush) discard it. In atomic mode it is never used twice.
 #[derive(Debug)]
 #[must_use = "the pointer is released when this is dropped"]
@@ -86,6 +89,7 @@ pub struct PointerGuard<'f> {
     /// Only the pointer's holder borrows this, so nobody waits long for it.
     block: MutexGuard<'f, ReadAhead>,
     held: Held<'f, Home>,
+    fence: Option<Fence>,
 }
 
 impl PointerGuard<'_> {
@@ -123,7 +127,11 @@ impl PointerGuard<'_> {
 
     /// Releases the pointer, and reports what dropping the guard would hide.
     pub fn release(mut self) -> Result<()> {
-        self.file.independent("release", || self.held.release())
+        self.file.independent("release", || self.release_fence().and(self.held.release()))
+    }
+
+    fn release_fence(&mut self) -> Result<()> {
+        self.fence.as_mut().map_or(Ok(()), Fence::release)
     }
 
     /// Empties the block if another rank may have written bytes that this one is due to see.
@@ -136,7 +144,7 @@ impl PointerGuard<'_> {
 
     /// The bytes at the pointer. That there are none is never remembered, as the file may grow.
     fn ahead(&mut self) -> Result<&[u8]> {
-        let Self { file, block, held } = self;
+        let Self { file, block, held, .. } = self;
         if file.contents.kept.take_staleness() || file.is_atomic() {
             block.forget();
         }
@@ -150,6 +158,12 @@ impl PointerGuard<'_> {
             })
         })?;
         Ok(block.at(held.offset))
+    }
+}
+
+impl Drop for PointerGuard<'_> {
+    fn drop(&mut self) {
+        self.release_fence().unwrap_or_else(|it| it.during("release", None).report_from_drop());
     }
 }
 

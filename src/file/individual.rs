@@ -21,40 +21,40 @@ impl File {
         self.independent("seek", || self.contents.seek_target(to, position))
     }
 
-    fn next_write_appends(&mut self) -> Result<bool> {
-        if self.appending.is_none() {
+    fn next_write_is_record(&mut self) -> Result<bool> {
+        if self.own.is_placed() {
             return Ok(false);
         }
         // The thread is checked first, because the answer can take a call of MPI.
-        let appends = self.independent("write", || Ok(())).and_then(|()| self.appends());
-        self.independent("write", || appends)
+        let follows = self.independent("write", || Ok(())).and_then(|()| self.follows());
+        self.independent("write", || follows)
     }
 }
 
 /// Reads at this rank's own pointer. Not collective.
 impl Read for File {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let read = self.read_from(self.individual, buffer)?;
-        self.note_read(read, buffer.len());
+        let read = self.read_from(self.own.position, buffer)?;
+        self.own.note_read(read, buffer.len());
         Ok(read)
     }
 }
 
-/// Writes at this rank's own pointer, or adds records to a file that was opened to
-/// [`append`](crate::OpenOptions::append). Not collective.
+/// Writes records at the shared pointer until this rank has placed its own, and then writes there. Not
+/// collective.
 impl Write for File {
     fn write(&mut self, data: &[u8]) -> io::Result<usize> {
-        let offset = if !data.is_empty() && self.next_write_appends()? {
-            self.independent("write", || self.append(data))?
+        let offset = if !data.is_empty() && self.next_write_is_record()? {
+            self.independent("write", || self.write_record(data))?
         } else {
-            self.write_from(self.individual, data).map(|_| self.individual)?
+            self.write_from(self.own.position, data).map(|_| self.own.position)?
         };
-        self.note_write(offset, data.len());
+        self.own.note_write(offset, data.len());
         Ok(data.len())
     }
 
     fn write_vectored(&mut self, pieces: &[IoSlice<'_>]) -> io::Result<usize> {
-        if self.next_write_appends()? {
+        if self.next_write_is_record()? {
             self.write(&Record::join(pieces))
         } else {
             Piecewise(self).write_vectored(pieces)
@@ -62,7 +62,7 @@ impl Write for File {
     }
 
     fn write_fmt(&mut self, text: fmt::Arguments<'_>) -> io::Result<()> {
-        if self.next_write_appends()? {
+        if self.next_write_is_record()? {
             self.write_all(&Record::format(text)?)
         } else {
             Piecewise(self).write_fmt(text)
@@ -90,8 +90,7 @@ impl Write for Piecewise<'_> {
 /// Moves this rank's own pointer. Not collective.
 impl Seek for File {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-        self.individual = self.seek_from(self.individual, to)?;
-        self.note_seek(to);
-        Ok(self.individual)
+        self.own.note_seek(to, self.seek_from(self.own.position, to)?);
+        Ok(self.own.position)
     }
 }

@@ -1,4 +1,4 @@
-//! The file's length. Changing it leaves the pointers alone.
+//! The file's length.
 
 use super::File;
 use crate::Result;
@@ -19,7 +19,10 @@ impl File {
     }
 
     /// Cuts the file to `len` bytes, or extends it with zeros. Collective, with the same `len` on
-    /// all ranks. No pointer moves.
+    /// all ranks.
+    ///
+    /// No pointer moves, except in a file that was opened to [append](crate::OpenOptions::append).
+    /// There a cut takes the shared pointer back to the new end, so all calls append from there.
     ///
     /// What the [metadata cache](crate::MetadataCache) holds past `len` is dropped, and the rest is
     /// written out after the cut. So this makes room on a full disk.
@@ -56,10 +59,26 @@ impl File {
             });
             contents.invalidate();
             resized?;
-            if call == Call::SetLen {
-                file.note_shared_move(call, |pointer, end, did| did && pointer <= end)?;
+            if call == Call::SetLen && file.own.appends() {
+                file.follow_cut(call, len)?;
             }
             file.team.agree(call, file.contents.flush())
         })
+    }
+
+    /// Takes the pointers of a file that appends back to its end. Collective.
+    fn follow_cut(&mut self, call: Call, len: u64) -> Result<()> {
+        let Self { team, contents, own, .. } = self;
+        let end = contents.view.shown_before(len);
+        contents.storage.witness().inspect(|witness| witness.note_cut(len));
+        own.note_cut(end);
+        let take_back = |_| match contents.pointer.position()? > end {
+            true => contents.pointer.set_alone(|_| Ok(end)).map(|_| 1),
+            false => Ok(0),
+        };
+        if team.round(call, Ok(Contribution::default()), take_back)?.value != 0 {
+            contents.passes.end();
+        }
+        self.note_shared_move(call, |pointer, end, did| did || pointer == end)
     }
 }

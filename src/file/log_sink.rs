@@ -3,7 +3,6 @@
 use std::fmt;
 use std::io::{self, IoSlice, Write};
 use std::panic::AssertUnwindSafe;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use sharedfp_rma::sync::lock;
@@ -11,7 +10,7 @@ use sharedfp_rma::sync::lock;
 use super::File;
 use super::record::Record;
 use crate::context::Call;
-use crate::context::closing::background::IS_IN_RUN;
+use crate::context::closing::background;
 use crate::io::{Log, Writer};
 use crate::{Error, Result, Strategy};
 
@@ -48,18 +47,16 @@ use crate::{Error, Result, Strategy};
 ///
 /// | Occasion | What happens |
 /// |---|---|
-/// | Every 0.1 s, and at 256 KiB | A thread writes the rank's whole lines, past any node buffer. They reach the file server within 0.5 s. |
+/// | Every 0.1 s, and at 256 KiB | The timer writes the rank's whole lines, past any node buffer. |
 /// | 2 MiB are queued behind a slow write | Logging waits. So a rank holds about 4 MiB and its longest lines. |
 /// | `close`, the end of [`run`](crate::run), `MPI_Finalize` | All is written, also from a `static`, and the file is closed for all clones. |
 /// | The last clone is dropped, on any thread | The rank's lines are written. Inside `run` the file is dropped, which can take 2 s if other ranks keep their sinks. Otherwise nobody waits, and the first opening after all ranks' drops closes it, or `MPI_Finalize`, or the drop of the [`Workers`](crate::Workers). |
-/// | An error or a panic in `run`; `process::exit` | The rank's lines are written, also one with no newline that no thread goes on with. It then waits 0.2 s, in which the other ranks' threads write theirs. |
+/// | An error, a panic or a signal in `run`; `process::exit` | The rank's lines are written, also one with no newline that no thread goes on with. It then waits 0.2 s, in which the other ranks' timers write theirs. |
 /// | A panic outside `run` | A hook writes the whole lines. A later `set_hook` must call it in turn. |
 ///
 /// The hooks for a panic and an exit wait 2 s at most, and say so if that was too short.
 ///
-/// A fatal signal or `MPI_Abort` loses the lines that ended after the rank's last write-out began,
-/// which are 2 MiB and a line at most, and those with no newline yet. A write-out in progress may leave
-/// zeros and a cut line. Nothing is synced, so a host that crashes can lose more.
+/// A kill can still [lose the last lines](crate#bytes-that-wait-in-memory).
 ///
 /// # Failures
 ///
@@ -112,8 +109,7 @@ impl LogSink {
             file.contents.flush_buffer()
         });
         file.team.handle.note_brief_locking();
-        let log =
-            Log::start(&file.contents, file.description.strategy, file.path.clone(), is_usable);
+        let log = Log::start(&file.contents, file.path.clone(), is_usable);
         let shared = Arc::new(Shared { log, file: Mutex::new(Some(file)) });
         Self { shared: AssertUnwindSafe(shared), writer: None, ignores_flush: false }
     }
@@ -237,7 +233,7 @@ impl Drop for Shared {
         let Some(mut file) = lock(&self.file).take() else { return };
         let log = Arc::clone(&self.log);
         let close_log = move || log.close().unwrap_or_else(|error| error.report_from_drop());
-        if !IS_IN_RUN.load(Relaxed) {
+        if !background::has_threads() {
             // Which clone is the last, and when, differs between ranks, so this must wait for none.
             if self.log.check_thread().is_ok() {
                 close_log();

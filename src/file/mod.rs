@@ -1,6 +1,5 @@
 //! The file: what it is made of here, and opening, closing and each family of calls in a module.
 
-mod append;
 #[cfg(feature = "drop-in")]
 mod bare;
 mod batch;
@@ -20,6 +19,7 @@ mod open;
 mod options;
 mod ordered;
 mod ordered_writer;
+mod own_pointer;
 mod ranges;
 mod record;
 mod request;
@@ -36,7 +36,6 @@ use std::sync::{Arc, OnceLock};
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::Communicator;
 
-use self::append::Appending;
 pub use self::batch::BatchWriter;
 pub use self::chunks::{Chunk, Chunks};
 pub use self::description::Description;
@@ -45,6 +44,7 @@ pub use self::log_sink::LogSink;
 pub use self::metadata::MetadataCache;
 pub use self::options::OpenOptions;
 pub use self::ordered_writer::OrderedWriter;
+use self::own_pointer::OwnPointer;
 use self::request::Twin;
 pub use self::request::{BufferResult, Request};
 pub use self::shared::SharedWriter;
@@ -67,7 +67,12 @@ use crate::{Error, Result, Strategy, subfiling};
 /// | At each rank's offset, all at once | [`write_at_all`](Self::write_at_all), [`read_at_all`](Self::read_at_all) |
 /// | Where each item's id says, all at once | [`write_indexed_all`](Self::write_indexed_all), [`read_indexed_all`](Self::read_indexed_all) |
 /// | At this rank's own pointer | [`std::io::Write`], [`std::io::Read`], [`std::io::Seek`] |
-/// | At the end | [`std::io::Write`], if the file was opened to [`append`](OpenOptions::append) |
+///
+/// **Until a rank places its own pointer, its writes are records at the shared one.** Each `write`,
+/// `write_all`, `write_vectored` or `write!` is then one [`write_shared`](Self::write_shared), which no
+/// other rank's can overwrite or tear, and the own pointer follows the last. A seek, a view or a read
+/// places it, and the rank then writes there. In a file that was opened to
+/// [`append`](OpenOptions::append), a pointer at the end does not count as placed.
 ///
 /// Calls such as [`iwrite_shared`](Self::iwrite_shared) and [`isync`](Self::isync) return a [`Request`]
 /// and go on while the program computes. Every other call first waits for the file's requests.
@@ -102,8 +107,7 @@ pub struct File {
     contents: Contents,
     two_phase: TwoPhase,
     pool: Option<Pool>,
-    individual: u64,
-    appending: Option<Appending>,
+    own: OwnPointer,
     path: PathBuf,
     description: Description,
     /// From a nonblocking call to the next blocking collective one.
@@ -203,7 +207,11 @@ impl File {
     }
 
     /// Closes the file, and reports what dropping it would hide. Collective. It does not
-    /// [`sync`](Self::sync), and it discards a [replacement](OpenOptions::replace).
+    /// [`sync`](Self::sync).
+    ///
+    /// It fails if a [replacement](OpenOptions::replace) has data, which is then discarded; call
+    /// [`commit`](Self::commit) or [`discard`](Self::discard) instead. It fails too if another program
+    /// has removed or emptied a file that was opened to [append](OpenOptions::append).
     ///
     /// While one rank waits here, the others' collective calls on the file fail and name it.
     /// During a panic it waits for nobody, so it cannot
@@ -212,8 +220,9 @@ impl File {
         self.team.close().map_err(|error| error.during(Call::Close, Some(&self.path)))
     }
 
-    /// Gives the team the [`Contents`] as they are now.
+    /// Gives the [`Contents`] as they are now to those who use them without the file.
     fn note_contents(&self) {
+        self.contents.note_as_latest(self.path.clone());
         self.team.on_close(Arc::new(self.contents.clone()));
     }
 

@@ -7,9 +7,8 @@ use std::sync::Arc;
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::Communicator;
 
-use super::append::Appending;
 use super::description::Subfiles;
-use super::{Description, File, OpenOptions, side_file};
+use super::{Description, File, OpenOptions, OwnPointer, side_file};
 use crate::context::transport::Connector;
 use crate::context::{Call, Contribution, Environment, Home, Team};
 use crate::hash::fingerprint;
@@ -147,6 +146,10 @@ pub fn open<C: Communicator + ?Sized>(
     }
     let (start, gather) = (start?, gather.transpose()?);
 
+    if let (Storage::Plain(file), true) = (&mut storage, options.append) {
+        file.keep_witness(team.rank() == 0);
+    }
+
     let description = Description {
         strategy,
         route,
@@ -179,7 +182,11 @@ pub fn open<C: Communicator + ?Sized>(
         passes,
         sequence,
         results: Default::default(),
+        latest: Default::default(),
+        timer: Default::default(),
+        fenced: Default::default(),
         has_client_caches,
+        appends: options.append,
         delete_on_close: options.delete_on_close.then(|| path::absolute(path).unwrap_or_default()),
         replacement,
     });
@@ -190,13 +197,16 @@ pub fn open<C: Communicator + ?Sized>(
         contents: Contents { shared, view, views_differ: false, is_atomic },
         two_phase,
         pool,
-        individual: start.value,
-        appending: options.append.then_some(Appending::at(start.value)),
+        own: OwnPointer::new(start.value, options.append),
         path: path.to_owned(),
         description,
         twin: Default::default(),
     };
     file.note_contents();
+    file.contents.join_fence(usize::try_from(SimpleCommunicator::world().size()) == Ok(ranks));
+    if file.description.writes_behind || file.contents.gather.is_some() {
+        file.contents.join_timer();
+    }
     Ok(file)
 }
 

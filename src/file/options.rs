@@ -71,19 +71,14 @@ impl OpenOptions {
 
     /// Allows writing, and starts the shared and individual pointers at the file's end.
     ///
-    /// The file's [`std::io::Write`] then adds to the end, and each `write`, `write_all`,
-    /// `write_vectored` or `write!` is one record that no other rank's can overwrite or tear. The
-    /// rank's own pointer follows its last record. Once a rank seeks elsewhere or sets a view, it
-    /// writes at its own pointer, until it seeks to `End(0)` or a read meets the end, unless the ranks'
-    /// views differ. The shared pointer then skips what was written past it.
+    /// Every kind of write at the shared pointer then adds to the end, and so does the file's
+    /// [`std::io::Write`], also after [`set_len`](File::set_len) has cut the file. A rank that has
+    /// placed its own pointer appends again once it seeks to `End(0)` or a read meets the end, unless
+    /// the ranks' views differ. While the program has the shared pointer elsewhere, as after a
+    /// `seek_shared` to read, `Write` finds the end under a lock, which is slower.
     ///
-    /// After a `seek_shared` away from the end, or a `set_len` below the shared pointer, records go to
-    /// the file's real end under a lock, which is slower. `write_shared` does not know of those until
-    /// `seek_shared(End(0))`. A guard that moves the shared pointer back should restore it before other
-    /// ranks append.
-    ///
-    /// A `BufWriter` around the file loses no byte, but cuts lines where its buffer is full. Use a
-    /// [`BatchWriter`](crate::BatchWriter).
+    /// [`close`](File::close) fails if another program has removed the file meanwhile, or has emptied
+    /// one that is not subfiled. To notice the second, rank 0 must be allowed to read it.
     ///
     /// This is not `O_APPEND`. **Two separate openings that append to one file overwrite each
     /// other**, in one job or in two. Open the file once, on a communicator of all its writers.
@@ -111,7 +106,8 @@ impl OpenOptions {
     }
 
     /// Starts an empty file that takes the path only when it is [committed](File::commit). Until then
-    /// the path gives the old file, if there is one. Closing or dropping the new one discards it.
+    /// the path gives the old file, if there is one. To give the new one up, [discard](File::discard)
+    /// it. Closing or dropping it does so too, but is an error if it has data.
     ///
     /// It needs `write`, and room for both files. Either may be [subfiled](Self::subfiling). A
     /// symbolic link stays, and the file that it names is replaced or made.
@@ -184,8 +180,8 @@ impl OpenOptions {
     /// in 4 MiB at most.
     ///
     /// A rank always reads its own writes. Others' need a [`sync`](File::sync), unless they were
-    /// made under a range lock or in atomic mode, where nothing waits. If the job dies, what was written
-    /// since the rank's last [`flush`](File::flush) may be missing. A write that fails is reported by
+    /// made under a [lock](crate::lock) or in atomic mode. Bytes
+    /// [wait for a second at most](crate#bytes-that-wait-in-memory). A write that fails is reported by
     /// later calls, and on all ranks by `sync` and `close`.
     pub fn gather_writes(&mut self, bytes: usize) -> &mut Self {
         self.gather_writes = Some(bytes);

@@ -1,6 +1,7 @@
 //! Byte-range locks, and atomic mode on top of them.
 
 use std::ops::{Bound, RangeBounds};
+use std::sync::Arc;
 use std::time::Duration;
 
 use sharedfp_rma::Backoff;
@@ -74,6 +75,8 @@ impl File {
     /// of each other. Nothing is buffered, and no sync is needed between them.
     pub fn set_atomic(&mut self, atomic: bool) -> Result<()> {
         self.collective(Call::SetAtomic, |file, call| {
+            let shared = Arc::clone(&file.contents.shared);
+            let _paused = shared.timer.pause();
             let ready = file.contents.flush().and(file.contents.publish());
             file.team.round(
                 call,
@@ -97,7 +100,7 @@ impl File {
     /// the same bytes. If not, it is enough that the first write has returned. Not collective.
     ///
     /// It is needed with buffering or gathered writes, and where hosts have
-    /// [client caches](crate::Description::client_caches), but never in atomic mode. Range locks and
+    /// [client caches](crate::Description::client_caches), but never in atomic mode. [Locks](crate::lock) and
     /// the metadata cache need none.
     pub fn needs_sync(&self) -> bool {
         let is_buffered = self.contents.buffer.is_some() || self.contents.gather.is_some();
@@ -136,11 +139,7 @@ impl File {
     /// result to result costs as much as locking does.
     #[inline(always)]
     fn guard<'f>(&'f self, granted: Granted<'f, Home>) -> Guard<'f> {
-        let (contents, guard) = (&self.contents, Guard::of_table(granted));
-        contents.forget_read_ahead();
-        contents.invalidate();
-        // In atomic mode the holder can start none, and other threads' may be waiting for it.
-        let guard = if contents.is_atomic { guard } else { guard.covering(self.requests()) };
-        if contents.has_client_caches { guard.publishing(&contents.storage) } else { guard }
+        self.contents.kept.forget();
+        Guard::of_table(granted)
     }
 }

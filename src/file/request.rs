@@ -57,7 +57,7 @@ pub type BufferResult<B, T = Transfer> = (Result<T>, B);
 /// | `run` fails, or a panic reaches `MPI_Finalize` | The rank's requests get 3 s before the abort. |
 /// | A panic drops the file outside `run` | Its requests complete first. If a collective one takes over 2 s, the file stays open until `MPI_Finalize`. |
 /// | Ranks wait for requests that the others never start | A call fails with [`Deadlock`](ErrorKind::Deadlock). A loop on `is_complete` counts as computing, and does not. |
-/// | The thread holds a range lock | The release waits for the requests. In atomic mode, an independent request is refused. |
+/// | A [lock](crate::lock) is held | Its release waits for the independent requests that were started meanwhile. In atomic mode, the holder of a range lock can start none. |
 /// | The thread holds the pointer | `iwrite_shared` and `iread_shared` are refused, as their blocking forms are. |
 #[must_use = "call `wait` for the result"]
 pub struct Request<T> {
@@ -196,7 +196,7 @@ impl File {
     /// Comes before an independent call, in a file that has a twin.
     #[inline(never)]
     pub(super) fn await_requests(&self) {
-        if self.requests().is_busy() && self.holds_up_transfers() {
+        if self.requests().is_busy() && self.contents.holds_up_transfers() {
             // They are other threads' requests, and may be waiting for this thread's lock.
             self.requests().wait_for_fences();
         } else {
@@ -226,7 +226,7 @@ impl File {
         // The twin comes first, since only a file that has one waits for its queue.
         self.twin();
         self.team.independent(name, Some(&self.path), || {
-            if self.holds_up_transfers() {
+            if self.contents.holds_up_transfers() {
                 let cause = "in atomic mode it could wait for a range lock that this thread holds";
                 let hint = "release that first, or make the blocking call";
                 return Err(Error::new(ErrorKind::Deadlock, cause).hint(hint));
@@ -244,10 +244,6 @@ impl File {
             .hint("start MPI with `sharedfp::run`, or ask for `Threading::Multiple`"))
     }
 
-    fn holds_up_transfers(&self) -> bool {
-        self.contents.is_atomic && self.contents.ranges.is_held_by_this_thread()
-    }
-
     fn push<O: Output>(
         &self,
         back: Back<'_>,
@@ -263,6 +259,9 @@ impl File {
             *lock(&place) = Some(O::new(result, buffer));
             outcome
         });
+        if !is_fence {
+            self.contents.note_request(self.requests(), number);
+        }
         Request { queue: Arc::clone(self.requests()), number, output }
     }
 
@@ -283,8 +282,7 @@ impl File {
             contents: self.contents.clone(),
             two_phase: TwoPhase::new(team, Tuning::default(), storage, storage.block_size()),
             pool: None,
-            individual: self.individual,
-            appending: self.appending,
+            own: self.own,
             path: self.path.clone(),
             description: self.description.clone(),
             twin: OnceLock::new(),

@@ -14,10 +14,10 @@ impl File {
     /// written once, if only as an empty slice. A repeated index is refused. A missing one fails
     /// [`sync`](Self::sync) and [`close`](Self::close), unless no later one was written.
     ///
-    /// The call does not wait for lower indices. A result that is early stays with its rank until
-    /// one of that rank's later calls of this, [`flush`](Self::flush), `sync` or `close`; other ranks'
-    /// results don't wait for that. Past 8 MiB, results wait in a temporary file in `TMPDIR`. A result
-    /// is also kept if writing fails, and those calls try again.
+    /// The call does not wait for lower indices. A result that is early stays with its rank, which
+    /// writes it [soon after](crate#bytes-that-wait-in-memory) those have come; other ranks' results don't
+    /// wait for that. Past 8 MiB, results wait in a temporary file in `TMPDIR`. A result
+    /// is also kept if writing fails, and later calls try again.
     ///
     /// A rank that is 262,144 results ahead waits for the others. If they deliver none for 30 s, its
     /// result is refused with [`TimedOut`](std::io::ErrorKind::TimedOut).
@@ -41,9 +41,9 @@ impl File {
     ///
     /// A result costs one request to rank 0 if it is early, and otherwise two and a reservation, so
     /// give an index to each chunk and not to each short record. A rank that is over 32 + 2,048 / ranks
-    /// results ahead holds back the lengths of the rest. If it then computes, later results of other
-    /// ranks wait for it too. A repeated index that was too far ahead to check fails `sync` and
-    /// `close`. A kill or a panic loses the results that were still waiting.
+    /// results ahead holds back the lengths of the rest.
+    /// A repeated index that was too far ahead to check fails `sync` and
+    /// `close`.
     pub fn write_in_sequence<T: Pod>(&self, index: u64, data: &[T]) -> Result<()> {
         self.independent("write_in_sequence", || {
             self.writable().and(self.contents.same_views())?;

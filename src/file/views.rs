@@ -2,6 +2,7 @@
 
 use std::io::SeekFrom;
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytemuck::Pod;
 
@@ -20,6 +21,8 @@ impl File {
     /// still count the file's own bytes.
     pub fn set_view(&mut self, view: View) -> Result<()> {
         self.collective(Call::SetView, |file, call| {
+            let shared = Arc::clone(&file.contents.shared);
+            let _paused = shared.timer.pause();
             let (own, ready) = (view.fingerprint(), file.contents.flush());
             let reset = |_, all: &[u64]| {
                 file.contents.pointer.set_alone(|_| Ok(0))?;
@@ -31,9 +34,9 @@ impl File {
             file.two_phase.forget_views();
             file.contents.passes.end();
             file.contents.pointer.set_limit(view.limit());
-            (file.contents.view, file.individual) = (view.into(), 0);
+            file.contents.view = view.into();
             file.note_contents();
-            file.note_seek(SeekFrom::Start(0));
+            file.own.note_seek(SeekFrom::Start(0), 0);
             file.note_shared_move(call, |pointer, end, _| pointer == end)
         })
     }

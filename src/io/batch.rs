@@ -4,8 +4,9 @@
 use std::mem;
 use std::sync::{Arc, Weak};
 
+use sharedfp_rma::Backoff;
 use sharedfp_rma::sync::lock;
-use spin::mutex::SpinMutex;
+use spin::mutex::{SpinMutex, SpinMutexGuard};
 
 use super::{Contents, Reservation, lock_spinning};
 use crate::context::closing::background;
@@ -18,34 +19,42 @@ pub struct Batch {
     pub gap: Option<u64>,
 }
 
+impl Batch {
+    pub(super) fn write(
+        &mut self,
+        reserve: impl FnOnce(u64) -> Result<u64>,
+        write: impl FnOnce(u64, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        if !self.bytes.is_empty() {
+            let offset = self.gap.map_or_else(|| reserve(self.bytes.len() as u64), Ok)?;
+            write(*self.gap.insert(offset), &self.bytes)?;
+            self.gap = None;
+            self.bytes.clear();
+        }
+        Ok(())
+    }
+}
+
 impl Contents {
     pub fn new_batch(&self) -> Arc<SpinMutex<Batch>> {
         let (batch, mut batches) = (Arc::default(), lock(&self.batches));
         batches.retain(|batch| batch.strong_count() > 0);
         batches.push(Arc::downgrade(&batch));
+        self.join_timer();
         batch
     }
 
     /// A batch that fails is kept, and the next try puts it in the same place.
     pub fn write_batch(&self, batch: &mut Batch) -> Result<()> {
-        self.write_batch_by(batch, |at, bytes| {
-            self.write_reserved(Reservation::Contended, at, bytes)
-        })
+        self.write_batch_by(batch, |len| self.reserve(len))
     }
 
-    /// The same, where `write` fills the reservation.
-    pub(super) fn write_batch_by(
+    fn write_batch_by(
         &self,
-        Batch { bytes, gap }: &mut Batch,
-        write: impl FnOnce(u64, &[u8]) -> Result<()>,
+        batch: &mut Batch,
+        reserve: impl Fn(u64) -> Result<u64>,
     ) -> Result<()> {
-        if !bytes.is_empty() {
-            let offset = gap.map_or_else(|| self.reserve(bytes.len() as u64), Ok)?;
-            write(*gap.insert(offset), bytes)?;
-            *gap = None;
-            bytes.clear();
-        }
-        Ok(())
+        batch.write(reserve, |at, bytes| self.write_reserved(Reservation::Contended, at, bytes))
     }
 
     /// Writes a dropped writer's batch, or after a while leaves that to a thread, which `reports` a
@@ -78,7 +87,33 @@ impl Contents {
 
     pub fn write_batches(&self) -> Result<()> {
         self.await_overdue();
-        let batches: Vec<_> = lock(&self.batches).iter().filter_map(Weak::upgrade).collect();
-        batches.iter().map(|it| self.write_batch(&mut lock_spinning(it))).fold(Ok(()), Result::and)
+        let write = |batch: Arc<_>| self.write_batch(&mut lock_spinning(&batch));
+        self.live_batches().into_iter().map(write).fold(Ok(()), Result::and)
     }
+
+    pub(super) fn has_batched(&self) -> bool {
+        self.live_batches().iter().any(|it| lock_briefly(it).is_some_and(|it| !it.bytes.is_empty()))
+    }
+
+    /// The same as [`write_batches`](Self::write_batches), but for those that are being written.
+    pub(super) fn write_idle_batches(&self, reserve: impl Fn(u64) -> Result<u64>) -> Result<()> {
+        let write = |batch: Arc<_>| match lock_briefly(&batch) {
+            Some(mut batch) => self.write_batch_by(&mut batch, &reserve),
+            None => Ok(()),
+        };
+        self.live_batches().into_iter().map(write).fold(Ok(()), Result::and)
+    }
+
+    fn live_batches(&self) -> Vec<Arc<SpinMutex<Batch>>> {
+        lock(&self.batches).iter().filter_map(Weak::upgrade).collect()
+    }
+}
+
+/// Waits for an append, but not for a write.
+fn lock_briefly(batch: &SpinMutex<Batch>) -> Option<SpinMutexGuard<'_, Batch>> {
+    let attempt = |backoff: &Backoff| match batch.try_lock() {
+        None if backoff.is_spinning() => None,
+        locked => Some(locked),
+    };
+    Backoff::new().repeat(attempt, Backoff::pause)
 }

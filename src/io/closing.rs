@@ -7,8 +7,8 @@ use sharedfp_rma::sync::lock;
 
 use super::{Contents, Gather, Occasion};
 use crate::context::closing::Closing;
-use crate::context::{Call, Team};
-use crate::storage::{Storage, refresh_name};
+use crate::context::{Call, Contribution, Team};
+use crate::storage::{Storage, Witness, refresh_name};
 use crate::{Error, Result};
 
 impl Contents {
@@ -16,6 +16,38 @@ impl Contents {
     fn refreshes(&self) -> bool {
         let keeps_its_name = self.delete_on_close.is_none() && self.replacement.is_none();
         self.has_client_caches && self.access.write && keeps_its_name
+    }
+
+    /// Whether results of the sequence are unwritten, once the timer has done what it began.
+    fn has_late_results(&self) -> bool {
+        let _paused = self.timer.pause();
+        self.has_results()
+    }
+
+    fn must_be_kept(&self) -> bool {
+        self.appends && self.delete_on_close.is_none()
+    }
+
+    /// Fails if another program has removed or emptied the file. All ranks have published. Collective.
+    fn check_kept(&self, team: &mut Team) -> Result<()> {
+        let lost = |how| {
+            let cause =
+                format!("the file was {how} while it was open to append, and lacks records");
+            Err(Error::new(ErrorKind::NotFound, cause))
+        };
+        let witness = self.storage.witness();
+        let (own, lowest_write) = witness.map_or((u64::MAX, u64::MAX), Witness::state);
+        // The least of some numbers has the largest complement.
+        let first = !team.max(Call::Close, &[!own])?[0];
+        let may_have_erased = lowest_write < first && own != first;
+        // A host that has removed the file may be the only one to know.
+        let kept = if self.storage.was_removed() { lost("removed or replaced") } else { Ok(0) };
+        let check = |erasers| match witness {
+            Some(witness) if erasers == 0 && witness.is_erased(first) => lost("emptied"),
+            _ => Ok(0),
+        };
+        let contribution = kept.map(|_| Contribution::amount(may_have_erased.into()));
+        team.round(Call::Close, contribution, check).map(drop)
     }
 
     /// Runs a step on the gathered writes, if ranks write them for each other.
@@ -40,6 +72,11 @@ impl Closing for Contents {
 
     fn save(&self) -> Result<()> {
         let written = self.write_batches().and(self.close_log()).and(self.write_due());
+        if let Some(replacement) = self.replacement.as_ref().filter(|it| it.is_undecided())
+            && self.len().is_ok_and(|len| len > 0)
+        {
+            replacement.note_data();
+        }
         // The owners write once all ranks have come, which a rank in a panic does not wait for.
         let gathered = match thread::panicking() {
             true => self.with_owners(Gather::close),
@@ -48,7 +85,11 @@ impl Closing for Contents {
         };
         let flushed = written.and(gathered).and(self.flush());
         let writes_later = self.has_collective_writes() || self.has_late_writes();
-        let stays_open = self.refreshes() || writes_later && !thread::panicking();
+        let stays_open =
+            self.refreshes() || (writes_later || self.must_be_kept()) && !thread::panicking();
+        if !stays_open || thread::panicking() {
+            self.leave_rosters();
+        }
         let closed = if stays_open { self.publish() } else { self.storage.close() };
         flushed.and(closed).and(self.replacement.as_deref().map_or(Ok(()), Closing::save))?;
         if let (true, count @ 1..) = (thread::panicking(), self.steps.pending()) {
@@ -88,23 +129,29 @@ impl Closing for Contents {
     }
 
     fn has_late_writes(&self) -> bool {
-        self.sequence.waiting() > 0 || self.gather.as_ref().is_some_and(Gather::has_owners)
+        self.has_late_results() || self.gather.as_ref().is_some_and(Gather::has_owners)
     }
 
     fn save_late(&self, team: &mut Team) -> Result<()> {
         // The other ranks have closed their storage.
-        let has_results = self.sequence.waiting() > 0;
+        let has_results = self.has_late_results();
         let gathered = self.with_owners(Gather::close);
         let settled = gathered.and(self.settle_sequence(team, Call::Close));
         team.agree(Call::Close, settled.and(if has_results { self.save() } else { Ok(()) }))
     }
 
     fn conclude(&self, team: &mut Team, saved: Result<()>) -> Result<()> {
-        let Some(replacement) = &self.replacement else { return saved };
+        let Some(replacement) = &self.replacement else {
+            return saved.and(if self.must_be_kept() { self.check_kept(team) } else { Ok(()) });
+        };
         let covered = if let Storage::Set(set) = &self.storage { set.cover_mark() } else { Ok(()) };
         let saved = saved.and(self.check());
         let whole = saved.clone().and(covered).and(self.storage.check_complete());
-        replacement.conclude(team, if replacement.is_approved() { whole } else { saved })
+        // After a failed write the program cannot commit, and knows it.
+        let could_commit = team.count(Call::Close, whole.is_err()).map(|failed| failed == 0);
+        let meant =
+            could_commit.and_then(|could| if could { replacement.check_decided() } else { Ok(()) });
+        replacement.conclude(team, if replacement.is_approved() { whole } else { saved }.and(meant))
     }
 
     fn abandon(&self) {
@@ -113,7 +160,8 @@ impl Closing for Contents {
 
     fn tidy(&self, is_broken: bool) -> Result<()> {
         // With no rounds, this is the last chance of the results that waited.
-        let saved = if is_broken && self.sequence.waiting() > 0 { self.save() } else { Ok(()) };
+        let saved = if is_broken && self.has_late_results() { self.save() } else { Ok(()) };
+        self.leave_rosters();
         let saved = saved.and(self.with_owners(Gather::close));
         let (storage, removes) = (&self.storage, self.delete_on_close.is_some());
         if self.refreshes() {

@@ -7,7 +7,10 @@ use std::thread::JoinHandle;
 use spin::mutex::SpinMutex;
 
 use super::buffer::KeptBlock;
+use super::fence::Fenced;
+use super::roster::Latest;
 use super::sequence::Results;
+use super::timer::Timer;
 use super::{Batch, Buffer, Gather, Log, Reservation, Steps};
 use crate::context::Home;
 use crate::layout::{View, seek_target};
@@ -65,8 +68,12 @@ pub struct Shared {
     pub passes: Passes,
     pub sequence: Sequence,
     pub results: Results,
+    pub latest: Latest,
+    pub timer: Timer,
+    pub fenced: Fenced,
     /// Whether the ranks reach the storage through several caches that nothing else keeps in step.
     pub has_client_caches: bool,
+    pub appends: bool,
     /// The absolute path, if the file is to be removed.
     pub delete_on_close: Option<PathBuf>,
     pub replacement: Option<Arc<Replacement>>,
@@ -166,11 +173,11 @@ impl Contents {
 
     /// The same for a position that the program chose, where a small write may be gathered.
     pub fn write_behind(&self, position: u64, data: &[u8]) -> Result<()> {
-        // The next holder of a range lock must see the bytes.
+        // The release of a range lock would have to fetch them back at once.
         let may_wait = || !self.is_atomic && !self.ranges.is_held_by_this_thread();
         match &self.gather {
             Some(gather) if Gather::takes(self.viewed(), data.len()) && may_wait() => {
-                self.buffer.iter().try_for_each(|buffer| buffer.drain_own(self.viewed()))?;
+                self.drain_own_buffer()?;
                 self.forget_read_ahead();
                 gather.write(self.viewed(), position, data)
             }
@@ -311,13 +318,22 @@ impl Contents {
     }
 
     #[inline]
-    fn drain_gathered(&self) -> Result<()> {
+    pub(super) fn drain_gathered(&self) -> Result<()> {
         let pending = self.gather.as_ref().filter(|gather| gather.is_pending());
         pending.map_or(Ok(()), |gather| gather.drain(&self.storage))
     }
 
     pub(super) fn drain_buffer(&self) -> Result<()> {
         self.buffer_in_use().map_or(Ok(()), |buffer| buffer.drain(self.viewed()))
+    }
+
+    pub(super) fn drain_own_buffer(&self) -> Result<()> {
+        self.buffer_in_use().map_or(Ok(()), |buffer| buffer.drain_own(self.viewed()))
+    }
+
+    /// Whether other threads' transfers may be waiting for this one.
+    pub fn holds_up_transfers(&self) -> bool {
+        self.is_atomic && self.ranges.is_held_by_this_thread()
     }
 
     #[inline]

@@ -42,6 +42,8 @@ impl Contents {
             };
             Ok(offset | IS_BUFFERED)
         })?;
+        // Another thread may have drained since the first call, and so forgotten this piece.
+        buffer.prepare(self.viewed())?;
         Ok(((outcome.value & MAX_OFFSET) + outcome.before, outcome.value >= IS_BUFFERED))
     }
 }

@@ -1,9 +1,9 @@
 use crate::Result;
-use crate::context::{Home, RequestQueue};
+use crate::context::Home;
+use crate::io::Fence;
 use crate::protocol::cohort::Held;
 use crate::protocol::range_table::{Granted, LockRequest, RangeTable, Spread};
 use crate::protocol::waiting::{Attempt, Timeout};
-use crate::storage::Storage;
 
 /// Holds an [`RwLock`](super::RwLock), keys of a [`LockTable`](super::LockTable) or a file's bytes until it is
 /// dropped.
@@ -14,8 +14,7 @@ pub struct Guard<'l>(Holding<'l>);
 #[derive(Debug)]
 struct Holding<'l> {
     lock: Lock<'l>,
-    requests: Option<&'l RequestQueue>,
-    publishes: Option<&'l Storage>,
+    fence: Fence,
 }
 
 #[derive(Debug)]
@@ -29,7 +28,7 @@ enum Lock<'l> {
 impl<'l> Guard<'l> {
     #[inline]
     fn of(lock: Lock<'l>) -> Self {
-        Self(Holding { lock, requests: None, publishes: None })
+        Self(Holding { lock, fence: Fence::acquire() })
     }
 
     #[inline]
@@ -55,20 +54,6 @@ impl<'l> Guard<'l> {
         Ok(from.acquire(requests, timeout)?.map(Self::of_table))
     }
 
-    /// Makes it wait for `requests` before it lets the next holder in.
-    #[inline]
-    pub(crate) fn covering(mut self, requests: &'l RequestQueue) -> Self {
-        self.0.requests = Some(requests);
-        self
-    }
-
-    /// Makes it publish the writes to `storage` before it lets the next holder in.
-    #[inline]
-    pub(crate) fn publishing(mut self, storage: &'l Storage) -> Self {
-        self.0.publishes = Some(storage);
-        self
-    }
-
     /// Releases the lock, and reports what dropping the guard would hide. Not collective.
     #[inline]
     pub fn release(mut self) -> Result<()> {
@@ -77,8 +62,7 @@ impl<'l> Guard<'l> {
 
     #[inline]
     fn release_once(&mut self) -> Result<()> {
-        self.0.requests.take().inspect(|requests| requests.wait_for_all());
-        let published = self.0.publishes.take().map_or(Ok(()), Storage::publish);
+        let published = self.0.fence.release();
         let released = match &mut self.0.lock {
             Lock::Table(granted) => granted.release(),
             Lock::Spread(spread) => spread.release(),

@@ -12,6 +12,7 @@ use super::handle::{LockHandle, common_calls};
 use super::{LockOptions, Mode, cohort};
 use crate::Result;
 use crate::context::{Call, Home};
+use crate::io::Fence;
 use crate::protocol::cohort::{CohortLock, Held};
 use crate::protocol::waiting::{Attempt, Timeout};
 
@@ -158,11 +159,11 @@ impl<T: Pod> RwGuarded<T> {
 }
 
 fn read<T: Pod>(lock: &CohortLock<Home>, timeout: Timeout) -> Result<Attempt<ReadGuard<'_, T>>> {
-    Ok(lock.acquire(Mode::Read, timeout)?.map(ReadGuard))
+    Ok(lock.acquire(Mode::Read, timeout)?.map(|held| ReadGuard(held, Fence::acquire())))
 }
 
 fn write<T: Pod>(lock: &CohortLock<Home>, timeout: Timeout) -> Result<Attempt<WriteGuard<'_, T>>> {
-    Ok(lock.acquire(Mode::Write, timeout)?.map(WriteGuard))
+    Ok(lock.acquire(Mode::Write, timeout)?.map(|held| WriteGuard(held, Fence::acquire())))
 }
 
 fn into_inner<T: Pod>(LockHandle { mut team, state: lock, .. }: Handle) -> Result<T> {
@@ -179,19 +180,32 @@ fn into_inner<T: Pod>(LockHandle { mut team, state: lock, .. }: Handle) -> Resul
 
 /// Lets its thread read an [`RwGuarded`] value until it is dropped.
 #[must_use = "the lock is released when this is dropped"]
-pub struct ReadGuard<'l, T: Pod>(Held<'l, T, Home>);
+pub struct ReadGuard<'l, T: Pod>(Held<'l, T, Home>, Fence);
 
 /// Lets its thread change a [`Guarded`] or [`RwGuarded`] value until it is dropped. The next holder
 /// finds all changes, also after a panic.
 #[must_use = "the lock is released when this is dropped"]
-pub struct WriteGuard<'l, T: Pod>(Held<'l, T, Home>);
+pub struct WriteGuard<'l, T: Pod>(Held<'l, T, Home>, Fence);
 
 macro_rules! guard {
     ($guard:ident) => {
         impl<T: Pod> $guard<'_, T> {
             /// Releases the lock, and reports what dropping the guard would hide. Not collective.
             pub fn release(mut self) -> Result<()> {
-                self.0.release().map_err(|error| error.during("release", None))
+                self.release_once()
+            }
+
+            #[inline]
+            fn release_once(&mut self) -> Result<()> {
+                let released = self.1.release().and(self.0.release());
+                released.map_err(|error| error.during("release", None))
+            }
+        }
+
+        impl<T: Pod> Drop for $guard<'_, T> {
+            #[inline]
+            fn drop(&mut self) {
+                self.release_once().unwrap_or_else(|error| error.report_from_drop());
             }
         }
 

@@ -25,9 +25,18 @@
 //! Make no collective call while you hold a lock that another rank may be waiting for, since that rank
 //! would never join the call.
 //!
-//! Only a range lock hands over a file's bytes. The other locks know of no file, and only order the
-//! ranks. If [`File::needs_sync`](crate::File::needs_sync) is true, use them with atomic mode or the
-//! [`MetadataCache`](crate::MetadataCache).
+//! # Locks and files
+//!
+//! Every lock orders file data too. Its next holder reads what the releasing process has written to any
+//! [`File`](crate::File), from any thread, on any host and through any opening, with no
+//! [`sync`](crate::File::sync). That includes the independent [requests](crate::Request) that were
+//! started under the lock. A [`BatchWriter`](crate::BatchWriter), an
+//! [`OrderedWriter`](crate::OrderedWriter) and a [`LogSink`](crate::LogSink) hand their records to the file when they are
+//! flushed.
+//!
+//! So a release writes out what the process has buffered or gathered, and publishes it past the host's
+//! cache. Taking a lock drops what was read ahead or cached. While no open file has a buffer, a
+//! client cache or requests, this costs nothing. A [`Counter`] orders no data, and never pays.
 
 mod cohort;
 mod counter;

@@ -7,6 +7,7 @@ use super::{Algorithm, LockOptions, Mode, cohort};
 use crate::Result;
 use crate::context::Call;
 use crate::context::Home;
+use crate::io::Fence;
 use crate::protocol::cohort::{CohortLock, Held};
 use crate::protocol::fabric::Fabric;
 use crate::protocol::fifo_lock::FifoLock;
@@ -86,7 +87,7 @@ impl Mutex {
             Kind::AtHome(lock) => lock.acquire(timeout)?.map(|pass| Turn::AtHome(lock, pass)),
             Kind::Cohort(lock) => lock.acquire(Mode::Write, timeout)?.map(Turn::Cohort),
         };
-        Ok(turn.map(|turn| MutexGuard { mutex: self, turn: Some(turn) }))
+        Ok(turn.map(|turn| MutexGuard { mutex: self, turn: Some(turn), fence: Fence::acquire() }))
     }
 }
 
@@ -128,6 +129,7 @@ impl HomeLock {
 pub struct MutexGuard<'m> {
     mutex: &'m Mutex,
     turn: Option<Turn<'m>>,
+    fence: Fence,
 }
 
 #[derive(Debug)]
@@ -145,9 +147,11 @@ impl MutexGuard<'_> {
     #[inline]
     fn release_once(&mut self) -> Result<()> {
         let Some(turn) = self.turn.take() else { return Ok(()) };
-        self.mutex.handle.call("release", |_| match turn {
-            Turn::AtHome(lock, _pass) => lock.release(),
-            Turn::Cohort(mut held) => held.release(),
+        self.mutex.handle.call("release", |_| {
+            self.fence.release().and(match turn {
+                Turn::AtHome(lock, _pass) => lock.release(),
+                Turn::Cohort(mut held) => held.release(),
+            })
         })
     }
 }

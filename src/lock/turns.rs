@@ -9,6 +9,7 @@ use crate::Result;
 use crate::context::Call;
 use crate::context::Home;
 use crate::context::closing::Closing;
+use crate::io::Fence;
 use crate::protocol::fabric::Layout;
 use crate::protocol::relay::Relay;
 use crate::protocol::turnstile::{Pass, Turnstile};
@@ -64,7 +65,11 @@ impl Turns {
         let Some(pass) = self.turnstile.enter(timeout)? else {
             return Ok(Err(Blocked(self.handle.team.rank())));
         };
-        Ok(self.handle.state.attempt(timeout)?.map(|()| Turn { turns: self, pass: Some(pass) }))
+        Ok(self.handle.state.attempt(timeout)?.map(|()| Turn {
+            turns: self,
+            pass: Some(pass),
+            fence: Fence::acquire(),
+        }))
     }
 }
 
@@ -81,6 +86,7 @@ impl Closing for Relay<Home> {
 pub struct Turn<'t> {
     turns: &'t Turns,
     pass: Option<Pass<'t>>,
+    fence: Fence,
 }
 
 impl Turn<'_> {
@@ -90,9 +96,8 @@ impl Turn<'_> {
     }
 
     fn release_once(&mut self) -> Result<()> {
-        self.pass
-            .take()
-            .map_or(Ok(()), |_pass| self.turns.handle.call("release", |relay| relay.release()))
+        let Some(_pass) = self.pass.take() else { return Ok(()) };
+        self.turns.handle.call("release", |relay| self.fence.release().and(relay.release()))
     }
 }
 

@@ -2,18 +2,23 @@
 //!
 //! A *pass* cuts the file into ranges of one size, from where the shared pointer was when the first
 //! rank joined. Every rank reads the pointer before it joins, and moves it only afterwards, so that
-//! is where the pass began.
+//! is where the pass began. The pass itself numbers the ranges, so no other call can take one.
+//!
+//! A file that grows after one rank has met its end would give later ranges to others, and leave out
+//! the bytes between. So ranks that meet the end compare how far they have got.
 //!
 //! Where records can only be found from the one before, the ranks take *turns*: each reads its range,
 //! waits to hear where the first record in it starts, finds the last, and tells the next. It does all
 //! that in one call, so a rank that computes holds up nobody.
 
 use std::io::ErrorKind;
+use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::{Pod, Zeroable};
 use sharedfp_rma::Backoff;
+use sharedfp_rma::sync::lock;
 
 use super::fabric::{Epoch, Fabric, Layout, Payload, Registry, Transaction};
 use super::words::WORD;
@@ -28,6 +33,27 @@ pub struct Passes {
     /// Where its [`Pass`] and its [`Boundary`] are in the window.
     at: usize,
     number: AtomicU64,
+    /// What this rank knows of it.
+    extent: Mutex<Extent>,
+}
+
+/// How far a pass has got.
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Extent {
+    /// Where the last chunk ends.
+    pub reached: u64,
+    /// The lowest offset at which a read found nothing, or `u64::MAX`.
+    pub end: u64,
+}
+
+impl Extent {
+    /// That of a pass which has read nothing.
+    pub const NONE: Self = Self { reached: 0, end: u64::MAX };
+
+    fn and(self, other: Self) -> Self {
+        Self { reached: self.reached.max(other.reached), end: self.end.min(other.end) }
+    }
 }
 
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
@@ -37,8 +63,15 @@ pub struct Pass {
     origin: u64,
     size: u64,
     has_turns: u64,
-    /// How many turns have been handed out.
-    turns: u64,
+    /// How many ranges have been handed out.
+    taken: u64,
+    extent: Extent,
+}
+
+impl Pass {
+    /// Joining with this changes nothing.
+    const NONE: Self =
+        Self { number: 0, origin: 0, size: 0, has_turns: 0, taken: 0, extent: Extent::NONE };
 }
 
 /// Where the chunk `index` starts.
@@ -59,7 +92,11 @@ pub fn register(registry: &mut impl Registry) {
 impl Passes {
     /// For a place after the bytes of `layout` in the window.
     pub fn after(layout: Layout) -> Self {
-        Self { at: layout.bytes.next_multiple_of(WORD), number: 1.into() }
+        Self {
+            at: layout.bytes.next_multiple_of(WORD),
+            number: 1.into(),
+            extent: Extent::NONE.into(),
+        }
     }
 
     /// The window up to its end.
@@ -70,6 +107,7 @@ impl Passes {
     /// Ends the pass, because the pointer has been set. All ranks do this.
     pub fn end(&self) {
         self.number.fetch_add(1, Relaxed);
+        *lock(&self.extent) = Extent::NONE;
     }
 
     /// Joins the pass, or begins it at the pointer's `position`, and returns where it began.
@@ -80,7 +118,8 @@ impl Passes {
         (size, has_turns): (u64, bool),
     ) -> Result<u64> {
         let number = self.number.load(Relaxed);
-        let own = Pass { number, origin: position, size, has_turns: has_turns.into(), turns: 0 };
+        let own =
+            Pass { number, origin: position, size, has_turns: has_turns.into(), ..Pass::NONE };
         let pass = fabric.transact(Join { at: self.at, own })?;
         let cause = if pass.size != size {
             format!("the file is being read in chunks of {} bytes, not {size}", pass.size)
@@ -92,10 +131,26 @@ impl Passes {
         Err(Error::invalid(cause).hint("all ranks must read alike until the next `seek_shared`"))
     }
 
-    /// Takes the next turn of a pass that this rank has joined.
+    /// Takes the index of the next range, in a pass that this rank has joined.
+    pub fn take_index(&self, fabric: &impl Fabric) -> Result<u64> {
+        Ok(fabric.transact(Join { at: self.at, own: Pass { taken: 1, ..Pass::NONE } })?.taken)
+    }
+
+    /// Adds what a chunk has `found` to what this rank knows, and gives that. At the end of the file
+    /// it compares with the other ranks.
+    pub fn note(&self, fabric: &impl Fabric, found: Extent) -> Result<Extent> {
+        let mut extent = lock(&self.extent);
+        *extent = extent.and(found);
+        if found.end != Extent::NONE.end {
+            let own = Pass { extent: *extent, ..Pass::NONE };
+            *extent = extent.and(fabric.transact(Join { at: self.at, own })?.extent);
+        }
+        Ok(*extent)
+    }
+
+    /// Takes the next range, with its turn.
     pub fn take_turn<'f, F: Fabric>(&self, fabric: &'f F) -> Result<Turn<'f, F>> {
-        let own = Pass { turns: 1, ..Pass::zeroed() };
-        let index = fabric.transact(Join { at: self.at, own })?.turns;
+        let index = self.take_index(fabric)?;
         Ok(Turn { fabric, at: self.at + size_of::<Pass>(), index, is_over: false })
     }
 }
@@ -145,7 +200,7 @@ impl<F: Fabric> Drop for Turn<'_, F> {
     }
 }
 
-/// Begins the pass `own` if it is newer, takes its number of turns, and replies with the pass as it
+/// Begins the pass `own` if it is newer, takes its number of ranges, adds its extent, and replies with the pass as it
 /// was before that.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -163,7 +218,8 @@ impl Transaction for Join {
             pass = self.own;
             epoch.store(self.at + size_of::<Pass>(), Boundary { index: 0, offset: pass.origin })?;
         }
-        epoch.store(self.at, Pass { turns: pass.turns + self.own.turns, ..pass })?;
+        let (taken, extent) = (pass.taken + self.own.taken, pass.extent.and(self.own.extent));
+        epoch.store(self.at, Pass { taken, extent, ..pass })?;
         Ok(pass)
     }
 }

@@ -15,6 +15,7 @@ mod set;
 mod striped;
 mod subfile;
 mod viewed;
+mod witness;
 
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -33,6 +34,7 @@ pub use self::set::{OpenSet, Upkeep};
 pub use self::striped::Striped;
 pub use self::subfile::Subfile;
 pub use self::viewed::Viewed;
+pub use self::witness::Witness;
 use crate::{Error, Result};
 
 /// What a file is open for, and whether other hosts' caches matter.
@@ -198,6 +200,19 @@ impl Storage {
 
     pub fn refresh_len(&self) -> Result<()> {
         self.each_direct(PlainFile::refresh_len)
+    }
+
+    /// Whether some transfers go through a concentrator.
+    pub fn is_served(&self) -> bool {
+        matches!(self, Self::Set(set) if set.data.subfiles.iter().any(|it| it.direct().is_none()))
+    }
+
+    pub fn witness(&self) -> Option<&Witness> {
+        if let Self::Plain(file) = self { file.witness.as_ref() } else { None }
+    }
+
+    pub fn was_removed(&self) -> bool {
+        self.direct().any(PlainFile::was_removed)
     }
 
     /// The files that this rank has open itself. A served one goes through a single cache.

@@ -2,6 +2,7 @@ use std::cell::OnceCell;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::ops::Range;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{self, Path, PathBuf};
 use std::sync::atomic::AtomicBool;
@@ -14,6 +15,7 @@ use nix::sys::resource::{self, Resource};
 use nix::unistd::{self, Whence};
 use sharedfp_rma::sync::lock;
 
+use super::Witness;
 use super::file_system::{ClientCache, reopen_for_mapping};
 use super::preallocate::preallocate;
 use super::range_lock::{self, Kind};
@@ -49,6 +51,7 @@ pub struct PlainFile {
     failed_sync: OnceLock<Error>,
     /// See [`Storage::note_loss`](super::Storage::note_loss).
     pub(super) first_loss: OnceLock<Error>,
+    pub(super) witness: Option<Witness>,
 }
 
 impl PlainFile {
@@ -96,6 +99,7 @@ impl PlainFile {
             size_limit: if metadata.is_file() { size_limit } else { u64::MAX },
             failed_sync: OnceLock::new(),
             first_loss: OnceLock::new(),
+            witness: None,
         };
         if !access.write {
             // Gluster puts the real opening off until now, and the file must outlast its name.
@@ -154,6 +158,15 @@ impl PlainFile {
             Some(cache) => cache.writing(&*self.file()?, change),
             None => change(),
         }
+    }
+
+    /// From now on keeps a [`Witness`]. One rank is its `reader`.
+    pub fn keep_witness(&mut self, is_reader: bool) {
+        let access = Access { read: true, write: false, ..self.access };
+        let open = || Self::open(&self.path, access, Creation::Never).ok();
+        let reader = (is_reader && self.is_regular).then(open).flatten();
+        self.witness =
+            Some(Witness::new(reader.filter(|it| !it.identity.differs_from(self.identity))));
     }
 
     pub fn access(&self) -> Access {
@@ -217,6 +230,9 @@ impl PlainFile {
     pub fn write_at(&self, offset: u64, data: &[u8]) -> Result<()> {
         let write = || self.changing(|| self.write_fully(offset, data));
         let written = self.locked(Kind::Write, offset, data.len(), write);
+        if let Some(witness) = &self.witness {
+            witness.note_write(offset, if written.is_ok() { data } else { &[] });
+        }
         // NFS sends the data on unlocking, so if that fails any of it may be missing.
         written.map_err(|error| error.leaving_unless_known(offset, data.len()))
     }
@@ -233,6 +249,7 @@ impl PlainFile {
             self.write_fully(last.start, tail)?;
             sharedfp_rma::store_mapped(&mappable, blocks, packed).map_err(Error::os)
         };
+        self.witness.iter().for_each(|witness| witness.note_write(blocks[0].start, &[]));
         let (start, len) = (blocks[0].start, (last.end - blocks[0].start) as usize);
         self.locked(Kind::Write, start, len, || self.changing(store)).is_ok()
     }
@@ -344,6 +361,7 @@ impl PlainFile {
         }
         let published = self.publish();
         lock(&self.mappable).take();
+        self.witness.iter().for_each(Witness::close);
         let file = lock(&self.file).take().and_then(Arc::into_inner);
         let closed = file.map_or(Ok(()), unistd::close).map_err(Error::os);
         self.failed_sync.get().cloned().map_or(published.and(closed), Err)
@@ -364,6 +382,21 @@ impl PlainFile {
                         )
                 }
             }
+    }
+
+    /// Whether it has no name left. One that was only renamed has.
+    pub fn was_removed(&self) -> bool {
+        let Some(file) = self.file().ok().filter(|_| self.is_regular) else { return false };
+        // A client keeps an open file that its own host removes under such a name.
+        let link = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).unwrap_or_default();
+        let name = link.file_name().unwrap_or_default().to_string_lossy();
+        let is_hidden = [".nfs", ".fuse_hidden"].iter().any(|start| name.starts_with(start));
+        match self.refresh_len().and_then(|()| file.metadata().map_err(Error::os)) {
+            Ok(metadata) => metadata.nlink() == 0 || is_hidden && link != self.path,
+            Err(error) => {
+                matches!(error.kind(), ErrorKind::NotFound | ErrorKind::StaleNetworkFileHandle)
+            }
+        }
     }
 
     /// Removes the file's name, unless that is gone or has passed to another file.

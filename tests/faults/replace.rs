@@ -46,7 +46,7 @@ fn work_until_killed(job: &Rank, folder: &Path, is_last: bool) {
     let noted = listing(folder).into_iter().filter_map(|it| it.file_name()?.to_str()?.parse().ok());
     let (committed, found): (Option<u64>, _) = (noted.max(), series.current());
     assert!([committed, committed.map(|it| it + 1)].contains(&found), "{found:?} {committed:?}");
-    series.draft(FORMS[seed % 3], 0).unwrap().close().unwrap();
+    series.draft(FORMS[seed % 3], 0).unwrap().discard().unwrap();
     series.assert_tidy(found.map(form_of));
 
     let (first, is_victim) =
@@ -108,7 +108,7 @@ fn stop_after(series: &Series<'_>, steps: usize, old: Form, new: Form) -> bool {
     if let Err(error) = &result {
         assert_eq!(error.to_string().contains("the new file"), is_renamed, "{error}");
     }
-    series.draft(Plain, 2).unwrap().close().unwrap();
+    series.draft(Plain, 2).unwrap().discard().unwrap();
     series.assert_tidy(Some(if is_renamed { new } else { old }));
     assert_eq!(series.current(), Some(if is_renamed { number } else { 0 }));
     result.is_ok()
@@ -147,7 +147,7 @@ fn clearing_can_be_cut_short_too(series: &Series<'_>) {
             commit(rename + usize::from(is_renamed), 1);
             let (opened, _) = allowing(series.job, steps, || series.draft(Plain, 2));
             let is_done = opened.map(drop).is_ok();
-            series.draft(Plain, 2).unwrap().close().unwrap();
+            series.draft(Plain, 2).unwrap().discard().unwrap();
             assert_eq!(series.current(), Some(is_renamed.into()));
             series.assert_tidy(Some(Set));
             if is_done {

@@ -1,6 +1,8 @@
 //! How a job that `sharedfp::run` started ends.
 
 use std::path::Path;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 use std::{env, fs, process, thread};
@@ -8,9 +10,10 @@ use std::{env, fs, process, thread};
 use anyhow::{Result, bail};
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives};
+use nix::sys::signal::{Signal, raise};
 use sharedfp::lock::{Counter, Turns};
 use sharedfp::{BatchWriter, Buffering, File, OrderedWriter, Strategy, Transport, set_aside};
-use sharedfp_testkit::{Finished, Launch, arguments, cluster, stored};
+use sharedfp_testkit::{Finished, Launch, arguments, build, cluster, stored};
 
 use crate::support::*;
 
@@ -316,4 +319,81 @@ fn outside_run_a_long_drop_says_so_once() {
     let job = launch.run(env::current_exe().unwrap(), arguments(&test));
     assert!(job.success && job.output.matches("has waited 10 s").count() == 1, "{job}");
     assert!(job.output.contains("rank 0 has waited 10 s in the drop of a `Counter`"), "{job}");
+}
+
+#[test]
+fn a_signal_or_an_exit_saves_what_is_buffered() {
+    let body = |world: &SimpleCommunicator, case: &str| {
+        let _files = Buffered::new(world, 1)?;
+        match case {
+            _ if world.rank() != 1 => {}
+            "exit" => process::exit(3),
+            _ => raise(case.parse()?)?,
+        }
+        thread::sleep(Duration::MAX);
+        Ok(())
+    };
+    jobs(&["SIGTERM", "SIGINT", "exit"], body, |job, dir, case| {
+        assert_failed(job, &if case == "exit" { "".into() } else { format!("rank 1 got {case}") });
+        Buffered::assert_written(dir);
+    });
+}
+
+/// This handler calls the one before it, as those of tokio and others do.
+#[test]
+fn a_signal_that_the_program_handles_is_no_failure() {
+    let body = |world: &SimpleCommunicator, _: &str| {
+        let (file, has_come) = (File::create(world, "f")?, Arc::new(AtomicBool::new(false)));
+        signal_hook::flag::register(Signal::SIGTERM as i32, Arc::clone(&has_come))?;
+        raise(Signal::SIGTERM)?;
+        thread::sleep(Duration::from_millis(100));
+        assert!(has_come.load(SeqCst));
+        file.write_shared(&record(file.rank(), 0))?;
+        Ok(())
+    };
+    jobs(&["handled"], body, |job, dir, _| {
+        assert!(job.success && !job.output.contains("sharedfp:"));
+        assert_records(&read_stored(dir.join("f")), 3, 1);
+    });
+}
+
+/// The job of [`jobs`], with a library that gives `MPI_THREAD_SINGLE` whatever is asked for.
+#[test]
+fn run_works_without_threads_where_it_can_and_else_names_the_cure() {
+    let body = |world: &SimpleCommunicator, case: &str| {
+        let mut file = File::create(world, "f")?;
+        let mut batch = BatchWriter::new(&file);
+        batch.append(&record(file.rank(), 0))?;
+        if case == "error" && file.rank() == 1 {
+            std::mem::forget(batch);
+            bail!("the cause");
+        }
+        drop(batch);
+        match case {
+            "error" => world.barrier(),
+            "request" => file.isync().wait()?,
+            _ => {}
+        }
+        Ok(())
+    };
+    if env::var_os(CASE).is_some() {
+        return jobs(&[], body, |_, _, _| ());
+    }
+    let (test, folder) =
+        (thread::current().name().unwrap().to_owned(), tempfile::tempdir().unwrap());
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/faults/single.c");
+    let library = build::preloaded(option_env!("MPICC").unwrap_or("mpicc"), source, folder.path());
+    for case in ["plain", "error", "request"] {
+        let (dir, mut launch) = (cluster::shared_dir(), Launch::ranks(2));
+        launch.on_one_host().variable("LD_PRELOAD", &library);
+        launch.variable(DIR, dir.path()).variable(CASE, case);
+        let job = launch.run(env::current_exe().unwrap(), arguments(&test));
+        println!("{case}: {job}");
+        match case {
+            "plain" => assert!(job.success),
+            "error" => assert_failed(&job, "rank 1 failed: the cause"),
+            _ => assert_failed(&job, "MV2_ENABLE_AFFINITY=0"),
+        }
+        assert_records(&read_stored(dir.path().join("f")), 2, 1);
+    }
 }

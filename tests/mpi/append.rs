@@ -1,8 +1,9 @@
-//! `io::Write` on a file that was opened to append.
+//! `io::Write` on a file, and files that were opened to append.
 
-use std::io::{BufWriter, IoSlice, LineWriter, Read, Seek, SeekFrom, Write};
+use std::fs;
+use std::io::{BufWriter, ErrorKind, IoSlice, LineWriter, Read, Seek, SeekFrom, Write};
 
-use sharedfp::{File, Strategy, View};
+use sharedfp::{BatchWriter, File, LogSink, OrderedWriter, Strategy, View};
 use sharedfp_testkit::{Rank, on_ranks};
 
 use crate::support::*;
@@ -187,5 +188,118 @@ fn the_standard_buffers_lose_nothing() {
             }
         }
         assert_records(&setup.finish(buffered.into_inner().unwrap()), job.size, 100);
+    });
+}
+
+#[test]
+fn ranks_that_never_sought_lose_no_line_in_any_opening() {
+    on_ranks(&[1, 2], |job| {
+        for setup in setups(job) {
+            let mut file = setup.open(job, b"");
+            for index in 0..12 {
+                match index % 6 {
+                    4 => drop(file.write_shared(&record(job.rank, index)).unwrap()),
+                    5 => drop(file.write_collective(&record(job.rank, index)).unwrap()),
+                    _ => write_record(&mut file, job.rank, index),
+                }
+            }
+            assert_records(&setup.finish(file), job.size, 12);
+        }
+    });
+}
+
+#[test]
+fn a_seek_or_a_read_gives_a_rank_a_place_of_its_own() {
+    on_ranks(&[2], |job| {
+        let setup = default_setups(job).next().unwrap();
+        let mut file = setup.open(job, b"........");
+        match job.rank {
+            0 => file.read_exact(&mut [0; 2]).unwrap(),
+            _ => drop(file.seek(SeekFrom::Start(5)).unwrap()),
+        }
+        write!(file, "{}", job.rank).unwrap();
+        file.write_collective(b"!").unwrap();
+        assert_pointer(job, &file, 0);
+        assert_eq!(setup.finish(file), b"..0!.1!.");
+    });
+}
+
+#[test]
+fn a_cut_moves_the_end_for_every_kind_of_call() {
+    on_ranks(&[2], |job| {
+        let kinds: [fn(File, &[u8]) -> sharedfp::Result<()>; 6] = [
+            |file, line| file.write_shared(line).and(file.close()),
+            |mut file, line| file.write_ordered(line).and(file.close()),
+            |file, line| BatchWriter::new(file).append(line),
+            |mut file, line| OrderedWriter::new(&mut file).append(line).and(file.close()),
+            |file, line| file.write_in_sequence(file.rank() as u64, line).and(file.close()),
+            |file, line| {
+                let mut log = LogSink::new(file);
+                log.write_all(line).unwrap();
+                log.close()
+            },
+        ];
+        for setup in setups(job) {
+            for append in kinds {
+                let mut file = appending(job, &setup, b"a,1\nb,torn");
+                file.set_len(4).unwrap();
+                append(file, b"c,3\n").unwrap();
+                assert_eq!(read_stored(&setup.path), b"a,1\nc,3\nc,3\n");
+            }
+        }
+    });
+}
+
+#[test]
+fn closing_fails_if_another_program_has_removed_or_emptied_the_file() {
+    on_ranks(&[2], |job| {
+        let cases = ["removed", "replaced", "emptied"].map(|it| [(it, OLD), (it, b"")]).concat();
+        for (number, ((what, content), goes_on)) in
+            cases.into_iter().flat_map(|case| [(case, true), (case, false)]).enumerate()
+        {
+            eprintln!("{what} {content:?} {goes_on}");
+            let (path, other) = (job.dir.join(number.to_string()), job.dir.join("other"));
+            if job.rank == 0 {
+                fs::write(&path, content).unwrap();
+            }
+            let mut file = File::options().append(true).open(&job.world, &path).unwrap();
+            if content.is_empty() {
+                write_record(&mut file, job.rank, 0);
+            }
+            file.sync().unwrap();
+            match what {
+                _ if job.rank != 1 => Ok(()),
+                "removed" => fs::remove_file(&path),
+                "replaced" => fs::write(&other, "new").and_then(|()| fs::rename(&other, &path)),
+                _ => fs::write(&path, ""),
+            }
+            .unwrap();
+            job.barrier();
+            // A file server may refuse this at once.
+            let _ = goes_on.then(|| file.write_shared(&record(job.rank, 1)));
+            let error = file.close().unwrap_err();
+            if error.kind() != ErrorKind::StaleNetworkFileHandle {
+                assert_says(&error, if what == "emptied" { "emptied" } else { "removed" });
+            }
+        }
+    });
+}
+
+#[test]
+fn the_openings_own_zeros_and_cuts_do_not_pass_for_another_programs() {
+    on_ranks(&[2], |job| {
+        let setup = default_setups(job).next().unwrap();
+        for (content, eraser) in [(OLD, 0), (OLD, 1), (b"", 0), (b"", 1), (&[0; 9], 2)] {
+            let mut file = appending(job, &setup, content);
+            file.write_ordered(b"x").unwrap();
+            file.sync().unwrap();
+            if job.rank == eraser {
+                file.write_at(0, &[0_u8; 11]).unwrap();
+            }
+            assert_eq!(setup.finish(file)[..9], [0; 9]);
+        }
+        let mut file = appending(job, &setup, OLD);
+        file.write_ordered(b"x").and(file.set_len(0)).and(file.write_ordered(b"\0")).unwrap();
+        assert_eq!(setup.finish(file), [0; 2]);
     });
 }

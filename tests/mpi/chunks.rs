@@ -137,3 +137,52 @@ fn misuse_and_long_lines_are_errors_that_leave_no_rank_waiting() {
         assert_eq!(gather(job, u64::from(error.is_err())).iter().sum::<u64>(), 1);
     });
 }
+
+#[test]
+fn a_read_of_one_chunks_size_takes_no_line_from_the_chunks() {
+    on_ranks(&[2], |job| {
+        let file = default_setups(job).next().unwrap().open(job, &b"line\n".repeat(100));
+        let mut chunks = file.line_chunks(10).map(Result::unwrap);
+        let first = chunks.next().unwrap();
+        file.read_shared(&mut [0_u8; 10]).unwrap();
+        let all: Vec<_> = [first].into_iter().chain(chunks).collect();
+        assert_chunks(job, &all, 0, &["line\n"; 100]);
+    });
+}
+
+#[test]
+fn a_file_that_grows_once_its_end_was_read_gives_an_error_and_then_the_rest() {
+    on_ranks(&[1, 2], |job| {
+        for (more, is_parsed) in [(1, false), (40, false), (1, true), (40, true)] {
+            let mut file = default_setups(job).next().unwrap().open(job, b"one\ntwo\n");
+            let read = |file: &File| -> sharedfp::Result<Vec<_>> {
+                match is_parsed {
+                    true => file.parsed_chunks(5, csv_record).collect(),
+                    false => file.line_chunks(5).collect(),
+                }
+            };
+            assert_chunks(job, &read(&file).unwrap(), 0, &["one\n", "two\n"]);
+            assert_eq!(read(&file).unwrap(), []);
+            job.barrier();
+            if job.rank == 0 {
+                file.write_at(8, &b"3\n".repeat(more)).unwrap();
+            }
+            file.sync().unwrap();
+            assert_says(&read(&file).unwrap_err(), "has grown past byte 8");
+            file.seek_shared(SeekFrom::Start(8)).unwrap();
+            assert_chunks(job, &read(&file).unwrap(), 8, &vec!["3\n"; more]);
+        }
+
+        // One rank reads the end, and the other then takes a later range.
+        let mut file = default_setups(job).next().unwrap().open(job, b"one\n");
+        if job.rank == 0 {
+            assert_eq!(file.line_chunks(5).count(), 1);
+            file.write_at(4, &b"3\n".repeat(40)).unwrap();
+        }
+        file.sync().unwrap();
+        if job.rank == job.size - 1 {
+            let error = file.line_chunks(5).find_map(Result::err).unwrap();
+            assert_says(&error, "has grown past byte 4");
+        }
+    });
+}

@@ -1,5 +1,6 @@
 //! The contract, in real MPI jobs on real files.
 
+mod aging;
 mod any_order;
 mod append;
 mod bank;
@@ -17,6 +18,7 @@ mod failures;
 mod gathering;
 mod generations;
 mod guard;
+mod hand_over;
 mod indexed;
 mod leases;
 mod lending;

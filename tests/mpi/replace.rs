@@ -41,7 +41,7 @@ fn replacing() -> OpenOptions {
 fn each_generation_shows_at_its_commit_and_no_sooner() {
     on_ranks(&[1, 4], |job| {
         let series = series(job, "generations");
-        series.draft(Set, 0).unwrap().close().unwrap();
+        series.draft(Set, 0).unwrap().discard().unwrap();
         series.assert_tidy(None);
         // Each form follows each.
         let forms =
@@ -87,12 +87,12 @@ fn the_old_file_stays_unless_all_ranks_commit_a_whole_one() {
                 assert_eq!(series.current(), Some(0));
                 series.assert_tidy(Some(form));
             };
-            series.draft(form, 1).unwrap().close().unwrap();
+            series.draft(form, 1).unwrap().discard().unwrap();
             drop(series.draft(form, 2).unwrap());
             assert_kept();
 
             let file = series.draft(form, 3).unwrap();
-            let ended = if job.rank == 1 { file.close() } else { file.commit() };
+            let ended = if job.rank == 1 { file.discard() } else { file.commit() };
             assert_eq!(ended.is_ok(), job.rank == 1);
             assert_kept();
 
@@ -112,7 +112,7 @@ fn the_old_file_stays_unless_all_ranks_commit_a_whole_one() {
             job.barrier();
             if form == SetApart {
                 // One rank cannot clear the other hosts' folders.
-                series.draft(Plain, 5).unwrap().close().unwrap();
+                series.draft(Plain, 5).unwrap().discard().unwrap();
             }
             assert_kept();
 
@@ -300,7 +300,7 @@ fn a_set_without_an_id_is_removed_on_proof(job: &Rank) {
     for form in [Plain, Set] {
         let series = series(job, &format!("format-1-{form:?}"));
         on_rank_0(job, || _ = sets::Set::new(series.path.clone(), 999, 2).with(0, &content(0)));
-        series.draft(form, 1).unwrap().close().unwrap();
+        series.draft(form, 1).unwrap().discard().unwrap();
         assert_eq!(series.current(), Some(0));
         series.commit(form, 2);
         assert_eq!(series.current(), Some(2));
@@ -452,10 +452,51 @@ fn set_aside_ranks_clear_their_own_folders() {
                 let mut file = options.open(comm, &series.path).unwrap();
                 file.write_ordered(&content(number)[..if comm.rank() == 0 { 100 } else { 0 }])
                     .unwrap();
-                if number < 2 { file.commit() } else { file.close() }.unwrap();
+                if number < 2 { file.commit() } else { file.discard() }.unwrap();
             }
             assert_eq!(reread(comm, &series.path), content(1)[..100]);
         }
         series.assert_tidy(Some(SetApart));
+    });
+}
+
+#[test]
+fn closing_a_replacement_that_has_data_is_an_error() {
+    on_ranks(&[1, 2], |job| {
+        let series = series(job, "uncommitted");
+        series.draft(Plain, 0).unwrap().commit().unwrap();
+        for form in [Plain, Set] {
+            let error = same_error(job, series.draft(form, 1).unwrap().close(), InvalidInput);
+            assert_says(&error, "call `commit`");
+            series.options(form).open(&job.world, &series.path).unwrap().close().unwrap();
+        }
+        let mut buffered = replacing();
+        buffered.buffering(Buffering::Node).gather_writes(1 << 20).metadata_cache(8192);
+        for way in 0..3 {
+            let file = buffered.open(&job.world, &series.path).unwrap();
+            match way {
+                _ if job.rank != job.size - 1 => {}
+                0 => drop(file.write_shared(b"x").unwrap()),
+                1 => drop(file.write_at(0, b"x").unwrap()),
+                _ => drop(file.metadata_cache().unwrap().write_at(0, b"x").unwrap()),
+            }
+            same_error(job, file.close(), InvalidInput);
+        }
+        assert_eq!(series.current(), Some(0));
+        series.assert_tidy(Some(Plain));
+    });
+}
+
+#[test]
+fn only_a_replacement_can_be_discarded_and_only_by_all_ranks() {
+    on_ranks(&[2], |job| {
+        let series = series(job, "discarded");
+        series.draft(Plain, 0).unwrap().commit().unwrap();
+        let file = series.draft(Plain, 1).unwrap();
+        same_error(job, if job.rank == 0 { file.discard() } else { file.close() }, InvalidInput);
+        let file = File::open(&job.world, &series.path).unwrap();
+        assert_says(&same_error(job, file.discard(), InvalidInput), "replaces no other");
+        assert_eq!(series.current(), Some(0));
+        series.assert_tidy(Some(Plain));
     });
 }

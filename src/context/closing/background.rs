@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, Weak, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use mpi::Threading;
 use sharedfp_rma::sync::lock;
 
 use super::{Closing, OPEN, Open, registry};
@@ -31,6 +32,11 @@ enum Closer {
     Later(u64),
 }
 
+/// Whether a drop can leave its waiting to a thread.
+pub fn has_threads() -> bool {
+    IS_IN_RUN.load(Relaxed) && sharedfp_rma::thread_level() == Threading::Multiple
+}
+
 /// Waits a while for a thread that closes. Once one is overdue, later drops don't wait.
 pub(super) fn close(open: Open, saved: Result<()>) -> Result<()> {
     let handle = Arc::clone(&open.0);
@@ -46,20 +52,21 @@ pub(super) fn close(open: Open, saved: Result<()>) -> Result<()> {
         let _ = own.clone().close(own_saved).map_err(|it| own.0.name_close(it).report_from_drop());
     };
     let thread = thread::Builder::new().name(format!("{}-close", threads::OWN_NAME));
-    let (closer, result) = match (overdue < MOST_THREADS).then(|| thread.spawn(close)) {
-        Some(Ok(thread)) => {
-            let timeout = if overdue == 0 { LONGEST_DROP } else { Duration::ZERO };
-            if released.recv_timeout(timeout) == Err(mpsc::RecvTimeoutError::Disconnected) {
-                return Ok(());
+    let (closer, result) =
+        match (overdue < MOST_THREADS && has_threads()).then(|| thread.spawn(close)) {
+            Some(Ok(thread)) => {
+                let timeout = if overdue == 0 { LONGEST_DROP } else { Duration::ZERO };
+                if released.recv_timeout(timeout) == Err(mpsc::RecvTimeoutError::Disconnected) {
+                    return Ok(());
+                }
+                (Closer::Thread(thread, Arc::downgrade(&open.1)), Ok(()))
             }
-            (Closer::Thread(thread, Arc::downgrade(&open.1)), Ok(()))
-        }
-        _ => {
-            let serial = registry::register(&handle);
-            lock(&OPEN).insert(serial, open);
-            (Closer::Later(serial), saved)
-        }
-    };
+            _ => {
+                let serial = registry::register(&handle);
+                lock(&OPEN).insert(serial, open);
+                (Closer::Later(serial), saved)
+            }
+        };
     lock(&OVERDUE).insert(handle.key, (handle.context.comm.size(), closer));
     result
 }

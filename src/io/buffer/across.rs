@@ -118,6 +118,11 @@ impl Across {
         }
         Ok(())
     }
+
+    /// Writes all nodes' buffered bytes if this node has them.
+    pub fn drain_here(&mut self, storage: Viewed<'_>) {
+        self.lending.flush_here(&mut self.cursor, &sink(storage));
+    }
 }
 
 /// Each write is published at once, because the next for the same bytes may be another host's.

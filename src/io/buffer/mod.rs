@@ -39,8 +39,8 @@ use crate::{Result, Strategy, wire};
 /// top of a `write_at`. After a failed write, [`Error::unfilled`](crate::Error::unfilled) spans the
 /// bytes that were lost, and all later calls fail, `close` included.
 ///
-/// Small reads at the shared pointer come from a block of up to 128 KiB. The rank's own writes and the
-/// calls from `flush` to `set_atomic` above discard it. Until then it does not show others' changes.
+/// Small reads at the shared pointer come from a block of up to 128 KiB. The rank's own writes, the
+/// calls from `flush` to `set_atomic` above, and taking a [lock](crate::lock) discard it. Until then it does not show others' changes.
 ///
 /// # Across nodes
 ///
@@ -69,8 +69,7 @@ pub enum Buffering {
     /// Small writes collect in the node's memory and go out in large, aligned ones. Small reads
     /// come from a block that was read ahead. Offsets and the finished file are the same as without.
     ///
-    /// If the job dies, what was written since the last [`flush`](crate::File::flush) may be
-    /// missing, cut short, or zeros. A failure to write it out is reported by every rank's next
+    /// Bytes [wait for a second at most](crate#bytes-that-wait-in-memory). A failure to write them is reported by every rank's next
     /// call; on other nodes, by the next that writes, reads or flushes.
     ///
     /// Ranks on several nodes need a server: the progress thread, or a rank that was
@@ -111,10 +110,25 @@ pub struct Buffer {
 
 #[derive(Debug)]
 struct Private {
-    cursor: Option<Cursor>,
+    lane: Option<Lane>,
     across: Option<Across>,
     read_ahead: ReadAhead,
     contention: ContentionBackoff,
+}
+
+/// This rank's part of the ring.
+#[derive(Debug)]
+struct Lane {
+    cursor: Cursor,
+    /// Whether it has appended since its last drain.
+    has_buffered: bool,
+}
+
+impl Private {
+    fn has_buffered(&self) -> bool {
+        self.lane.as_ref().is_some_and(|lane| lane.has_buffered)
+            || self.across.as_ref().is_some_and(Across::has_buffered)
+    }
 }
 
 impl Buffer {
@@ -139,7 +153,7 @@ impl Buffer {
             is_lent: stations.is_some() && strategy == Strategy::Auto,
             writes_behind: has_ring || access.write && stations.is_some(),
             private: SpinMutex::new(Private {
-                cursor,
+                lane: cursor.map(|cursor| Lane { cursor, has_buffered: false }),
                 across: stations.map(Across::new),
                 read_ahead: ReadAhead::new(block),
                 contention: ContentionBackoff::new(team.rank()),
@@ -218,11 +232,12 @@ impl Buffer {
         data: &[u8],
     ) -> Result<()> {
         if self.absorbs(data.len() as u64)
-            && let (Some(ring), Private { cursor: Some(cursor), read_ahead, contention, .. }) =
+            && let (Some(ring), Private { lane: Some(lane), read_ahead, contention, .. }) =
                 (&self.ring, &mut *self.private())
         {
             read_ahead.forget();
-            ring.append(cursor, offset, data, &sink(storage));
+            lane.has_buffered = true;
+            ring.append(&mut lane.cursor, offset, data, &sink(storage));
             if reservation == Reservation::Contended {
                 contention.after(offset, data.len());
             }
@@ -259,8 +274,8 @@ impl Buffer {
     /// Ends an ordered write that was absorbed on all ranks.
     #[inline]
     pub fn finish_step(&self) {
-        if let (Some(ring), Some(cursor)) = (&self.ring, &mut self.private().cursor) {
-            ring.finish_step(cursor);
+        if let (Some(ring), Some(lane)) = (&self.ring, &mut self.private().lane) {
+            ring.finish_step(&mut lane.cursor);
         }
     }
 
@@ -277,12 +292,12 @@ impl Buffer {
             self.drain(storage)?;
             return storage.read_at(offset, buffer);
         }
-        let Private { cursor, across, read_ahead, contention } = &mut *self.private();
+        let Private { lane, across, read_ahead, contention } = &mut *self.private();
         if reservation == Reservation::Contended {
             contention.after(offset, buffer.len());
         }
         read_ahead.read(offset, buffer, |offset, block| {
-            self.drain_with(cursor, across, storage)?;
+            self.drain_with(lane, across, storage)?;
             let len = (storage.view.limit() - offset).min(block.len() as u64);
             storage.read_at(offset, &mut block[..len as usize])
         })
@@ -290,17 +305,28 @@ impl Buffer {
 
     /// Puts every write that has returned on any rank into the file.
     pub fn drain(&self, storage: Viewed<'_>) -> Result<()> {
-        let Private { cursor, across, .. } = &mut *self.private();
-        self.drain_with(cursor, across, storage)
+        let Private { lane, across, .. } = &mut *self.private();
+        self.drain_with(lane, across, storage)
     }
 
-    /// The same, unless that would ask another node which has no bytes of this rank.
+    /// The same, if this rank has buffered any since its last drain.
     pub fn drain_own(&self, storage: Viewed<'_>) -> Result<()> {
-        let Private { cursor, across, .. } = &mut *self.private();
-        match across.as_ref().is_none_or(Across::has_buffered) {
-            true => self.drain_with(cursor, across, storage),
+        let private = &mut *self.private();
+        match private.has_buffered() {
+            true => self.drain_with(&mut private.lane, &mut private.across, storage),
             false => Ok(()),
         }
+    }
+
+    /// Writes what this node has, and asks no other.
+    pub fn drain_without_mpi(&self, storage: Viewed<'_>) -> Result<()> {
+        self.private().across.iter_mut().for_each(|across| across.drain_here(storage));
+        if self.ring.is_some() { self.drain_own(storage) } else { Ok(()) }
+    }
+
+    /// Whether this rank has bytes in the node's ring that it has not drained.
+    pub fn has_bytes_in_ring(&self) -> bool {
+        self.private().lane.as_ref().is_some_and(|lane| lane.has_buffered)
     }
 
     /// Whether a [`drain`](Self::drain) would have to ask another node.
@@ -327,12 +353,13 @@ impl Buffer {
 
     fn drain_with(
         &self,
-        cursor: &mut Option<Cursor>,
+        lane: &mut Option<Lane>,
         across: &mut Option<Across>,
         storage: Viewed<'_>,
     ) -> Result<()> {
-        if let (Some(ring), Some(cursor)) = (&self.ring, cursor) {
-            ring.flush(cursor, &sink(storage));
+        if let (Some(ring), Some(lane)) = (&self.ring, lane) {
+            ring.flush(&mut lane.cursor, &sink(storage));
+            lane.has_buffered = false;
         } else if let Some(across) = across.as_mut().filter(|_| self.writes_behind) {
             across.drain(storage)?;
         }

@@ -188,6 +188,14 @@ impl Gather {
         self.check()
     }
 
+    /// Takes all bytes a step closer to the file: this rank's to their owners, and those that it has
+    /// as an owner out.
+    pub fn pass_on(&self, file: &Storage) -> Result<()> {
+        self.send_all(&mut lock(&self.unwritten), file, false);
+        let has_bytes = lock(&self.stripes).as_ref().is_some_and(Stripes::has_bytes);
+        if has_bytes { self.write_out(file) } else { Ok(()) }
+    }
+
     /// Writes what this rank has as an owner.
     pub fn write_out(&self, file: &Storage) -> Result<()> {
         self.receive(file, &[], true).map(drop)

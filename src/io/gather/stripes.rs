@@ -59,6 +59,10 @@ impl Stripes {
         Ok(())
     }
 
+    pub fn has_bytes(&self) -> bool {
+        !self.images.is_empty()
+    }
+
     /// Writes all that it has, and lets other hosts see that.
     pub fn write_out(&mut self, file: &Storage) -> Result<()> {
         while !self.images.is_empty() {

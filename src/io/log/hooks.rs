@@ -6,7 +6,7 @@ use std::{panic, process, thread};
 
 use sharedfp_rma::sync::lock;
 
-use super::{INTERVAL, Log};
+use super::{Log, TICK};
 use crate::Result;
 use crate::context::closing::background::{self, IS_IN_RUN};
 use crate::error::say;
@@ -46,7 +46,7 @@ fn set_panic_hook() {
 extern "C" fn before_the_end() {
     if each_log(Log::rescue) {
         // The launcher is about to kill the other ranks, whose write-outs may need this one's server.
-        thread::sleep(2 * INTERVAL);
+        thread::sleep(2 * TICK);
     }
 }
 
@@ -57,7 +57,7 @@ fn each_log(write_out: fn(&Log) -> Result<()>) -> bool {
     let logs: Vec<_> = lock(&LOGS).iter().filter_map(own).filter(is_open).collect();
     for log in &logs {
         // This thread may have been stopped inside a write-out, and another rank may never answer.
-        let was_in_time = if log.thread.get().is_some() {
+        let was_in_time = if log.has_timer {
             let log = Arc::clone(log);
             matches!(background::spawn(move || _ = write_out(&log)), Ok(None))
         } else if log.check_thread().is_ok() && !log.output.is_locked() {

@@ -1,40 +1,33 @@
 //! The lines that a rank's threads log, on their way to the file.
 //!
 //! Threads copy their lines into one *queue*. A *write-out* swaps that with a [`Batch`], which it
-//! writes with one reservation while the queue fills again. A thread of ours does so at intervals,
-//! and when the queue has grown. Where it may not call MPI and would need to, there is no such
-//! thread, and the one that made the log writes out after each of its own lines.
+//! writes with one reservation while the queue fills again. The [`timer`] does so at each tick, and
+//! when the queue has grown. Where that may not call MPI and would need to, the thread that made the
+//! log writes out after each of its own lines.
 //!
-//! The queue's lock is held only for a copy, and the output's is taken first. All waits poll: to
-//! [`threads`], an untimed wait for our own thread would look like a deadlock.
+//! The queue's lock is held only for a copy, and the output's is taken first.
 
 mod hooks;
 mod lines;
 
 use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
-use std::sync::{Arc, Once, OnceLock};
-use std::thread::{self, Thread};
+use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
-use std::{fmt, mem};
+use std::{fmt, mem, thread};
 
-use mpi::environment::Threading;
 use sharedfp_rma::Backoff;
 use spin::mutex::{SpinMutex, SpinMutexGuard};
 
 use self::lines::Lines;
 pub use self::lines::Writer;
+use super::timer::{self, TICK};
 use super::{Batch, Contents, lock_spinning};
 use crate::context::server::is_progress_thread;
-use crate::context::threads;
 use crate::error::say;
 use crate::protocol::fabric::Fabric;
-use crate::storage::Storage;
-use crate::{Error, Result, Strategy};
+use crate::{Error, Result};
 
-/// Half of the time that a failing rank waits before it aborts the job, so that the others' lines
-/// are out by then.
-const INTERVAL: Duration = Duration::from_millis(100);
 /// Publishing can cost as much as a sync, so not every write-out does it.
 const PUBLISH_INTERVAL: Duration = Duration::from_millis(400);
 /// A queue of this length is written out at once.
@@ -48,8 +41,7 @@ pub struct Log {
     queue: SpinMutex<Queue>,
     /// `None` once closed.
     output: SpinMutex<Option<Output>>,
-    /// The one that writes out, if there is one.
-    thread: OnceLock<Thread>,
+    has_timer: bool,
     /// The thread that made this.
     maker: Writer,
     told_of_delay: Once,
@@ -77,15 +69,8 @@ struct Output {
 
 impl Log {
     /// Becomes the log of `contents`. Unless that `is_usable`, it refuses every line.
-    pub fn start(
-        contents: &Contents,
-        strategy: Strategy,
-        path: PathBuf,
-        is_usable: Result<()>,
-    ) -> Arc<Self> {
-        let has_thread = is_usable.is_ok()
-            && (sharedfp_rma::thread_level() == Threading::Multiple
-                || !contents.writes_by_mpi(strategy));
+    pub fn start(contents: &Contents, path: PathBuf, is_usable: Result<()>) -> Arc<Self> {
+        let has_timer = is_usable.is_ok() && contents.timer_can_append() && contents.join_timer();
         let output = Output {
             contents: contents.clone(),
             batch: Batch::default(),
@@ -94,7 +79,7 @@ impl Log {
         let log = Arc::new(Self {
             queue: Queue { refusal: is_usable.err(), ..Queue::default() }.into(),
             output: Some(output).into(),
-            thread: OnceLock::new(),
+            has_timer,
             maker: Writer::this_thread(),
             told_of_delay: Once::new(),
             rank: contents.rank,
@@ -102,16 +87,6 @@ impl Log {
             path,
         });
         contents.log.get_or_init(|| Arc::clone(&log));
-        if has_thread {
-            let own = Arc::clone(&log);
-            let thread = thread::Builder::new().name(format!("{}-log", threads::OWN_NAME));
-            match thread.spawn(move || own.write_out_at_intervals()) {
-                Ok(thread) => _ = log.thread.set(thread.thread().clone()),
-                Err(error) => {
-                    say(format_args!("{:?} has no thread to write it: {error}", log.path))
-                }
-            }
-        }
         hooks::register(&log);
         log
     }
@@ -124,10 +99,10 @@ impl Log {
             queue.lines.push(clone, bytes)?;
             Ok(before < BATCH && queue.lines.whole.len() >= BATCH)
         });
-        match self.thread.get() {
-            Some(thread) if matches!(taken, Ok(true)) => thread.unpark(),
-            Some(_) => {}
-            None => self.write_out_without_thread(taken.is_ok()),
+        if !self.has_timer {
+            self.write_out_without_timer(taken.is_ok());
+        } else if matches!(taken, Ok(true)) {
+            timer::hurry();
         }
         taken.map(drop).map_err(|error| self.refuse(error, bytes))
     }
@@ -147,7 +122,7 @@ impl Log {
 
     /// Fails if this thread may not write out.
     pub fn check_thread(&self) -> Result<()> {
-        if self.thread.get().is_some() || Writer::this_thread() == self.maker {
+        if self.has_timer || Writer::this_thread() == self.maker {
             return Ok(());
         }
         Err(self.name(only_the_maker()))
@@ -167,9 +142,6 @@ impl Log {
         if let Err(error) = &written {
             self.refuse(error.clone(), &[output.batch.bytes, left].concat());
         }
-        if let Some(thread) = self.thread.get() {
-            thread.unpark();
-        }
         let closed = written.and(output.contents.publish()).map_err(|error| self.name(error));
         closed.and(loss.map_or(Ok(()), Err))
     }
@@ -181,7 +153,7 @@ impl Log {
         if !self.queue().lines.mark_idle() {
             return written;
         }
-        thread::sleep(INTERVAL);
+        thread::sleep(TICK);
         self.queue().lines.end_idle();
         self.write_out()
     }
@@ -203,7 +175,7 @@ impl Log {
 
     #[cold]
     fn await_room(&self) -> Result<SpinMutexGuard<'_, Queue>> {
-        let can_wait = self.thread.get().is_some() && !is_in_own_event();
+        let can_wait = self.has_timer && !is_in_own_event();
         let poll = |_: &Backoff| {
             let queue = self.queue();
             match (&queue.refusal, &queue.failure, queue.lines.whole.len()) {
@@ -234,16 +206,17 @@ impl Log {
         error
     }
 
-    fn write_out_at_intervals(&self) {
-        while lock_spinning(&self.output).is_some() {
-            thread::park_timeout(INTERVAL);
+    /// Writes out for the timer, unless another thread is doing so.
+    pub(super) fn tick(&self) {
+        if let Some(Some(output)) = self.output.try_lock().as_deref_mut().filter(|_| self.has_timer)
+        {
             // It has been printed, and a later flush or the close gets it too.
-            let _ = self.write_out();
+            let _ = self.write_to(output);
         }
     }
 
     #[cold]
-    fn write_out_without_thread(&self, has_taken_bytes: bool) {
+    fn write_out_without_timer(&self, has_taken_bytes: bool) {
         match self.check_thread() {
             Ok(()) if is_in_own_event() => {}
             Ok(()) => _ = self.write_out(),
@@ -255,9 +228,12 @@ impl Log {
         }
     }
 
-    /// Prints the first of a run of failures, since there may be no call to return it from.
     fn write_out(&self) -> Result<()> {
-        let Some(output) = &mut *lock_spinning(&self.output) else { return Ok(()) };
+        lock_spinning(&self.output).as_mut().map_or(Ok(()), |output| self.write_to(output))
+    }
+
+    /// Prints the first of a run of failures, since there may be no call to return it from.
+    fn write_to(&self, output: &mut Output) -> Result<()> {
         let written = self.write_queue(output).map_err(|error| self.name(error));
         let earlier = mem::replace(&mut self.queue().failure, written.clone().err());
         if let (Err(error), None) = (&written, earlier) {
@@ -320,18 +296,10 @@ impl Contents {
 
     /// Writes past the node's buffer, which would keep the lines for long and lose them in a failure.
     fn write_lines(&self, batch: &mut Batch) -> Result<()> {
-        self.write_batch_by(batch, |offset, bytes| match self.is_atomic {
+        let write = |offset, bytes: &[u8]| match self.is_atomic {
             true => self.write(offset, bytes),
             false => self.viewed().write_at(offset, bytes),
-        })
-    }
-
-    /// Whether [`write_lines`](Self::write_lines) may call MPI. A wait for a lock does.
-    fn writes_by_mpi(&self, strategy: Strategy) -> bool {
-        let is_served = match &self.storage {
-            Storage::Plain(_) => false,
-            Storage::Set(set) => set.data.subfiles.iter().any(|it| it.direct().is_none()),
         };
-        is_served || self.is_atomic || strategy != Strategy::Auto || !self.pointer.fabric.is_local()
+        batch.write(|len| self.reserve(len), write)
     }
 }

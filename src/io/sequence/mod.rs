@@ -30,6 +30,7 @@ struct Unwritten {
 impl Contents {
     /// Writes a result if it is due, and keeps it if it is not or if that fails.
     pub fn write_in_sequence(&self, index: u64, result: &[u8]) -> Result<()> {
+        self.join_timer();
         let reserve = |len| self.reserve(len);
         let advanced =
             self.sequence.submit(&self.ranges.fabric, [index, result.len() as u64], reserve)?;
@@ -51,8 +52,17 @@ impl Contents {
 
     /// Writes this rank's results that are due, and waits for no other.
     pub fn write_due(&self) -> Result<()> {
-        let advanced = self.sequence.advance(&self.ranges.fabric, |len| self.reserve(len));
+        self.write_due_by(|len| self.reserve(len))
+    }
+
+    pub(super) fn write_due_by(&self, reserve: impl Fn(u64) -> Result<u64>) -> Result<()> {
+        let advanced = self.sequence.advance(&self.ranges.fabric, reserve);
         advanced.and(self.write_stored(&mut lock(&self.results.0)))
+    }
+
+    /// Whether this rank has results that are not written.
+    pub(super) fn has_results(&self) -> bool {
+        self.sequence.waiting() > 0 || !lock(&self.results.0).offsets.is_empty()
     }
 
     /// Writes all ranks' results, up to the first index that none has. Collective.
@@ -60,7 +70,9 @@ impl Contents {
         let mut reached = None;
         loop {
             let waiting = |()| Contribution::amount(self.sequence.waiting() as u64);
-            if team.round(call, self.write_due().map(waiting), |_| Ok(0))?.total == 0 {
+            // The timer must not be halfway through this rank's turn.
+            let own = (self.timer.pause(), self.write_due().map(waiting)).1;
+            if team.round(call, own, |_| Ok(0))?.total == 0 {
                 return Ok(());
             }
             // Once this stays the same, every rank has had its try at the first index with no offset.

@@ -127,10 +127,7 @@ impl<M: Memory + Clone, A: Agents> Lending<M, A> {
 
     /// Puts all that any rank had appended before this call into the file.
     pub fn flush(&self, cursor: &mut Cursor, sink: &impl Sink) -> Result<()> {
-        if let Some(_visit) = self.is_holder().then(|| self.station.visit())
-            && let Some(Found::Here(_)) = self.station.add(0)
-        {
-            self.station.ring.flush(cursor, sink);
+        if self.flush_here(cursor, sink) {
             return Ok(());
         }
         // A collection that begins later serves this rank too. The addition orders the two.
@@ -142,6 +139,13 @@ impl<M: Memory + Clone, A: Agents> Lending<M, A> {
         }
         let before = count.fetch_add(1, AcqRel);
         self.collect(u64::MAX, sink).inspect_err(|_| count.store(before, Relaxed))
+    }
+
+    /// The same if this node has the pointer, which it tells. It asks no agent.
+    pub fn flush_here(&self, cursor: &mut Cursor, sink: &impl Sink) -> bool {
+        let Some(_visit) = self.is_holder().then(|| self.station.visit()) else { return false };
+        let is_here = matches!(self.station.add(0), Some(Found::Here(_)));
+        is_here.then(|| self.station.ring.flush(cursor, sink)).is_some()
     }
 
     /// Brings the pointer to this node, which must have an agent. `queue` has a [`QueueLock`].

@@ -12,7 +12,7 @@ use sharedfp_rma::sync::{Memory, Word};
 use super::fabric::{Fabric, Layout};
 use super::queue_lock::QueueLock;
 use super::turnstile::{Pass, Turnstile};
-use super::waiting::Timeout;
+use super::waiting::{Blocked, Timeout};
 use crate::layout::{MAX_OFFSET, end_within};
 use crate::{Error, Result};
 
@@ -103,6 +103,21 @@ impl<F: Fabric, M: Memory> Pointer<F, M> {
         }
     }
 
+    /// Like [`reserve`](Self::reserve), but gives up if another holds the pointer past `timeout`.
+    pub fn reserve_by(&self, len: u64, timeout: Timeout) -> Result<u64> {
+        if self.strategy == Strategy::Auto || len > MAX_RESERVATION {
+            return self.reserve(len);
+        }
+        let mut held = self.take(timeout, |lock| Ok(lock.attempt(timeout)??))?;
+        held.offset = end_within(self.limit(), held.offset, len)?;
+        held.release().map(|()| held.offset - len)
+    }
+
+    /// How ranks take turns at it.
+    pub fn strategy(&self) -> Strategy {
+        self.strategy
+    }
+
     /// Where the pointer is.
     pub fn position(&self) -> Result<u64> {
         match self.strategy {
@@ -128,22 +143,23 @@ impl<F: Fabric, M: Memory> Pointer<F, M> {
             let error = Error::unsupported("this file's strategy cannot hold the pointer");
             return Err(error.hint("open it with `strategy(Strategy::QueueLock)`"));
         }
-        self.take(QueueLock::acquire)
+        self.take(Timeout::Never, QueueLock::acquire)
     }
 
     #[inline]
     fn take<'p>(
         &'p self,
+        timeout: Timeout,
         acquire: impl FnOnce(&QueueLock<'p, F>) -> Result<u64>,
     ) -> Result<Held<'p, F, M::Word>> {
-        let pass = self.turnstile.enter(Timeout::Never)?;
+        let pass = Some(self.turnstile.enter(timeout)?.ok_or(Blocked(self.fabric.rank()))?);
         let offset = acquire(&QueueLock(&self.fabric))?;
         Ok(Held { fabric: &self.fabric, pass, offset })
     }
 
     #[inline(never)]
     fn update(&self, target: impl FnOnce(u64) -> Result<u64>) -> Result<u64> {
-        let mut held = self.take(QueueLock::acquire_briefly)?;
+        let mut held = self.take(Timeout::Never, QueueLock::acquire_briefly)?;
         held.offset = target(held.offset)?;
         held.release().map(|()| held.offset)
     }

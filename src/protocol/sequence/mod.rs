@@ -154,7 +154,9 @@ impl Sequence {
             })?;
             state.note(&reply);
             let holds_back = !state.held_back.is_empty();
-            self.holds_back.store(holds_back, Relaxed);
+            // Another thread of the rank must not reserve ahead of a run that this one has claimed.
+            let is_placing = reply.claimed > 0 || action == GIVES_UP;
+            self.holds_back.store(holds_back || is_placing, Relaxed);
             // The pointer may be held by a thread that will come here.
             drop(state);
             reserved.transpose()?;
@@ -176,7 +178,7 @@ impl Sequence {
         lock(&self.state).waiting()
     }
 
-    /// Whether the home has yet to hear of some of them.
+    /// Whether the home has yet to hear of some of them, or this rank has yet to reserve for a run.
     #[inline]
     pub fn holds_back(&self) -> bool {
         self.holds_back.load(Relaxed)

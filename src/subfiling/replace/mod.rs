@@ -62,6 +62,8 @@ pub struct Replacement {
     journal: Mutex<Journal>,
     is_approved: AtomicBool,
     is_committed: AtomicBool,
+    is_given_up: AtomicBool,
+    has_data: AtomicBool,
 }
 
 impl Replacement {
@@ -85,8 +87,18 @@ impl Replacement {
         let shared = team.broadcast(call, is_first.then(|| (unique_number(), permissions)))?;
         let (token, permissions) = shared.unwrap_or_default();
         let journal = Journal::new(&target, token).into();
-        let (is_approved, is_committed) = Default::default();
-        let this = Self { target, trust, folders, permissions, journal, is_approved, is_committed };
+        let (is_approved, is_committed, is_given_up, has_data) = Default::default();
+        let this = Self {
+            target,
+            trust,
+            folders,
+            permissions,
+            journal,
+            is_approved,
+            is_committed,
+            is_given_up,
+            has_data,
+        };
 
         for _ in 0..ATTEMPTS {
             let made = if is_first { this.make_draft().map_err(named) } else { Ok(false) };
@@ -165,6 +177,29 @@ impl Replacement {
 
     pub fn is_approved(&self) -> bool {
         self.is_approved.load(Relaxed)
+    }
+
+    /// Makes it no error that closing discards it.
+    pub fn give_up(&self) {
+        self.is_given_up.store(true, Relaxed);
+    }
+
+    /// Whether the program has neither approved it nor given it up.
+    pub fn is_undecided(&self) -> bool {
+        !self.is_approved() && !self.is_given_up.load(Relaxed)
+    }
+
+    pub fn note_data(&self) {
+        self.has_data.store(true, Relaxed);
+    }
+
+    /// Fails if closing would discard data that the program has not given up.
+    pub fn check_decided(&self) -> Result<()> {
+        if !self.is_undecided() || !self.has_data.load(Relaxed) {
+            return Ok(());
+        }
+        Err(Error::invalid("the new file was never committed, so its data is discarded")
+            .hint("call `commit` to keep it, or `discard` to give it up"))
     }
 
     pub fn is_committed(&self) -> bool {

@@ -1,0 +1,83 @@
+//! Evidence that a file still has its start. If another program empties it, later writes bring its
+//! length back, and leave zeros before them.
+//!
+//! The *witness* is a few early bytes that are not all zero. Each rank notes one from its own lowest
+//! write, and rank 0 begins with the file's old content.
+
+use std::sync::Mutex;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use sharedfp_rma::sync::lock;
+
+use super::PlainFile;
+
+const LEN: usize = 64;
+/// How much of a write, or of the old content, is searched.
+const SEARCHED: usize = 4096;
+const NONE: u64 = u64::MAX;
+
+/// One rank's evidence.
+#[derive(Debug)]
+pub struct Witness {
+    /// Rank 0's way to read the file, if it has the permission.
+    reader: Option<Box<PlainFile>>,
+    /// Where the witness ends. It changes under the other field's lock.
+    end: AtomicU64,
+    lowest_write: Mutex<u64>,
+}
+
+impl Witness {
+    pub(super) fn new(reader: Option<PlainFile>) -> Self {
+        let mut old = [0; SEARCHED];
+        let len = reader.as_ref().and_then(|it| it.read_at(0, &mut old).ok()).unwrap_or(0);
+        let end = end_in(0, &old[..len]).into();
+        Self { reader: reader.map(Box::new), end, lowest_write: NONE.into() }
+    }
+
+    /// Notes a write at `offset`. If its bytes are not known, `data` is empty.
+    #[inline]
+    pub(super) fn note_write(&self, offset: u64, data: &[u8]) {
+        if offset < self.end.load(Relaxed) {
+            let mut lowest = lock(&self.lowest_write);
+            *lowest = offset.min(*lowest);
+            self.end.store(end_in(offset, data), Relaxed);
+        }
+    }
+
+    /// Notes that the opening has cut the file. Every rank does this.
+    pub fn note_cut(&self, len: u64) {
+        let mut lowest = lock(&self.lowest_write);
+        if *lowest >= len {
+            *lowest = NONE;
+        }
+        if self.end.load(Relaxed) > len {
+            self.end.store(NONE, Relaxed);
+        }
+    }
+
+    /// Where this rank's witness ends, and the lowest offset at which it may have erased another's.
+    /// Either is `u64::MAX` if there is none.
+    pub fn state(&self) -> (u64, u64) {
+        (self.end.load(Relaxed), *lock(&self.lowest_write))
+    }
+
+    /// Whether the witness that ends at `end` is known to be gone.
+    pub fn is_erased(&self, end: u64) -> bool {
+        let Some(reader) = self.reader.as_ref().filter(|_| end != NONE) else { return false };
+        let (start, mut bytes) = (end.saturating_sub(LEN as u64), [0; LEN]);
+        reader.invalidate(false);
+        let read = reader.read_at(start, &mut bytes[..(end - start) as usize]);
+        read.is_ok() && bytes == [0; LEN]
+    }
+
+    pub(super) fn close(&self) {
+        self.reader.iter().for_each(|reader| _ = reader.close());
+    }
+}
+
+/// The end of the first witness in `data`, which is at `offset`.
+fn end_in(offset: u64, data: &[u8]) -> u64 {
+    let first = data.iter().take(SEARCHED).position(|&byte| byte != 0);
+    first.map_or(NONE, |first| offset + data.len().min(first + LEN) as u64)
+}
