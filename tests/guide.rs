@@ -28,7 +28,7 @@ fn make_home(home: &Path, built: &Path) {
     for (name, command) in [
         ("mpicc", r#"PATH=$OWN_PATH exec "$MPICC" "$@""#),
         ("mpiexec", r#"PATH=$OWN_PATH exec "$LAUNCH" "$@""#),
-        ("srun", r#"exec mpiexec -n 4 "$@""#),
+        ("srun", r#"[ "$1" = --kill-on-bad-exit ] && shift && exec mpiexec -n 4 "$@""#),
         ("sbatch", r#"exec bash "$3" > job.out"#),
     ] {
         let path = home.join(name);
