@@ -93,4 +93,9 @@ impl Seek for File {
         self.own.note_seek(to, self.seek_from(self.own.position, to)?);
         Ok(self.own.position)
     }
+
+    /// Unlike a seek, this does not place the pointer.
+    fn stream_position(&mut self) -> io::Result<u64> {
+        Ok(self.own.position)
+    }
 }

@@ -50,8 +50,7 @@ impl OwnPointer {
     pub fn note_seek(&mut self, to: SeekFrom, position: u64) {
         self.position = position;
         self.state = match to {
-            // This is how `stream_position` asks, also through a `BufWriter`.
-            SeekFrom::Current(0) => self.state,
+            SeekFrom::Current(0) if self.appends() => self.state,
             SeekFrom::End(0) if self.appends() => State::Returned,
             _ => State::Placed,
         };

@@ -176,7 +176,7 @@ fn a_job_that_ends_without_a_commit_discards_the_new_file() {
         Ok(())
     };
     run::jobs(&["forgets", "fails", "panics"], body, |job, dir, case| {
-        assert_eq!(job.success, case == "forgets");
+        run::assert_failed(job, if case == "forgets" { "never committed" } else { "no luck" });
         assert_eq!(listing(dir), [dir.join("state")]);
         assert_eq!(read_stored(dir.join("state")), b"old");
     });

@@ -202,6 +202,7 @@ fn ranks_that_never_sought_lose_no_line_in_any_opening() {
                     5 => drop(file.write_collective(&record(job.rank, index)).unwrap()),
                     _ => write_record(&mut file, job.rank, index),
                 }
+                file.stream_position().unwrap();
             }
             assert_records(&setup.finish(file), job.size, 12);
         }

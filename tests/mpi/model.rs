@@ -100,6 +100,7 @@ struct Model {
     content: Vec<u8>,
     shared: usize,
     individual: [usize; 4],
+    is_placed: [bool; 4],
     writes: u8,
 }
 
@@ -178,19 +179,22 @@ impl Model {
                 self.check_read(at, len, |buffer| file.read_at(at as u64, buffer).unwrap());
             }
             Call::Write => {
-                let data = self.write(own, len);
-                self.individual[rank] += len;
+                let at = if self.is_placed[rank] || len == 0 { own } else { self.reserve(len) };
+                let data = self.write(at, len);
+                self.individual[rank] = at + len;
                 file?.write_all(&data).unwrap();
             }
             Call::Read => {
                 let (expected, mut buffer) = (self.read(own, len), vec![0; len]);
                 self.individual[rank] += expected.len();
+                self.is_placed[rank] |= !expected.is_empty();
                 let read = file?.read(&mut buffer).unwrap();
                 assert_eq!(buffer[..read], expected);
             }
             Call::Seek(to) => {
                 let target = self.seek(own, to);
                 self.individual[rank] = target.unwrap_or(own);
+                self.is_placed[rank] |= target.is_some();
                 assert_eq!(file?.seek(to).ok().map(|at| at as usize), target);
             }
         }
