@@ -14,7 +14,7 @@ use nix::sys::stat;
 use sharedfp_rma::Comm;
 use sharedfp_rma::sync::lock;
 
-pub use crate::context::closing::registry::rescue_all;
+pub use crate::context::closing::registry::{rescue_at_exit, rescue_in_time};
 pub use crate::context::server::is_progress_thread;
 use crate::context::variables::CLIENT_CACHES;
 pub use crate::context::variables::{Variable, one_of};

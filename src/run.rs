@@ -7,7 +7,6 @@ use std::panic::{self, AssertUnwindSafe};
 use std::process::ExitCode;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
@@ -19,13 +18,11 @@ use nix::libc;
 use sharedfp_rma::Termination;
 
 use crate::context::closing::background::{self, IS_IN_RUN};
-use crate::context::closing::registry;
+use crate::context::closing::registry::{self, RESCUE_TIME};
 use crate::context::{Call, Team, threads};
 use crate::error::{HAS_FAILED_IN_A_DROP, say};
 use crate::{Result, set_aside};
 
-/// How long a failing job has to write out what is buffered.
-const RESCUE_TIME: Duration = Duration::from_secs(5);
 /// After this a panic unwinds, which frees any lock that the rescue is waiting for.
 const UNWIND_AFTER: Duration = Duration::from_secs(1);
 /// A launcher signals all ranks at once, and kills the rest as soon as one is gone.
@@ -129,6 +126,8 @@ enum End {
 
 impl End {
     fn end_job(self) {
+        // Another thread may never unlock it.
+        let _ = thread::Builder::new().spawn(|| io::stdout().flush());
         match self {
             Self::Error => registry::abort(1),
             Self::Panic => registry::abort(101),
@@ -161,28 +160,22 @@ fn fail(cause: std::fmt::Arguments<'_>, end: End) {
     if IS_FAILING.swap(true, SeqCst) {
         return;
     }
-    let (ends, ended) = mpsc::channel::<()>();
+    let has_threads = sharedfp_rma::thread_level() == Threading::Multiple;
+    // With no threads only this one may call MPI. After an error, the job has let go of its locks.
+    let rescues_here = !has_threads && end == End::Error;
     let watch = move || {
-        if ended.recv_timeout(RESCUE_TIME) == Err(mpsc::RecvTimeoutError::Timeout) {
-            say(format_args!("not all that was buffered could be written out in time"));
+        if rescues_here {
+            thread::sleep(RESCUE_TIME)
+        } else {
+            registry::rescue_in_time(has_threads)
         }
         end.end_job();
     };
     if thread::Builder::new().spawn(watch).is_err() {
-        return end.end_job();
-    }
-    let rescue = move || {
-        let _ends = ends;
+        end.end_job();
+    } else if rescues_here {
         registry::rescue_all();
-        let _ = io::stdout().flush();
-    };
-    if sharedfp_rma::thread_level() == Threading::Multiple {
-        let _ = thread::Builder::new().spawn(rescue);
-    } else if end == End::Error {
-        // Only this thread may call MPI, and the job has let go of its locks.
-        rescue();
-    } else {
-        let _ = thread::Builder::new().spawn(|| (sharedfp_rma::stay_out_of_mpi(), rescue()));
+        end.end_job();
     }
 }
 

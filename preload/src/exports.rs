@@ -14,7 +14,7 @@ use crate::served::Manner::{Alone, Nonblocking, Split, Together};
 use crate::served::Place::{At, Own, Shared};
 use crate::served::{Manner, Place, Scope, Served};
 use crate::view::Arguments;
-use crate::{files, finish, library, opening, rescue, start};
+use crate::{files, finish, library, opening, start};
 
 /// Ends the process if a panic is about to cross into C. A C++ exception passes.
 struct PanicBarrier;
@@ -161,7 +161,8 @@ export!(
 );
 export!(
     fn Abort(comm: Comm, status: c_int) {
-        rescue::abort(comm, status)
+        sharedfp::drop_in::rescue_in_time(true);
+        library::Abort(comm, status)
     }
 );
 

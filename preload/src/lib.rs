@@ -22,7 +22,6 @@ mod loaded;
 mod memory;
 mod ompio;
 mod opening;
-mod rescue;
 mod served;
 mod settings;
 mod start;

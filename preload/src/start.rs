@@ -7,12 +7,12 @@ use std::ffi::{CStr, c_int, c_void};
 use std::sync::{Once, OnceLock};
 use std::{env, process, ptr};
 
-use sharedfp::drop_in::Variable;
+use sharedfp::drop_in::{Variable, rescue_at_exit};
 
 use crate::failure::{SUCCESS, ask};
 use crate::library::{self, THREAD_MULTIPLE, THREAD_SINGLE};
 use crate::served::Served;
-use crate::{files, finish, loaded, rescue};
+use crate::{files, finish, loaded};
 
 const RAISE: Variable<bool> = Variable::switch(&["SHAREDFP_THREAD_MULTIPLE"]);
 /// With these, a user chooses the level of a plain `MPI_Init`.
@@ -66,7 +66,8 @@ pub unsafe fn init(
     // A failure shows again at each opening.
     let _ = sharedfp_rma::check_thread();
     finish::forget_hooks();
-    rescue::register();
+    // Hooks run last to first, so this one comes after the program's and before the library's.
+    rescue_at_exit();
     // SAFETY: the caller's contract.
     match (unsafe { provided.as_mut() }, raises) {
         (Some(provided), true) if switch.is_none() && *provided > asked => {

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex, Once};
 use std::time::{Duration, Instant};
 use std::{process, thread};
@@ -19,19 +20,26 @@ use crate::context::server::SetAside;
 use crate::context::{Context, Handle};
 use crate::error::say;
 
-/// How long a failing job waits for its requests. The other ranks may never join a collective one.
+/// How long a failing job has to write out what is buffered.
+pub const RESCUE_TIME: Duration = Duration::from_secs(5);
+/// How long it waits for its requests. The other ranks may never join a collective one.
 const REQUEST_TIME: Duration = Duration::from_secs(3);
 
 /// In the order of opening.
 pub(super) static OPEN: Mutex<BTreeMap<u64, Open>> = Mutex::new(BTreeMap::new());
 /// Whether a panic has dropped a handle that other ranks share.
 pub(super) static HAS_ABANDONED: AtomicBool = AtomicBool::new(false);
+/// The process that has yet to be rescued at its exit. A forked child has the hook, and another id.
+static TO_RESCUE: AtomicU32 = AtomicU32::new(0);
 
 /// Notes an open handle, and returns its serial number.
 pub fn register(handle: &Arc<Handle>) -> u64 {
     static HOOK: Once = Once::new();
     static SERIAL: AtomicU64 = AtomicU64::new(0);
-    HOOK.call_once(|| sharedfp_rma::before_finalize(on_finalize));
+    HOOK.call_once(|| {
+        sharedfp_rma::before_finalize(on_finalize);
+        rescue_at_exit();
+    });
     let serial = SERIAL.fetch_add(1, Relaxed);
     lock(&OPEN).insert(serial, Open(Arc::clone(handle), Arc::new(())));
     serial
@@ -54,6 +62,8 @@ pub(super) fn close(serial: u64) -> Result<()> {
 
 /// Writes out what this process and its node have buffered or requested, and prints what fails.
 pub fn rescue_all() {
+    // An abort may end in `exit`, from within a call that a second rescue would wait for.
+    TO_RESCUE.store(u32::MAX, SeqCst);
     let open: Vec<_> = lock(&OPEN).values().cloned().collect();
     let busy: Vec<_> = open.iter().filter(|open| open.0.requests().is_busy()).collect();
     let rescue = |Open(handle, closing): &Open| {
@@ -74,6 +84,36 @@ pub fn rescue_all() {
     }
     busy.into_iter().for_each(rescue);
     open.into_iter().map(|it| it.1).chain(background::closings()).for_each(|it| it.abandon());
+}
+
+/// The same, within [`RESCUE_TIME`]. Another thread does it, since this one may hold a lock and another
+/// rank may never answer.
+pub fn rescue_in_time(may_call_mpi: bool) {
+    let (done, is_done) = mpsc::channel();
+    let rescue = move || {
+        if !may_call_mpi {
+            sharedfp_rma::stay_out_of_mpi();
+        }
+        rescue_all();
+        done.send(())
+    };
+    if thread::Builder::new().spawn(rescue).is_err()
+        || is_done.recv_timeout(RESCUE_TIME) == Err(RecvTimeoutError::Timeout)
+    {
+        say(format_args!("not all that was buffered could be written out in time"));
+    }
+}
+
+/// Has an exit before `MPI_Finalize` rescue what is open.
+pub fn rescue_at_exit() {
+    extern "C" fn hook() {
+        if TO_RESCUE.load(SeqCst) == process::id() && !mpi::environment::is_finalized() {
+            rescue_in_time(true);
+        }
+    }
+    if TO_RESCUE.swap(process::id(), SeqCst) == 0 && !sharedfp_rma::at_exit(hook) {
+        say(format_args!("there is no room for an exit hook, so an exit may lose writes"));
+    }
 }
 
 /// Ends all ranks with `status`.
