@@ -25,6 +25,7 @@ pub fn jobs(
 ) {
     if let Ok(case) = env::var(CASE) {
         env::set_current_dir(env::var_os(DIR).unwrap()).unwrap();
+        sharedfp_testkit::disregard_harness();
         let status = sharedfp::run(|world| body(world, &case));
         process::exit((status != process::ExitCode::SUCCESS).into());
     }

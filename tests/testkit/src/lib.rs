@@ -76,6 +76,11 @@ impl Rank {
         }
     }
 
+    /// Leaves `MPI_Finalize` to whoever drops the result.
+    pub fn take_universe(&mut self) -> Option<Universe> {
+        self.universe.take()
+    }
+
     /// Calls `MPI_Finalize` without meeting the other ranks first.
     pub fn finalize_at_once(&mut self) {
         self.universe = None;
@@ -198,6 +203,7 @@ impl Job {
             // The launcher then ends the other ranks. To unwind, a test calls `resume_unwind`.
             process::exit(101);
         }));
+        disregard_harness();
         let (universe, level) = mpi::initialize_with_threading(self.threading).unwrap();
         assert_eq!(level, self.threading);
         let world = universe.world();
@@ -222,6 +228,12 @@ impl Job {
         }
         this.finalize();
     }
+}
+
+/// Keeps the harness's main thread from counting as one of the program's, beside which no deadlock is
+/// certain. It comes before the start of MPI.
+pub fn disregard_harness() {
+    sharedfp_rma::threads::disregard_others();
 }
 
 /// Has a test binary run only `test`.
