@@ -10,7 +10,24 @@ use crate::{Backoff, Comm, Result, Tag, ffi};
 #[must_use]
 pub(crate) struct Request(ffi::MPI_Request);
 
+impl Request {
+    /// That of an operation which is complete.
+    pub(crate) fn null() -> Self {
+        Self(ffi::RSMPI_REQUEST_NULL)
+    }
+}
+
 impl Permit {
+    /// Lets the library serve other ranks.
+    pub(crate) fn make_progress(&self) -> Result<()> {
+        // A probe that finds a message may skip that, so it asks for an unlikely tag.
+        let (tag, mut found) = (i16::MAX.into(), 0);
+        // SAFETY: the communicator is predefined, and the call fills only `found`.
+        self.call("MPI_Iprobe", || unsafe {
+            ffi::MPI_Iprobe(0, tag, ffi::RSMPI_COMM_SELF, &mut found, ffi::RSMPI_STATUS_IGNORE)
+        })
+    }
+
     /// Starts a nonblocking operation and polls it to its end, so that it cannot outlive the
     /// buffers that `start` borrows.
     pub(crate) fn complete(

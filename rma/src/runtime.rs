@@ -21,6 +21,8 @@ use crate::{Error, Result, ffi};
 /// Set before `PERMITS` closes, for the checks that stay off its contended word.
 static FINALIZING: AtomicBool = AtomicBool::new(false);
 static TRUSTS_ALL: AtomicBool = AtomicBool::new(false);
+/// Whether a thread has [`Access::OnlyThread`].
+static HAS_ONLY_THREAD: AtomicBool = AtomicBool::new(false);
 static PERMITS: Gate<Atomic<u64>> = Gate(Atomic::new(0));
 /// MPICH takes no locks once `MPI_Finalize` has begun, so calls are serialized from then on.
 static IN_LAST_CALLS: AtomicBool = AtomicBool::new(false);
@@ -31,7 +33,7 @@ static LAST_CALLS: Mutex<Vec<fn()>> = Mutex::new(Vec::new());
 
 #[derive(Clone, Copy, PartialEq)]
 enum Access {
-    /// The only thread that may call MPI. It cannot be finalizing meanwhile, so it is not counted.
+    /// The only thread that may call MPI. No other may finalize, so it is not counted.
     OnlyThread,
     Concurrent,
     Serialized,
@@ -190,6 +192,7 @@ fn admit_thread() -> Result<Access> {
         check("MPI_Comm_set_attr", unsafe { ffi::sharedfp_at_finalize(on_finalize) })?;
         *hooked = true;
     }
+    HAS_ONLY_THREAD.store(access == Access::OnlyThread, SeqCst);
     ACCESS.set(Some(access));
     Ok(access)
 }
@@ -201,6 +204,14 @@ extern "C" fn on_finalize() {
     if OWN_PERMITS.get() > 0 {
         // The interrupted call can neither be waited for nor go on, and a hook cannot refuse.
         eprintln!("sharedfp: MPI was finalized from within a call that is still using it");
+        process::abort();
+    }
+    if HAS_ONLY_THREAD.load(SeqCst) && ACCESS.get() != Some(Access::OnlyThread) {
+        // That thread may be using a window's memory, and nothing counts its permits.
+        eprintln!(
+            "sharedfp: MPI was finalized on a thread that may not call it; drop the `Universe` on \
+             the thread that made it"
+        );
         process::abort();
     }
     IN_LAST_CALLS.store(true, SeqCst);

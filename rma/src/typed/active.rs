@@ -55,7 +55,8 @@ impl<T: Pod> Core<T> {
         close: impl FnOnce() -> Result<()>,
     ) -> thread::Result<Result<R>> {
         // SAFETY: the caller's promise; the epoch is closed below, within `'buf`.
-        let epoch = unsafe { Epoch::new(self, permit, datatypes, targets) };
+        let mut epoch = unsafe { Epoch::new(self, permit, datatypes, targets) };
+        epoch.is_active = true;
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| body(&epoch)));
         let mark = self.rank as Mark + 1;
         if !matches!(outcome, Ok(Ok(_))) {

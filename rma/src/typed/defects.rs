@@ -2,7 +2,8 @@
 
 use std::{env, mem};
 
-use crate::error::unsigned;
+use crate::collective::Collective;
+use crate::error::{count, unsigned};
 use crate::memory::page_size;
 use crate::runtime::Permit;
 use crate::window::op::sealed::Family;
@@ -19,21 +20,33 @@ pub(super) struct Defects {
     /// An unlock or a local flush of one target waits for the fetches from all, but sends off only
     /// that target's, and so hangs.
     pub waits_for_all_targets: bool,
+    /// A later atomic call can overtake a compare-and-swap, and dozens of those in flight can hang.
+    pub reorders_swaps: bool,
+    /// Calls on the own rank never let the library serve the others.
+    pub starves_others: bool,
+    /// Each transfer in flight takes a request, and the library aborts when it has none left.
+    pub runs_out_of_requests: bool,
+    /// Sums of 8-bit and 16-bit elements saturate once they fill a vector register.
+    saturates_sums: bool,
 }
 
+/// The most bytes that fill no vector register.
+const UNVECTORIZED: usize = 15;
+
 impl Defects {
-    pub(super) fn of<T>(window: &RawWindow<T>) -> Result<Self> {
+    /// Collective, since the target adds, and its processor may have other instructions.
+    pub(super) fn of<T>(call: &Collective<'_>, window: &RawWindow<T>) -> Result<Self> {
+        let own = call.agree(Self::here(window))?;
+        let saturates_sums = call.all_gather(u8::from(own.saturates_sums))?.contains(&1);
+        Ok(Self { saturates_sums, ..own })
+    }
+
+    fn here<T>(window: &RawWindow<T>) -> Result<Self> {
         let permit = Permit::get()?;
         let (mut name, mut len) = (vec![0u8; unsigned(ffi::SHAREDFP_MAX_OBJECT_NAME)], 0);
         // SAFETY: the window is live, and `name` has the bytes that the call may fill.
         permit.call("MPI_Win_get_name", || unsafe {
             ffi::MPI_Win_get_name(window.handle(), name.as_mut_ptr().cast(), &mut len)
-        })?;
-        let (largest, mut kept) = (u64::MAX, 0u64);
-        // SAFETY: each side is one number of this type.
-        permit.call("MPI_Reduce_local", || unsafe {
-            let (largest, kept) = ((&raw const largest).cast(), (&raw mut kept).cast());
-            ffi::MPI_Reduce_local(largest, kept, 1, ffi::RSMPI_UINT64_T, ffi::RSMPI_MAX)
         })?;
         // Open MPI's components put their names on their windows.
         let is_made_by =
@@ -42,7 +55,11 @@ impl Defects {
             crashes_in_wide_swaps: is_made_by(b"rdma"),
             fetches_only_words: is_made_by(b"ucx"),
             waits_for_all_targets: is_made_by(b"pt2pt"),
-            compares_as_signed: kept != largest,
+            reorders_swaps: is_made_by(b"pt2pt"),
+            starves_others: library_is("Open MPI") && name.starts_with(b"ucx"),
+            runs_out_of_requests: library_is("MPICH"),
+            compares_as_signed: reduce(&permit, Op::MAX, [u64::MAX], [0])? != [u64::MAX],
+            saturates_sums: reduce(&permit, Op::SUM, [200u8; 64], [100; 64])? != [44; 64],
         })
     }
 
@@ -51,7 +68,7 @@ impl Defects {
         if size_of::<T>() == 8 && self.crashes_in_wide_swaps {
             return Err(refuse(
                 "a 64-bit compare-and-swap would crash Open MPI 4's `osc rdma`; use 32-bit \
-                 elements, or give mpiexec `--mca osc sm,ucx` or `--mca osc sm,pt2pt`",
+                 elements, or give mpiexec `--mca osc sm,ucx`",
             ));
         }
         if size_of::<T>() < 4 && self.fetches_only_words {
@@ -68,6 +85,14 @@ impl Defects {
         (T::FAMILY == Family::Float || size_of::<T>() < 4) && self.fetches_only_words
     }
 
+    /// The bytes of the pieces in which an update of `len` elements must go, if it cannot go whole.
+    #[inline(always)]
+    pub(super) fn piece<T: Number>(&self, op: Op<T>, len: usize) -> Option<usize> {
+        let most = UNVECTORIZED / size_of::<T>();
+        (size_of::<T>() < 4 && op.is_sum() && len > most && self.saturates_sums)
+            .then_some(most * size_of::<T>())
+    }
+
     #[inline(always)]
     pub(super) fn check_op<T: Number>(&self, op: Op<T>) -> Result<()> {
         if op.compares_unsigned() && self.compares_as_signed {
@@ -78,6 +103,21 @@ impl Defects {
         }
         Ok(())
     }
+}
+
+/// What the library makes of `op` on these.
+fn reduce<T: Number, const N: usize>(
+    permit: &Permit,
+    op: Op<T>,
+    operands: [T; N],
+    mut elements: [T; N],
+) -> Result<[T; N]> {
+    let (from, into, len) = (operands.as_ptr().cast(), elements.as_mut_ptr().cast(), count(N)?);
+    // SAFETY: each side has `len` numbers of this type.
+    permit.call("MPI_Reduce_local", || unsafe {
+        ffi::MPI_Reduce_local(from, into, len, T::datatype(), op.raw())
+    })?;
+    Ok(elements)
 }
 
 /// Open MPI 4 keeps the `parts` of one node, given in bytes, in a file in /dev/shm. If that has no

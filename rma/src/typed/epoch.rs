@@ -8,6 +8,7 @@ use std::marker::PhantomData;
 use bytemuck::Pod;
 
 use super::datatypes::Datatypes;
+use super::pending::Pending;
 use super::window::Core;
 use crate::runtime::Permit;
 use crate::window::op::{Integer, Number, Op};
@@ -23,8 +24,8 @@ use crate::{Error, Result};
 ///
 /// Transfers complete in any order. If two overlap and one is a put, or one is a get and the other
 /// an update, the elements that they share get unspecified values. Atomic calls of one rank on one
-/// element take effect in the order of the calls. Open MPI's `osc pt2pt` can break that order around
-/// a compare-and-swap, unless a flush comes between.
+/// element take effect in the order of the calls. Open MPI's `osc pt2pt` cannot keep that order after a
+/// compare-and-swap in a fence or post-start epoch, so there the later call is an error.
 pub struct Epoch<'scope, 'buf, T, M> {
     pub(super) window: &'scope Core<T>,
     pub(super) permit: &'scope Permit,
@@ -32,6 +33,9 @@ pub struct Epoch<'scope, 'buf, T, M> {
     pub(super) targets: Targets<'scope>,
     /// Whether it has the exclusive lock on this rank's own part.
     pub(super) owns_local: bool,
+    /// Whether the targets take part, so that it has no flush.
+    pub(super) is_active: bool,
+    pub(super) pending: Pending,
     /// Neither lifetime can shrink, and the epoch stays on the thread that has the permit.
     _invariant: PhantomData<*mut (&'scope M, &'buf ())>,
 }
@@ -70,7 +74,8 @@ impl<'scope, T, M> Epoch<'scope, '_, T, M> {
         datatypes: &'scope RefCell<Datatypes>,
         targets: Targets<'scope>,
     ) -> Self {
-        Self { window, permit, datatypes, targets, owns_local: false, _invariant: PhantomData }
+        let (owns_local, is_active, pending, _invariant) = Default::default();
+        Self { window, permit, datatypes, targets, owns_local, is_active, pending, _invariant }
     }
 
     /// Checks that the epoch is open on `target`, if that is a rank.
@@ -92,13 +97,15 @@ impl<'scope, T, M> Epoch<'scope, '_, T, M> {
     #[inline(always)]
     pub(super) fn locate(&self, target: usize, at: usize, len: usize) -> Result<Place> {
         self.check_target(target)?;
-        self.window.raw.locate(target, at, len)
+        let place = self.window.raw.locate(target, at, len)?;
+        self.prepare_transfer(target).map(|()| place)
     }
 
     /// The place of a compare-and-swap that the library can do.
     #[inline(always)]
     pub(super) fn locate_swap(&self, target: usize, at: usize) -> Result<Place> {
         self.window.defects.check_swap::<T>()?;
+        self.check_order(target, at, 1)?;
         self.locate(target, at, 1)
     }
 
@@ -115,6 +122,7 @@ impl<'scope, T, M> Epoch<'scope, '_, T, M> {
         T: Number,
     {
         self.window.defects.check_op(op)?;
+        self.check_order(target, at, len)?;
         self.locate(target, at, len)
     }
 }
@@ -143,7 +151,7 @@ impl<'buf, T: Number, M> Epoch<'_, 'buf, T, M> {
     pub fn accumulate(&self, target: usize, at: usize, op: Op<T>, data: &'buf [T]) -> Result<()> {
         let place = self.locate_update(target, at, data.len(), op)?;
         // SAFETY: see `new`; the place is as long as `data`.
-        unsafe { self.window.raw.accumulate(self.permit, place, op, data.as_ptr()) }
+        unsafe { self.start_update(place, op, data, None) }
     }
 
     /// Like [`accumulate`](Self::accumulate), and fetches the previous values into `old`, which is
@@ -159,15 +167,42 @@ impl<'buf, T: Number, M> Epoch<'_, 'buf, T, M> {
     ) -> Result<()> {
         check_same_len(data.len(), old.len())?;
         let place = self.locate_update(target, at, data.len(), op)?;
-        let (data, old) = (data.as_ptr(), old.as_mut_ptr());
         // SAFETY: see `new`; the place is as long as each buffer.
-        unsafe { self.window.raw.get_accumulate(self.permit, place, op, data, old) }
+        unsafe { self.start_update(place, op, data, Some(old.as_mut_ptr())) }
+    }
+
+    /// Starts an accumulate, or with `old` a get-accumulate, in pieces that the library gets right.
+    ///
+    /// # Safety
+    /// As for those calls of `RawWindow`.
+    #[inline(always)]
+    pub(super) unsafe fn start_update(
+        &self,
+        place: Place,
+        op: Op<T>,
+        data: &[T],
+        old: Option<*mut T>,
+    ) -> Result<()> {
+        let Core { raw, defects, .. } = self.window;
+        // SAFETY: the caller's promise; a piece at byte `at` of the place is as far into each buffer.
+        let start = |(at, place)| unsafe {
+            let data = data.as_ptr().byte_add(at);
+            match old {
+                Some(old) => raw.get_accumulate(self.permit, place, op, data, old.byte_add(at)),
+                None => raw.accumulate(self.permit, place, op, data),
+            }
+        };
+        match defects.piece(op, data.len()) {
+            Some(most) => place.pieces(most).try_for_each(start),
+            None => start((0, place)),
+        }
     }
 
     /// Like [`get`](Self::get), but reads each element atomically, so that it may overlap updates.
     #[inline(always)]
     pub fn get_atomic(&self, target: usize, at: usize, buffer: &'buf mut [T]) -> Result<()> {
-        let (place, old) = (self.locate(target, at, buffer.len())?, buffer.as_mut_ptr());
+        let place = self.locate_update(target, at, buffer.len(), Op::LOAD)?;
+        let old = buffer.as_mut_ptr();
         // SAFETY: see `new`; the place is as long as `buffer`, and a load reads no operand.
         unsafe { self.window.raw.get_accumulate(self.permit, place, Op::LOAD, old, old) }
     }
@@ -227,7 +262,8 @@ impl<'buf, T: Integer, M> Epoch<'_, 'buf, T, M> {
     ) -> Result<()> {
         let place = self.locate_swap(target, at)?;
         // SAFETY: see `new`; the place and each buffer are one element, of a width that is safe.
-        unsafe { self.window.raw.compare_and_swap(self.permit, place, expected, new, old) }
+        unsafe { self.window.raw.compare_and_swap(self.permit, place, expected, new, old)? };
+        self.note_swap(target, at)
     }
 }
 

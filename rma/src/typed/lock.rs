@@ -49,6 +49,7 @@ impl<T: Pod> TypedWindow<T, Lock> {
     ) -> Result<R> {
         let (permit, core) = (Permit::get()?, &self.core);
         let (rank, datatypes) = (core.raw.rank(target)?, self.datatypes.get());
+        core.serve_others(&permit, target)?;
         core.raw.lock(&permit, rank, kind)?;
         // SAFETY: the lock opened the epoch, which `finally` closes within `'buf`.
         let mut epoch = unsafe { Epoch::new(core, &permit, datatypes, Targets::One(target)) };
@@ -71,6 +72,7 @@ impl<T: Pod> TypedWindow<T, Lock> {
         let (datatypes, taken) = (self.datatypes.get(), Cell::new(0));
         let run = || {
             for (index, &(target, kind)) in locks.iter().enumerate() {
+                core.serve_others(&permit, target)?;
                 core.raw.lock(&permit, core.raw.rank(target)?, kind)?;
                 taken.set(index + 1);
                 if index + 1 < locks.len() && target != core.rank {

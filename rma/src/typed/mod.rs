@@ -75,21 +75,24 @@
 //! - Drop windows before the `Universe`. Later calls give `Error::NotRunning`, but MPICH 4.0 over UCX
 //!   aborts in `MPI_Finalize` if a window is left.
 //!
-//! The process aborts with a message if MPI is finalized within one of these closures, or if the
-//! library fails to complete transfers whose buffers are borrowed, or to open a fence or a
-//! post-start epoch. Going on would let MPI and the program use the same memory.
+//! The process aborts with a message if MPI is finalized within one of these closures, or on a thread
+//! that its thread level does not allow. It does so too if the library fails to complete transfers
+//! whose buffers are borrowed, or to open a fence or a post-start epoch. Going on would let MPI and the
+//! program use the same memory.
 //!
 //! # Libraries
 //!
 //! | Library | Trap | What happens |
 //! |---|---|---|
 //! | All | A transfer under a lock can wait until its target enters MPI. | Nothing mends it here. Use fences or post-start epochs if targets compute for long. |
-//! | Debian's Open MPI 4.1, TCP hosts | It makes no window. | The error names the cure: `mpiexec --mca osc sm,pt2pt`, below `MPI_THREAD_MULTIPLE`, or `sm,ucx`. |
+//! | Debian's Open MPI 4.1, TCP hosts | It makes no window. | The error names the cure: `mpiexec --mca osc sm,ucx`, or below `MPI_THREAD_MULTIPLE` also `sm,pt2pt`. |
 //! | Open MPI 4.1, `osc rdma` | A 64-bit compare-and-swap crashes. | On one node, windows are shared ones, where it works. Elsewhere it is an error. |
 //! | Open MPI 4.1, `osc ucx` | Fetch-and-op and compare-and-swap work only on integers of 32 and 64 bits. | A get-accumulate stands in for the first. The second is an error. |
 //! | Open MPI 4.1, `osc pt2pt` | Completing one target hangs while another has a fetch pending. | All targets are flushed locally. |
-//! | Open MPI 4.1, `osc pt2pt` | A later atomic call of the same rank can overtake a compare-and-swap. | Flush, or end the epoch, between them. |
-//! | Open MPI 4.1 with AVX | A sum of many 8-bit or 16-bit elements saturates. | Keep such sums from overflowing. |
+//! | Open MPI 4.1, `osc pt2pt` | A later atomic call of the same rank can overtake a compare-and-swap. | Under a lock, the swap is flushed at once. In other epochs, a later atomic call on that element is an error. |
+//! | Open MPI, `osc ucx` | Calls on the own rank serve no other rank, so polling a flag there never ends. | Each such call also drives the library's progress. |
+//! | Open MPI 4.1 with AVX | A sum of many 8-bit or 16-bit elements saturates. | It goes in pieces of up to 15 bytes, which is slower. With a request, it is complete on return. |
+//! | MPICH | It aborts with about 260,000 transfers in flight. | After every 4,096 transfers, an epoch waits for their targets to enter MPI. |
 //! | MPICH 4.0 | `MIN` and `MAX` compare unsigned numbers as signed. | They are an error on unsigned elements. |
 //! | MPICH | It has about 2,046 communicators. | A typed window takes two. |
 
@@ -103,6 +106,7 @@ mod lock_all;
 #[cfg(doctest)]
 mod misuse;
 mod passive;
+mod pending;
 mod pscw;
 mod request;
 mod scope;

@@ -6,6 +6,7 @@ use super::epoch::{Epoch, Targets};
 use super::scope::{finally, or_abort};
 use super::window::{Core, Mode};
 use crate::Result;
+use crate::error::unsigned;
 use crate::runtime::Permit;
 use crate::window::op::{Integer, Number, Op};
 use crate::window::raw::Place;
@@ -18,7 +19,7 @@ impl<T: Pod, M: Passive> Epoch<'_, '_, T, M> {
     /// Completes the transfers to `target` at both ends, by `MPI_Win_flush`.
     #[inline(always)]
     pub fn flush(&self, target: usize) -> Result<()> {
-        self.window.raw.flush(self.permit, self.rank(target)?)
+        self.window.raw.flush(self.permit, self.rank(target)?).map(|()| self.note_flush(target))
     }
 
     /// Completes all transfers at both ends, by `MPI_Win_flush_all`.
@@ -27,7 +28,7 @@ impl<T: Pod, M: Passive> Epoch<'_, '_, T, M> {
         match self.targets {
             // MPI has no epoch then, and would refuse.
             Targets::Locked([]) => Ok(()),
-            _ => self.window.raw.flush_all(self.permit),
+            _ => self.window.raw.flush_all(self.permit).map(|()| self.pending.clear()),
         }
     }
 
@@ -86,7 +87,9 @@ impl<T: Pod, M: Passive> Epoch<'_, '_, T, M> {
     /// Completes a transfer to `place`, if it has `started`.
     #[inline(always)]
     fn complete(&self, place: Place, started: Result<()>) -> Result<()> {
-        started.map(|()| or_abort(self.window.raw.flush(self.permit, place.rank)))
+        started.map(|()| or_abort(self.window.raw.flush(self.permit, place.rank)))?;
+        self.note_flush(unsigned(place.rank));
+        Ok(())
     }
 }
 

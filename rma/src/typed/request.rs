@@ -1,15 +1,17 @@
 //! Transfers that are completed one by one.
 
-use std::fmt;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
+use std::{fmt, slice};
 
 use bytemuck::Pod;
 
 use super::epoch::{Epoch, check_same_len};
 use super::passive::Passive;
+use super::window::Core;
 use crate::runtime::Permit;
 use crate::window::op::{Number, Op};
+use crate::window::raw::Place;
 use crate::{Error, Result, request};
 
 /// A transfer in flight, which gives its buffer back when it is complete on this rank.
@@ -117,10 +119,13 @@ impl<'scope, 'buf, T: Number, M: Passive> Epoch<'scope, 'buf, T, M> {
         op: Op<T>,
         data: &'buf mut [T],
     ) -> Result<Request<'scope, 'buf, T>> {
-        let place = self.locate_update(target, at, data.len(), op)?;
+        let (place, len) = (self.locate_update(target, at, data.len(), op)?, data.len());
         // SAFETY: see `Epoch::new`; the place is as long as `data`.
         self.request(data, |data| unsafe {
-            self.window.raw.request_accumulate(self.permit, place, op, data)
+            match self.window.defects.piece(op, len) {
+                Some(_) => self.update_now(place, op, slice::from_raw_parts(data, len), None),
+                None => self.window.raw.request_accumulate(self.permit, place, op, data),
+            }
         })
     }
 
@@ -139,7 +144,28 @@ impl<'scope, 'buf, T: Number, M: Passive> Epoch<'scope, 'buf, T, M> {
         let place = self.locate_update(target, at, data.len(), op)?;
         // SAFETY: see `Epoch::new`; the place is as long as each buffer.
         self.request(old, |old| unsafe {
-            self.window.raw.request_get_accumulate(self.permit, place, op, data.as_ptr(), old)
+            let Core { raw, defects, .. } = self.window;
+            match defects.piece(op, data.len()) {
+                Some(_) => self.update_now(place, op, data, Some(old)),
+                None => raw.request_get_accumulate(self.permit, place, op, data.as_ptr(), old),
+            }
         })
+    }
+
+    /// Completes an update that goes in pieces, for which one request cannot stand.
+    ///
+    /// # Safety
+    /// As for [`start_update`](Self::start_update).
+    #[cold]
+    unsafe fn update_now(
+        &self,
+        place: Place,
+        op: Op<T>,
+        data: &[T],
+        old: Option<*mut T>,
+    ) -> Result<request::Request> {
+        // SAFETY: the caller's promise.
+        unsafe { self.start_update(place, op, data, old)? };
+        self.window.raw.flush(self.permit, place.rank).map(|()| request::Request::null())
     }
 }

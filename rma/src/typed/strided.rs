@@ -127,6 +127,7 @@ impl<'buf, T: Pod, M> Epoch<'_, 'buf, T, M> {
         count(elements * size_of::<T>())?;
         self.check_target(target)?;
         let displacement = self.window.raw.check_bounds(target, there.start, span_there)?;
+        self.prepare_transfer(target)?;
         let place = Place::new(target, displacement, self.layout(there, span_there == elements)?);
         Ok((place, self.layout(here, span == elements)?))
     }

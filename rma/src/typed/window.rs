@@ -78,7 +78,7 @@ impl<T: Pod, M: Mode> TypedWindow<T, M> {
             return Err(Error::Invalid("a window's elements cannot have a size of zero".into()));
         }
         let raw = allocate(&call, len, header_len(size))?;
-        let defects = call.agree(Defects::of(&raw))?;
+        let defects = Defects::of(&call, &raw)?;
         drop(call);
         let core = Core { raw, rank, size, defects };
         Ok(Self { core, datatypes: DatatypeCache::default(), mode: M::default(), comm: Some(comm) })

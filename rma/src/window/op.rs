@@ -92,8 +92,7 @@ impl<T: Number> Op<T> {
     pub(crate) const LOAD: Self = Self(Kind::Load, PhantomData);
     /// Stores the operand.
     pub const REPLACE: Self = Self(Kind::Replace, PhantomData);
-    /// Adds the operand. Integers wrap around, except that Open MPI 4.1 can saturate those of 8 and
-    /// 16 bits.
+    /// Adds the operand. Integers wrap around.
     pub const SUM: Self = Self(Kind::Sum, PhantomData);
     /// Multiplies by the operand.
     pub const PRODUCT: Self = Self(Kind::Product, PhantomData);
@@ -106,6 +105,11 @@ impl<T: Number> Op<T> {
     #[inline]
     pub(crate) fn compares_unsigned(self) -> bool {
         T::FAMILY == Family::Unsigned && matches!(self.0, Kind::Min | Kind::Max)
+    }
+
+    #[inline]
+    pub(crate) fn is_sum(self) -> bool {
+        self.0 == Kind::Sum
     }
 
     #[inline]

@@ -3,12 +3,14 @@
 use std::ffi::{c_int, c_void};
 use std::{mem, ptr, thread};
 
+use mpi::Threading;
+
 use super::one_at_a_time::CreationLock;
 use super::synchronize::LockKind;
 use crate::collective::Collective;
-use crate::error::{count, member, no_such_rank};
+use crate::error::{count, member, no_such_rank, unsigned};
 use crate::memory::page_size;
-use crate::runtime::Permit;
+use crate::runtime::{Permit, thread_level};
 use crate::{Error, Result, ffi};
 
 const CACHE_LINE: usize = 64;
@@ -216,6 +218,16 @@ impl<T> Drop for RawWindow<T> {
 }
 
 impl Place {
+    /// Cuts a place of bytes into pieces of up to `most`, each with its distance from the start.
+    #[expect(clippy::cast_possible_wrap, clippy::cast_sign_loss)]
+    pub(crate) fn pieces(self, most: usize) -> impl Iterator<Item = (usize, Self)> {
+        let (len, start) = (unsigned(self.layout.count), self.displacement as usize);
+        (0..len).step_by(most).map(move |at| {
+            let layout = Layout { count: most.min(len - at) as c_int, ..self.layout };
+            (at, Self::new(unsigned(self.rank), start + at, layout))
+        })
+    }
+
     /// From a rank and a displacement that `check_bounds` has passed, so that both fit.
     #[inline(always)]
     #[expect(clippy::cast_possible_wrap)]
@@ -257,10 +269,12 @@ fn with_hint(mut error: Error, flavor: Flavor) -> Error {
     {
         message.push_str(match flavor {
             Flavor::Shared => " (if memory is not short, add `sm` to mpiexec's `--mca osc` list)",
-            Flavor::Allocated if library_is("Open MPI v4") => {
+            // With more threads, as in `sharedfp::run`, `osc pt2pt` refuses to start.
+            Flavor::Allocated
+                if library_is("Open MPI v4") && thread_level() < Threading::Multiple =>
+            {
                 " (if memory is not short, Open MPI lacks a one-sided component for this network: \
-                 give mpiexec `--mca osc sm,pt2pt` and stay below MPI_THREAD_MULTIPLE, or \
-                 `--mca osc sm,ucx`)"
+                 give mpiexec `--mca osc sm,pt2pt` or `--mca osc sm,ucx`)"
             }
             Flavor::Allocated => {
                 " (if memory is not short, Open MPI lacks a one-sided component for this network: \

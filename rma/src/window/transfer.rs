@@ -87,6 +87,25 @@ impl<T> RawWindow<T> {
             ffi::MPI_Accumulate(data.cast(), len, number, rank, at, len, number, op.raw(), window)
         })
     }
+
+    #[inline(always)]
+    pub(crate) unsafe fn request_get_accumulate<N: Number>(
+        &self,
+        permit: &Permit,
+        place: Place,
+        op: Op<N>,
+        data: *const N,
+        old: *mut N,
+    ) -> Result<Request> {
+        let ((rank, at, len, number), window) = (numbers::<N>(place), self.handle());
+        let (data, old, op) = (data.cast(), old.cast(), op.raw());
+        // SAFETY: the module's contract.
+        permit.start("MPI_Rget_accumulate", |request| unsafe {
+            ffi::MPI_Rget_accumulate(
+                data, len, number, old, len, number, rank, at, len, number, op, window, request,
+            )
+        })
+    }
 }
 
 impl<T: Number> RawWindow<T> {
@@ -122,25 +141,6 @@ impl<T: Number> RawWindow<T> {
         permit.call("MPI_Get_accumulate", || unsafe {
             ffi::MPI_Get_accumulate(
                 data, len, number, old, len, number, rank, at, len, number, op, window,
-            )
-        })
-    }
-
-    #[inline(always)]
-    pub(crate) unsafe fn request_get_accumulate(
-        &self,
-        permit: &Permit,
-        place: Place,
-        op: Op<T>,
-        data: *const T,
-        old: *mut T,
-    ) -> Result<Request> {
-        let ((rank, at, len, number), window) = (numbers::<T>(place), self.handle());
-        let (data, old, op) = (data.cast(), old.cast(), op.raw());
-        // SAFETY: the module's contract.
-        permit.start("MPI_Rget_accumulate", |request| unsafe {
-            ffi::MPI_Rget_accumulate(
-                data, len, number, old, len, number, rank, at, len, number, op, window, request,
             )
         })
     }

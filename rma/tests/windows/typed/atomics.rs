@@ -5,10 +5,10 @@ use std::env;
 use std::fmt::Debug;
 
 use sharedfp_rma::Comm;
-use sharedfp_rma::typed::{FenceWindow, Integer, LockAllWindow, Number, Op};
+use sharedfp_rma::typed::{Epoch, FenceWindow, Integer, LockAllWindow, Number, Op, PscwWindow};
 use sharedfp_testkit::{Rank, is_open_mpi};
 
-use super::{assert_refused, job, with_component};
+use super::{assert_refused, is_open_mpi_4, job, with_component};
 
 type Case<T> = (Op<T>, fn(T, T) -> T);
 
@@ -68,9 +68,12 @@ fn check_swaps<T: Integer + PartialEq + Debug>(job: &Rank, a: T, b: T) {
 fn check_every_type(job: &mut Rank) {
     macro_rules! integers {
             ($($int:ty),*) => {$(
-                let values = [0, 1, 6, <$int>::MAX, <$int>::MAX / 2 + 1, <$int>::MIN, !2];
+                // The 121 pairs of bytes go through vector instructions of 64, 32 and 16 bytes.
+                let (most, least) = (<$int>::MAX, <$int>::MIN);
+                let values = [0, 1, 6, 100, most, most - 55, most / 2 + 1, least, least + 9, !2, !0];
                 check_ops::<$int>(job, &values, &[
                     (Op::REPLACE, |_, b| b),
+                    (Op::SUM, <$int>::wrapping_add),
                     (Op::PRODUCT, <$int>::wrapping_mul),
                     (Op::MIN, Ord::min),
                     (Op::MAX, Ord::max),
@@ -81,8 +84,6 @@ fn check_every_type(job: &mut Rank) {
                     (Op::LOGICAL_OR, |a, b| (a != 0 || b != 0).into()),
                     (Op::LOGICAL_XOR, |a, b| ((a != 0) != (b != 0)).into()),
                 ]);
-                let summands = if <$int>::BITS < 32 { &values[..3] } else { &values };
-                check_ops::<$int>(job, summands, &[(Op::SUM, <$int>::wrapping_add)]);
                 check_swaps::<$int>(job, <$int>::MAX, <$int>::MAX / 2);
             )*};
         }
@@ -144,5 +145,76 @@ fn contended_sums_and_swaps_hand_out_each_ticket_once() {
             assert_eq!(all, Vec::from_iter(0..total));
         }
         assert_eq!(window.lock_all(|epoch| epoch.load(0, 0)).unwrap(), total);
+    });
+}
+
+#[test]
+fn requested_sums_of_bytes_wrap_around() {
+    job(&[2]).run(|job| {
+        let mut window = LockAllWindow::<u8>::allocate(&job.world, 16).unwrap();
+        window.local_all(|own| own.fill(200)).unwrap();
+        let (other, mut operands, mut old) = (1 - job.rank, [100; 16], [0; 16]);
+        let summed = window.lock_all(|epoch| {
+            epoch.request_accumulate(other, 0, Op::SUM, &mut operands)?.wait()?;
+            let request = epoch.request_get_accumulate(other, 0, Op::SUM, &[250; 16], &mut old)?;
+            Ok(request.wait()?.to_vec())
+        });
+        assert_eq!(summed.unwrap(), [44; 16]);
+        assert_eq!(window.local_all(|own| own.to_vec()).unwrap(), [38; 16]);
+    });
+}
+
+/// MPICH has 262,144 requests, and takes one for each.
+#[test]
+fn an_epoch_takes_any_number_of_updates() {
+    const COUNT: u64 = 300_000;
+    fn add<M>(epoch: &Epoch<'_, '_, u64, M>, target: usize) -> sharedfp_rma::Result<()> {
+        (0..COUNT).try_for_each(|_| epoch.accumulate(target, 0, Op::SUM, &[1]))
+    }
+    job(&[2]).on_one_host().run(|job| {
+        let (world, other) = (&job.world, 1 - job.rank);
+        let mut fenced = FenceWindow::allocate(world, 1).unwrap();
+        fenced.fence(|epoch| add(epoch, other)).unwrap();
+        assert_eq!(fenced.local(|own| own[0]).unwrap(), COUNT);
+
+        let mut paired = PscwWindow::allocate(world, 1, &[other]).unwrap();
+        paired.epoch(|epoch| add(epoch, other)).unwrap();
+        assert_eq!(paired.local(|own| own[0]).unwrap(), COUNT);
+
+        let mut open = LockAllWindow::allocate(world, 1).unwrap();
+        open.lock_all(|epoch| add(epoch, other)).unwrap();
+        assert_eq!(open.local_all(|own| own[0]).unwrap(), COUNT);
+    });
+}
+
+#[test]
+fn a_sum_comes_after_a_swap_or_is_refused() {
+    with_component("pt2pt", &[2]).run(|job| {
+        const LEN: usize = 300;
+        let (other, mut old) = (1 - job.rank, [9; LEN]);
+        let mut open = LockAllWindow::<u32>::allocate(&job.world, LEN).unwrap();
+        let updated = open.lock_all(|epoch| {
+            old.iter_mut().enumerate().try_for_each(|(at, old)| {
+                epoch.compare_and_swap_into(other, at, &0, &2, old)?;
+                epoch.accumulate(other, at, Op::SUM, &[1])
+            })
+        });
+        updated.unwrap();
+        assert_eq!((old, open.local_all(|own| own.to_vec()).unwrap()), ([0; LEN], vec![3; LEN]));
+
+        let mut fenced = FenceWindow::<u32>::allocate(&job.world, 2).unwrap();
+        let updated = fenced.fence(|epoch| {
+            epoch.compare_and_swap_into(other, 1, &0, &2, &mut old[0])?;
+            epoch.accumulate(other, 0, Op::SUM, &[1])?;
+            Ok(epoch.accumulate(other, 0, Op::SUM, &[1, 1]))
+        });
+        let own = fenced.local(|own| own.to_vec()).unwrap();
+        if is_open_mpi_4() {
+            assert_refused(updated.unwrap(), "the next epoch");
+            assert_eq!(own, [1, 2]);
+        } else {
+            updated.unwrap().unwrap();
+            assert_eq!(own, [2, 3]);
+        }
     });
 }

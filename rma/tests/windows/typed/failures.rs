@@ -240,12 +240,44 @@ fn finalizing_under_a_slice_ends_the_job() {
 }
 
 #[test]
+fn finalizing_on_another_thread_under_a_slice_ends_the_job() {
+    job(&[1]).run_to_failure(
+        |job| {
+            let mut window = FenceWindow::<u8>::allocate(&job.world, 1).unwrap();
+            let universe = job.take_universe();
+            let lent = window.local(|_| {
+                fs::write(job.dir.join("entered"), "").unwrap();
+                thread::spawn(move || drop(universe)).join().unwrap();
+                fs::write(job.dir.join("finalized"), "").unwrap();
+            });
+            lent.unwrap();
+        },
+        |_, dir| assert!(dir.join("entered").exists() && !dir.join("finalized").exists()),
+    );
+}
+
+#[test]
 fn a_library_that_makes_no_window_names_the_cure() {
     // That leaves Open MPI 4 a component that refuses this thread level, and Open MPI 5 none.
     Job::new(&[2]).threading(Threading::Multiple).variable("OMPI_MCA_osc", "^sm,rdma,ucx").run(
         |job| match FenceWindow::<u8>::allocate(&job.world, 1) {
-            Err(error) => assert!(error.to_string().contains("`--mca osc sm,"), "{error}"),
+            Err(error) => {
+                let text = error.to_string();
+                assert!(text.contains("`--mca osc sm,ucx`") && !text.contains("pt2pt"), "{text}");
+            }
             Ok(_) => assert!(!is_open_mpi()),
         },
     );
+}
+
+/// `sharedfp::run` has this thread level.
+#[test]
+fn that_cure_works_with_threads() {
+    let job = Job::new(&[2]).threading(Threading::Multiple).variable("OMPI_MCA_osc", "sm,ucx");
+    job.run(|job| {
+        let mut window = FenceWindow::<u64>::allocate(&job.world, 1).unwrap();
+        let own = [job.rank as u64 + 5];
+        window.fence(|epoch| epoch.put(1 - job.rank, 0, &own)).unwrap();
+        assert_eq!(window.local(|own| own[0]).unwrap(), 6 - job.rank as u64);
+    });
 }

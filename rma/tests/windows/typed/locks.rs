@@ -1,7 +1,11 @@
 //! Shared and exclusive locks, on one target and on several.
 
+use std::thread;
+use std::time::Duration;
+
 use sharedfp_rma::typed::LockKind::{Exclusive, Shared};
-use sharedfp_rma::typed::{LockAllWindow, LockWindow};
+use sharedfp_rma::typed::{LockAllWindow, LockWindow, Op};
+use sharedfp_testkit::Rank;
 
 use super::{give_signal, job, take_signal, with_component};
 
@@ -79,4 +83,50 @@ fn one_target_is_completed_while_another_has_a_fetch_pending() {
         unlocked.and(flushed).unwrap();
         assert_eq!(got, [one, two, one, two].map(|rank| [10 + rank]));
     });
+}
+
+/// Rank 0 makes no call but the one that looks at its own flag.
+fn poll_own_flag(job: &mut Rank) {
+    let mut open = LockAllWindow::<u64>::allocate(&job.world, 1).unwrap();
+    let mut locked = LockWindow::<u64>::allocate(&job.world, 1).unwrap();
+    for step in 1..=5 {
+        job.barrier();
+        if job.rank == 1 {
+            thread::sleep(Duration::from_millis(50));
+            match step {
+                1 | 2 => open.lock_all(|epoch| epoch.fetch_and_op(0, 0, Op::REPLACE, step)),
+                _ => locked.lock(0, Exclusive, |it| it.write(0, 0, &[step]).map(|()| 0)),
+            }
+            .unwrap();
+            continue;
+        }
+        let mut look = || match step {
+            1 => open.lock_all(|epoch| epoch.load(0, 0)),
+            2 => open.lock_all(|epoch| {
+                while epoch.load(0, 0)? != step {}
+                Ok(step)
+            }),
+            3 => locked.local(|own| own[0]),
+            4 => locked.lock(0, Shared, |epoch| epoch.load(0, 0)),
+            _ => locked.lock_many(&[(0, Exclusive)], |epoch| epoch.local(|own| own[0])),
+        };
+        while look().unwrap() != step {
+            thread::yield_now();
+        }
+    }
+}
+
+#[test]
+fn a_rank_that_polls_its_own_flag_sees_it_set() {
+    job(&[2]).run(poll_own_flag);
+}
+
+#[test]
+fn it_does_so_under_open_mpis_ucx_component_too() {
+    with_component("ucx", &[2]).variable("UCX_TLS", "tcp,self").run(poll_own_flag);
+}
+
+#[test]
+fn it_does_so_under_open_mpis_pt2pt_component_too() {
+    with_component("pt2pt", &[2]).run(poll_own_flag);
 }
