@@ -1,7 +1,11 @@
-//! A collective call's memory follows from a rank's own data, and not from the job's. What the MPI
-//! library takes inside its own calls is not counted.
+//! Memory follows use. A collective call's follows from a rank's own data, and not from the job's. What
+//! the MPI library takes inside its own calls is not counted.
 
-use sharedfp::{File, View};
+use std::fs;
+
+use mpi::topology::SimpleCommunicator;
+use mpi::traits::Communicator;
+use sharedfp::{Buffering, File, View};
 use sharedfp_testkit::{Rank, on_ranks};
 
 const BUFFER: usize = 32 << 10;
@@ -67,5 +71,48 @@ fn a_long_list_of_blocks_stays_with_its_rank() {
         });
         assert!(most <= FIXED, "{most}");
         assert!(back == ids);
+    });
+}
+
+/// The KiB of our segments in this process, and of those that a core dump would hold. `mlockall` fills
+/// all that is mapped, and strict overcommit charges it.
+fn mapped_and_dumped() -> [usize; 2] {
+    let (mut sums, mut is_segment, mut size) = ([0; 2], false, 0);
+    for line in fs::read_to_string("/proc/self/smaps").unwrap().lines() {
+        let words: Vec<_> = line.split_whitespace().collect();
+        match words[0] {
+            "Size:" => size = words[1].parse().unwrap(),
+            "VmFlags:" if is_segment => {
+                sums[0] += size;
+                sums[1] += if words.contains(&"dd") { 0 } else { size };
+            }
+            key if key.ends_with(':') => {}
+            _ => is_segment = line.contains("/SYSV") || line.contains("/dev/zero"),
+        }
+    }
+    sums
+}
+
+#[test]
+fn an_open_file_maps_a_few_mib_and_keeps_them_out_of_a_core() {
+    on_ranks(&[2, 4], |job| {
+        let mut open = Vec::new();
+        for buffering in [Buffering::None, Buffering::Node] {
+            for comm in [job.world.duplicate(), SimpleCommunicator::self_comm().duplicate()] {
+                let owner = if comm.size() == 1 { job.rank } else { 0 };
+                let path = job.dir.join(format!("{}-{owner}", open.len()));
+                let (before, mut options) = (mapped_and_dumped(), File::options());
+                options.read(true).write(true).create(true).buffering(buffering);
+                let mut file = options.open(&comm, path).unwrap();
+                file.write_ordered(b"first").unwrap();
+                let ranks = comm.size().try_into().unwrap();
+                file.set_view(View::strided(file.rank() as u64, 1, ranks).unwrap()).unwrap();
+                file.write_at_all(0, &[7u8; 1 << 16]).unwrap();
+                let [mapped, dumped] = mapped_and_dumped();
+                assert!((1..12 << 10).contains(&(mapped - before[0])), "{mapped} after {before:?}");
+                assert_eq!(dumped, before[1]);
+                open.push((file, comm));
+            }
+        }
     });
 }

@@ -90,6 +90,13 @@ impl SharedMemory {
         self.key.id == PRIVATE
     }
 
+    /// Leaves it out of this process's core dump, which would fill every page.
+    #[doc(hidden)]
+    pub fn keep_out_of_core_dumps(&self) {
+        // SAFETY: see `base`. It changes no byte, and a failure only makes a core larger.
+        unsafe { libc::madvise(self.base.as_ptr().cast(), bytes(self.len), libc::MADV_DONTDUMP) };
+    }
+
     /// Zeroes `words` in all processes, and gives their whole pages back to the system.
     #[doc(hidden)]
     pub fn discard(&self, words: Range<usize>) {

@@ -1,8 +1,8 @@
 //! The memory that a node's ranks share, from which every handle takes blocks.
 //!
-//! The first System V segment is so large that it is almost always the only one. Only the pages
-//! that are touched take memory. The node's leader hands blocks out. Each rank counts itself out of
-//! a block as it drops it, and the last one zeroes it, which frees it for the leader's next use.
+//! It starts as one small System V segment, and grows by further ones. None is part of a core dump.
+//! The node's leader hands blocks out. Each rank counts itself out of a block as it drops it, and the
+//! last one zeroes it, which frees it for the leader's next use.
 
 use std::collections::BTreeMap;
 use std::iter::repeat_with;
@@ -10,16 +10,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak};
 
 use bytemuck::{Pod, Zeroable};
-use nix::sys::resource::{Resource, getrlimit};
 use sharedfp_rma::sync::{Memory, lock};
 use sharedfp_rma::{Atomic, Backoff, MemoryKey, SharedMemory, SharedSlice};
 
 use super::inbox::Inbox;
 use crate::protocol::recycle;
 use crate::protocol::words::{LINE, WORD};
-use crate::{Error, Result, wire};
+use crate::{Result, wire};
 
-const FIRST_SEGMENT: usize = (2 << 30) / WORD;
+/// It holds a few files. All of a segment counts under `mlockall`, strict overcommit and `ulimit -v`.
+const SMALLEST_SEGMENT: usize = (1 << 20) / WORD;
 /// Zeroing fewer words than this is faster than a system call.
 const KEPT_PAGES: usize = (16 << 10) / WORD;
 /// The words at a block's start, of which the first counts the ranks that have dropped it.
@@ -70,7 +70,7 @@ impl Arena {
     /// For the leader: `words` zeroed words. With `has_guest`, a process that is none of the node's
     /// ranks may [map](Mapping) them.
     pub fn allocate(&self, words: usize, has_guest: bool) -> Result<Block> {
-        let (size, is_shared) = ((HEADER + words).next_power_of_two(), has_guest || self.ranks > 1);
+        let (size, is_shared) = (size_of_block(words), has_guest || self.ranks > 1);
         let reused = self.reuse(size, is_shared);
         let (segment, start) = reused.map_or_else(|| self.extend(size, is_shared), Ok)?;
         Ok(self.block(segment, start, words, Some(Arc::clone(&self.dropped))))
@@ -116,12 +116,11 @@ impl Arena {
         let last = last.map_or(0, |segment| segment.len());
         if *used + size > last {
             let make = if is_shared { SharedMemory::sparse } else { SharedMemory::private };
-            // A batch system may limit the address space, which the program needs for itself.
-            let address_space = getrlimit(Resource::RLIMIT_AS).map_err(Error::os)?.0 as usize;
-            let ample = FIRST_SEGMENT.max(4 * last).min(address_space / WORD / 64).max(size);
+            // A node has few segments to give, so they grow with the arena.
+            let total: usize = segments.iter().map(|segment| segment.len()).sum();
+            let ample = SMALLEST_SEGMENT.max(total / 4).max(size);
             // Under a low `kernel.shmmax` or strict overcommit, a smaller one may still be had.
-            let made = make(ample).or_else(|_| make(size.max(2 * last))).or_else(|_| make(size));
-            segments.push(listed(made?));
+            segments.push(listed(make(ample).or_else(|_| make(size))?));
             *used = 0;
         }
         *used += size;
@@ -129,7 +128,14 @@ impl Arena {
     }
 }
 
+/// With the header. Blocks come in four sizes for each power of two, so that dropped ones fit again.
+fn size_of_block(words: usize) -> usize {
+    let size = HEADER + words;
+    size.next_multiple_of(HEADER.max(size.next_power_of_two() / 8))
+}
+
 fn listed(segment: SharedMemory) -> Arc<SharedMemory> {
+    segment.keep_out_of_core_dumps();
     let (segment, mut segments) = (Arc::new(segment), lock(&SEGMENTS));
     segments.retain(|other| other.strong_count() > 0);
     segments.push(Arc::downgrade(&segment));
@@ -195,7 +201,7 @@ impl Drop for Share {
             }
         });
         if let Some(dropped) = &self.dropped {
-            let size = (HEADER + self.words.len()).next_power_of_two();
+            let size = size_of_block(self.words.len());
             lock(dropped).entry(size).or_default().push((Arc::clone(segment), start));
         }
     }
