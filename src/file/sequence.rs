@@ -19,8 +19,8 @@ impl File {
     /// results don't wait for that. Past 8 MiB, results wait in a temporary file in `TMPDIR`. A result
     /// is also kept if writing fails, and those calls try again.
     ///
-    /// A rank that is 262,144 results ahead waits for the others. If they deliver none for 30 s, its
-    /// result is refused with [`TimedOut`](std::io::ErrorKind::TimedOut).
+    /// A rank that is 262,144 results ahead waits for the others, for as long as they take. If they
+    /// deliver none for 30 s, it says so once on standard error.
     ///
     /// [`write_ordered`](Self::write_ordered) puts a header before all results, or a trailer after them.
     ///

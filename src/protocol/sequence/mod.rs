@@ -16,7 +16,6 @@ mod table;
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::ErrorKind;
 use std::mem;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
@@ -30,6 +29,7 @@ use self::table::{ACCEPTED, GIVES_UP, LATER, LOOKS, PLACES, REPEATED, Shape, Ste
 use super::fabric::{Fabric, Layout, Registry};
 use super::pointer::MAX_RESERVATION;
 use super::words::WORD;
+use crate::error::say;
 use crate::{Error, Result};
 
 /// How much of a sequence may be unfinished.
@@ -39,15 +39,15 @@ pub struct Limits {
     pub slots: usize,
     /// How many results a rank holds back before a further one waits.
     pub held_back: usize,
-    /// How long that one waits while no result is placed. It may be waiting for an index that its own
-    /// rank has skipped.
-    pub timeout: Duration,
+    /// How long that one waits while no result is placed, before it says so. It may be waiting for an
+    /// index that its own rank has skipped.
+    pub tell_after: Duration,
 }
 
 impl Limits {
     /// Those of a file.
     pub fn for_ranks(ranks: usize) -> Self {
-        Self { slots: 2048 + 32 * ranks, held_back: 1 << 18, timeout: Duration::from_secs(30) }
+        Self { slots: 2048 + 32 * ranks, held_back: 1 << 18, tell_after: Duration::from_secs(30) }
     }
 }
 
@@ -200,7 +200,7 @@ impl Sequence {
         match (state.repeated.first(), state.waiting()) {
             (Some(&index), _) => Err(repeated(index)),
             (None, 0) => Ok(()),
-            (None, _) => Err(state.missing(ErrorKind::InvalidInput, "is missing")),
+            (None, _) => Err(state.missing()),
         }
     }
 
@@ -212,7 +212,7 @@ impl Sequence {
         index: u64,
         reserve: impl Fn(u64) -> Result<u64>,
     ) -> Result<()> {
-        let mut last_advance = None;
+        let (mut last_advance, mut has_told) = (None, false);
         let mut look = || {
             let state = lock(&self.state);
             if state.held_back.len() < self.limits.held_back
@@ -222,9 +222,12 @@ impl Sequence {
             }
             last_advance.take_if(|(next, _)| *next != state.next);
             let (_, since) = last_advance.get_or_insert_with(|| (state.next, Instant::now()));
-            if since.elapsed() > self.limits.timeout {
-                let how = format!("has not come for {:?}", self.limits.timeout);
-                return Err(state.missing(ErrorKind::TimedOut, &how));
+            if since.elapsed() > self.limits.tell_after && !mem::replace(&mut has_told, true) {
+                let (rank, next, ahead) = (fabric.rank(), state.next, state.waiting());
+                say(format_args!(
+                    "rank {rank} is {ahead} results ahead, and goes on waiting for index {next} of a \
+                     sequence"
+                ));
             }
             drop(state);
             self.advance(fabric, &reserve).map(|()| None)
@@ -252,11 +255,12 @@ impl State {
         }
     }
 
-    fn missing(&self, kind: ErrorKind, how: &str) -> Error {
+    fn missing(&self) -> Error {
         let (next, count) = (self.next, self.waiting());
-        let cause =
-            format!("index {next} of the sequence {how}, so {count} later results are not written");
-        Error::new(kind, cause).hint("write every index from 0 on, if only an empty slice")
+        let cause = format!(
+            "index {next} of the sequence is missing, so {count} later results are not written"
+        );
+        Error::invalid(cause).hint("write every index from 0 on, if only an empty slice")
     }
 }
 

@@ -1,4 +1,5 @@
 use std::cell::Cell;
+use std::thread;
 
 use proptest::prelude::*;
 use sharedfp_testkit::seeded;
@@ -55,13 +56,25 @@ proptest! {
 }
 
 #[test]
-fn a_rank_that_is_too_far_ahead_waits_and_then_names_the_index() {
-    let ranks = connect(1, Limits { slots: 2, held_back: 2, timeout: Duration::from_millis(5) });
+fn a_rank_that_is_too_far_ahead_waits_for_as_long_as_it_takes() {
+    let limits = Limits { slots: 4, held_back: 2, tell_after: Duration::from_millis(1) };
+    let ranks = connect(2, limits);
+    let submit =
+        |rank: usize, index| ranks[rank].0.submit(&ranks[rank].1, [index, 0], |_| Ok(0))?;
+    thread::scope(|scope| {
+        let ahead = scope.spawn(|| (1..8).try_for_each(|index| submit(1, index)));
+        thread::sleep(200 * limits.tell_after);
+        assert!(!ahead.is_finished());
+        submit(0, 0).unwrap();
+        ahead.join().unwrap().unwrap();
+    });
+    assert!(ranks[1].0.take_placed().into_keys().eq(1..8));
+}
+
+#[test]
+fn the_result_that_all_others_wait_for_needs_no_room() {
+    let ranks = connect(1, Limits { slots: 2, held_back: 2, ..Limits::for_ranks(1) });
     let submit = |index| ranks[0].0.submit(&ranks[0].1, [index, 0], |_| Ok(0))?;
-    (1..=3).try_for_each(submit).unwrap();
-    let error = submit(4).unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::TimedOut);
-    assert!(error.to_string().contains("index 0 of the sequence has not come"), "{error}");
-    [0, 4].into_iter().try_for_each(submit).unwrap();
+    [1, 2, 3, 0, 4].into_iter().try_for_each(submit).unwrap();
     assert!(ranks[0].0.take_placed().into_keys().eq(0..5));
 }
