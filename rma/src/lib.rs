@@ -44,6 +44,8 @@ mod runtime;
 pub mod stock;
 #[doc(hidden)]
 pub mod sync;
+#[doc(hidden)]
+pub mod threads;
 pub mod typed;
 mod window;
 

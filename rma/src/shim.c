@@ -1,4 +1,7 @@
-/* What mpi.h defines as macros or per-library enums, as symbols that Rust can name. */
+/* What mpi.h defines as macros or per-library enums, as symbols that Rust can name, and the hooks at
+ * MPI's start and end. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
 #include <mpi.h>
 
 const MPI_Datatype SHAREDFP_BYTE = MPI_BYTE;
@@ -16,6 +19,16 @@ const int SHAREDFP_MODE_READ = MPI_MODE_RDONLY;
 const int SHAREDFP_MODE_CREATE = MPI_MODE_WRONLY | MPI_MODE_CREATE;
 const int SHAREDFP_ORDER_C = MPI_ORDER_C;
 const int SHAREDFP_ORDER_FORTRAN = MPI_ORDER_FORTRAN;
+
+typedef int init_thread(int *, char ***, int, int *);
+int sharedfp_starting_mpi(init_thread *init, int *argc, char ***argv, int required, int *provided);
+
+/* Shows threads.rs which threads are MPI's, through the profiling interface. A tool that is preloaded
+ * comes next, and one that is linked into the program takes this one's place. */
+__attribute__((weak)) int MPI_Init_thread(int *argc, char ***argv, int required, int *provided) {
+  init_thread *next = (init_thread *)dlsym(RTLD_NEXT, "MPI_Init_thread");
+  return sharedfp_starting_mpi(next ? next : PMPI_Init_thread, argc, argv, required, provided);
+}
 
 static void (*finalize_hook)(void);
 

@@ -3,8 +3,11 @@
 //! A rank whose wait grows long *asks* the one rank that it waits for. That one answers only while
 //! it is waiting too, with its *chain*: its own wait, and the last answer that it had itself. A rank
 //! that finds its own wait in an answer is in a cycle. This never errs, however slow a rank is: an
-//! answer comes after all that its sender sent before, and is believed only if the wait still goes
-//! on. A process with [another thread](threads) that could end the wait takes no part.
+//! answer comes after all that its sender sent before, and is believed only if the wait still goes on.
+//!
+//! Any thread may own a handle, so a cycle is a deadlock only if the program has no other
+//! [thread](threads) in those processes. Each answer says how [`Sure`] its sender is of that. A cycle
+//! that is not certain is told once on standard error, and its ranks go on waiting.
 //!
 //! A handle's [requests](super::requests) come before any other call on it. So their thread always
 //! takes part, and it alone answers for that handle. It answers for the rest of the process only while
@@ -14,15 +17,25 @@
 //! ranks, so the rank that is absent from it [breaks](Break) its handle.
 
 use std::io::ErrorKind;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use mpi::Threading;
 use serde::{Deserialize, Serialize};
 
-use super::inbox::{Break, Notice};
-use super::{Context, Handle, RequestQueue, threads};
+use super::handle::DEPARTED_EARLY;
+use super::inbox::{Break, Channel, Notice};
+use super::{Context, Handle, threads};
+use crate::error::say;
 use crate::hash::{fingerprint, unique_number};
 use crate::{Error, Result};
+
+/// Threads often wait for each other for a moment, which is not worth a message.
+const TELL_AFTER: Duration = Duration::from_secs(1);
+/// Ranks may close in any order, also beside a pool of threads. That fails no call, so after this long
+/// it is enough that no other thread has used the handles.
+const CLOSE_ALONE_AFTER: Duration = Duration::from_secs(5);
 
 /// What a rank waits for. The first kind in a cycle gives way, since that costs the least.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -37,6 +50,43 @@ pub enum Kind {
     Save,
 }
 
+/// Whether a wait must end before the wait that asked can.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+enum Sure {
+    /// Another thread may end that one.
+    No,
+    /// The same, but this is a close that can lose nothing, and no other thread has used the handle
+    /// that is waited on.
+    ForClosing,
+    Yes,
+}
+
+/// Which of the program's threads have used a handle: 0 for none, the number of one, or `SEVERAL`.
+#[derive(Debug, Default)]
+pub struct Users(AtomicU64);
+
+impl Users {
+    const SEVERAL: u64 = u64::MAX;
+
+    /// The first is the one that opens the handle, before any other can have it.
+    #[inline]
+    pub fn add_this_thread(&self) {
+        match self.0.load(Relaxed) {
+            known if known == Self::SEVERAL || known == Self::this_thread() => {}
+            0 => self.0.store(Self::this_thread(), Relaxed),
+            _ if threads::is_ours() => {}
+            _ => self.0.store(Self::SEVERAL, Relaxed),
+        }
+    }
+
+    #[inline]
+    fn this_thread() -> u64 {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        thread_local!(static NUMBER: u64 = NEXT.fetch_add(1, Relaxed));
+        NUMBER.with(|number| *number)
+    }
+}
+
 /// One wait of one rank.
 #[derive(Debug, Clone, Hash, Serialize, Deserialize)]
 pub struct Wait {
@@ -46,6 +96,9 @@ pub struct Wait {
     kind: Kind,
     /// Such as `close of "run.log"`.
     call: String,
+    /// In its handle's communicator.
+    rank: usize,
+    sure: Sure,
 }
 
 /// Asks for a chain that differs from the one that is known.
@@ -65,16 +118,21 @@ pub struct Watch<'h> {
     chain: Vec<Wait>,
     awaited: Option<usize>,
     answer: Option<Vec<Wait>>,
-    is_alone: bool,
-    sleepers: threads::Sleepers,
+    /// Whether some thread of the program cannot go on before this wait ends, and whether none can.
+    /// Once true, they stay so.
+    blocks_a_thread: bool,
+    blocks_all: bool,
+    has_told: bool,
     next_look: Duration,
 }
 
 impl<'h> Watch<'h> {
     pub fn new(handle: &'h Handle, kind: Kind, call: String) -> Self {
-        let chain = vec![Wait { id: unique_number(), key: handle.key, kind, call }];
-        let (awaited, answer, is_alone, sleepers, next_look) = Default::default();
-        Self { handle, chain, awaited, answer, is_alone, sleepers, next_look }
+        let (key, rank) = (handle.key, handle.context.comm.rank());
+        let chain = vec![Wait { id: unique_number(), key, kind, call, rank, sure: Sure::No }];
+        let (awaited, answer, blocks_a_thread, blocks_all, has_told, next_look) =
+            Default::default();
+        Self { handle, chain, awaited, answer, blocks_a_thread, blocks_all, has_told, next_look }
     }
 
     /// Takes in what has come. The wait must be polled again before [`act`](Self::act).
@@ -96,9 +154,9 @@ impl<'h> Watch<'h> {
         let is_due = waited >= self.next_look;
         if is_due {
             self.next_look = waited + (waited / 2).min(Duration::from_secs(1));
-            self.is_alone = self.is_alone || threads::is_alone(&mut self.sleepers);
+            self.look_at_threads();
         }
-        if !self.is_alone && !self.handle.requests().is_run_here() {
+        if !self.blocks_a_thread && !self.handle.requests().is_run_here() {
             return Ok(());
         } else if is_due || self.answer.is_some() {
             let awaited = awaited()?;
@@ -106,13 +164,20 @@ impl<'h> Watch<'h> {
                 (self.awaited, self.answer) = (awaited, Some(Vec::new()));
             }
         }
-        let Some(answer) = self.answer.take() else { return self.answer_questions() };
+        let Some(answer) = self.answer.take() else { return self.answer_questions(waited) };
         self.ask(fingerprint(&answer))?;
         self.chain.truncate(1);
         let own = answer.iter().position(|wait| wait.id == self.chain[0].id);
         self.chain.extend(answer.into_iter().take(own.map_or(usize::MAX, |own| own + 1)));
-        self.answer_questions()?;
-        let Some(cycle) = own.map(|own| &self.chain[..=own]) else { return Ok(()) };
+        self.answer_questions(waited)?;
+        let Some(cycle) = self.cycle() else { return Ok(()) };
+        if !cycle.iter().all(|wait| wait.sure == Sure::Yes)
+            && !cycle.iter().all(|wait| wait.sure >= Sure::ForClosing && wait.is_close())
+        {
+            self.tell(&cycle);
+            return Ok(());
+        }
+        let cycle = &cycle[..];
         self.break_handle_behind(cycle)?;
         match self.awaited {
             Some(rank)
@@ -123,6 +188,39 @@ impl<'h> Watch<'h> {
                 Err(Error::new(ErrorKind::Deadlock, cause).on_rank(rank))
             }
             _ => Ok(()),
+        }
+    }
+
+    fn look_at_threads(&mut self) {
+        let requests = self.handle.requests();
+        let blocked = match requests.is_run_here() {
+            true => requests.blocked(),
+            false => usize::from(!threads::is_ours()),
+        };
+        self.blocks_a_thread = blocked > 0;
+        self.blocks_all = self.blocks_all
+            || self.blocks_a_thread
+                && (sharedfp_rma::thread_level() < Threading::Serialized
+                    || threads::of_the_program() == Some(blocked));
+    }
+
+    /// The waits from this one on, each as it answered the one before, if they lead back to it.
+    fn cycle(&self) -> Option<Vec<Wait>> {
+        let (last, others) = self.chain[1..].split_last()?;
+        (last.id == self.chain[0].id).then(|| [last].into_iter().chain(others).cloned().collect())
+    }
+
+    /// One wait of a cycle speaks for all.
+    fn tell(&mut self, cycle: &[Wait]) {
+        if !self.has_told && cycle.iter().all(|wait| wait.id >= cycle[0].id) {
+            self.has_told = true;
+            let name = |wait: &Wait| format!("rank {} in {}", wait.rank, wait.call);
+            let waits = Vec::from_iter(cycle.iter().map(name)).join(" waits for ");
+            say(format_args!(
+                "{waits}, which waits for rank {} in turn; they go on waiting, since another thread \
+                 may yet make the missing call",
+                cycle[0].rank
+            ));
         }
     }
 
@@ -157,47 +255,61 @@ impl<'h> Watch<'h> {
         let Wait { id, kind, .. } = self.chain[0];
         let round = channel.completed_rounds.load(Relaxed) + 1;
         let question = Notice::Question(Question { wait: id, known, kind, round });
-        self.awaited.map_or(Ok(()), |rank| context.inbox.post(rank, *key, &question))
+        let post = |rank| context.inbox.post(&mut context.inbox.state(), rank, *key, &question);
+        self.awaited.map_or(Ok(()), post)
     }
 
-    /// Whether this wait is what holds up another rank's, of this `kind`, on the handle with these
-    /// `requests`. A thread that waits holds a lock only if it is the program's.
-    fn answers_for(&self, requests: &RequestQueue, kind: Kind) -> bool {
-        match requests.is_run_here() {
-            true => self.is_alone || kind != Kind::Lock,
-            false => self.is_alone && !requests.is_busy(),
+    /// Whether this wait holds up another rank's, of this `kind`, on the handle with this `channel`. It
+    /// gives `None` where it has nothing to say yet. A thread that waits holds a lock only if it is the
+    /// program's.
+    fn holds_up(&self, channel: &Channel, kind: Kind, waited: Duration) -> Option<Sure> {
+        let is_run_here = channel.requests.is_run_here();
+        if is_run_here && kind != Kind::Lock {
+            return Some(Sure::Yes);
+        } else if !self.blocks_a_thread || !is_run_here && channel.requests.is_busy() {
+            return None;
+        } else if self.blocks_all && !(kind == Kind::Lock && channel.locks_briefly.load(Relaxed)) {
+            return Some(Sure::Yes);
         }
+        let closes_alone = self.chain[0].is_close()
+            && !self.handle.is_saving.load(Relaxed)
+            && channel.users.0.load(Relaxed) == Users::this_thread()
+            && (waited >= CLOSE_ALONE_AFTER || DEPARTED_EARLY.load(Relaxed) > 0);
+        closes_alone.then_some(Sure::ForClosing).or((waited >= TELL_AFTER).then_some(Sure::No))
     }
 
-    fn answer_questions(&self) -> Result<()> {
-        let known = fingerprint(&self.chain);
+    fn answer_questions(&self, waited: Duration) -> Result<()> {
         for context in Context::all() {
-            let (mut guard, mut due) = (context.inbox.state(), Vec::new());
-            let state = &mut *guard;
+            let (state, mut due) = (&mut *context.inbox.state(), Vec::new());
             state.questions.retain(|&(rank, key), question| {
                 let Some(channel) = state.queues.get(&key).map(|it| &it.channel) else {
                     return false;
                 };
-                if !self.answers_for(&channel.requests, question.kind) {
-                    return true;
-                }
+                let Some(sure) = self.holds_up(channel, question.kind, waited) else { return true };
                 // A thread that closes takes part in rounds, but hands no lock over.
-                let is_moot = question.round <= channel.completed_rounds.load(Relaxed)
-                    || match question.kind {
-                        Kind::Lock => channel.locks_briefly.load(Relaxed),
-                        _ => channel.is_closing_in_background.load(Relaxed),
-                    };
-                if !is_moot && question.known != known {
-                    due.push((rank, key, question.wait));
+                if question.round <= channel.completed_rounds.load(Relaxed)
+                    || question.kind != Kind::Lock && channel.is_closing_in_background.load(Relaxed)
+                {
+                    return false;
                 }
-                !is_moot && question.known == known
+                let mut chain = self.chain.clone();
+                chain[0].sure = sure;
+                let is_known = question.known == fingerprint(&chain);
+                due.extend((!is_known).then_some((rank, key, (question.wait, chain))));
+                is_known
             });
-            drop(guard);
-            for (rank, key, wait) in due {
-                context.inbox.post(rank, key, &Notice::Answer((wait, self.chain.clone())))?;
+            // Still under the lock, so that another thread's close finds them posted.
+            for (rank, key, answer) in due {
+                context.inbox.post(state, rank, key, &Notice::Answer(answer))?;
             }
         }
         Ok(())
+    }
+}
+
+impl Wait {
+    fn is_close(&self) -> bool {
+        matches!(self.kind, Kind::Close | Kind::Departure)
     }
 }
 
@@ -213,8 +325,9 @@ fn gives_way(cycle: &[Wait], index: usize) -> bool {
 impl Context {
     /// Tells all other ranks that a handle is broken.
     pub(super) fn announce(&self, key: u64, notice: Notice) -> Result<()> {
-        self.inbox.note_break(&mut self.inbox.state());
+        let state = &mut *self.inbox.state();
+        self.inbox.note_break(state);
         let mut others = (0..self.comm.size()).filter(|&rank| rank != self.comm.rank());
-        others.try_for_each(|rank| self.inbox.post(rank, key, &notice))
+        others.try_for_each(|rank| self.inbox.post(state, rank, key, &notice))
     }
 }

@@ -12,7 +12,7 @@ use super::deadlock::{Kind, Watch};
 use super::inbox::{Channel, ROUNDS};
 use super::server::Lease;
 use super::transport::Windows;
-use super::{Block, Call, Context, RequestQueue};
+use super::{Block, Call, Context, RequestQueue, threads};
 use crate::error::say;
 use crate::protocol::agreement::Network;
 use crate::{Error, Result};
@@ -46,7 +46,7 @@ pub struct Handle {
     pub(super) is_ending: AtomicBool,
     /// Whether its close has found requests pending, and so has not saved its data yet.
     pub(super) is_unsaved: AtomicBool,
-    /// Whether its close has begun to write what needs all ranks.
+    /// Whether its close has data that it can write only with all ranks.
     pub(super) is_saving: AtomicBool,
     polls: AtomicU32,
 }
@@ -54,6 +54,7 @@ pub struct Handle {
 impl Handle {
     pub(super) fn new(context: Arc<Context>, key: u64, name: String) -> Self {
         let channel = Arc::clone(&context.inbox.state().queues.entry(key).or_default().channel);
+        channel.users.add_this_thread();
         let (mailboxes, leases, windows, stays_awake, is_dropping, polls) = Default::default();
         Self {
             context,
@@ -90,10 +91,18 @@ impl Handle {
         }
     }
 
-    /// From now on a thread of ours may hold this handle's locks, and none of the program's keeps
-    /// one. So a rank that waits for them is in no [deadlock](super::deadlock) with this one.
+    /// From now on a thread of ours may hold this handle's locks. So a rank that waits for them is in no
+    /// certain [deadlock](super::deadlock) with this one.
     pub fn note_brief_locking(&self) {
         self.channel.locks_briefly.store(true, Relaxed);
+    }
+
+    /// The same, if this thread is ours and runs no request. It comes before a lock is taken.
+    #[inline]
+    pub(super) fn note_locking_thread(&self) {
+        if threads::is_ours() && !self.requests().is_run_here() {
+            self.note_brief_locking();
+        }
     }
 
     /// Fails once the end of the job has begun to close this.

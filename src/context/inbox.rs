@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use sharedfp_rma::sync::lock;
 use sharedfp_rma::{Comm, Posted};
 
-use super::deadlock::{Question, Wait};
+use super::deadlock::{Question, Users, Wait};
 use super::{INBOX, RequestQueue};
 use crate::error::Parts;
 use crate::{Result, wire};
@@ -52,8 +52,9 @@ pub struct Channel {
     pub completed_rounds: AtomicU64,
     pub is_closing_in_background: AtomicBool,
     pub requests: Arc<RequestQueue>,
-    /// Whether this rank holds the handle's locks only for a write, on a thread that needs no other.
+    /// Whether a thread of ours may hold the handle's locks, for a write that needs no other thread.
     pub locks_briefly: AtomicBool,
+    pub users: Users,
 }
 
 #[derive(Debug, Default)]
@@ -103,11 +104,10 @@ impl Inbox {
     }
 
     /// Waits for nobody.
-    pub fn post(&self, to: usize, key: u64, notice: &Notice) -> Result<()> {
+    pub fn post(&self, state: &mut State, to: usize, key: u64, notice: &Notice) -> Result<()> {
         let mut message = wire::encode(notice);
         message.extend([key, NOTICES]);
-        let posted = self.comm.post(to, INBOX, message)?;
-        self.state().posted.push(posted);
+        state.posted.push(self.comm.post(to, INBOX, message)?);
         Ok(())
     }
 

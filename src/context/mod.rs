@@ -19,7 +19,6 @@ mod inbox;
 mod requests;
 pub mod server;
 mod team;
-pub mod threads;
 mod topology;
 pub mod transport;
 pub mod variables;
@@ -27,6 +26,7 @@ pub mod variables;
 use std::sync::{Arc, Mutex, Weak};
 
 use sharedfp_rma::sync::lock;
+pub use sharedfp_rma::threads;
 use sharedfp_rma::{Comm, Tag};
 
 use self::arena::Arena;

@@ -11,17 +11,14 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
-use std::{fmt, ptr, thread};
+use std::{fmt, ptr};
 
 use sharedfp_rma::sync::lock;
 
-use super::threads::OWN_NAME;
+use super::threads;
 use crate::{Error, Result};
 
 const LONGEST_IDLE: Duration = Duration::from_millis(100);
-
-/// The address of a queue for each of the program's threads that is blocked on one.
-static AWAITED: Mutex<Vec<usize>> = Mutex::new(Vec::new());
 
 thread_local! {
     /// The address of the queue that this thread runs.
@@ -48,6 +45,8 @@ struct State {
     /// The last request that is a [fence](Back::push).
     fence: u64,
     has_thread: bool,
+    /// The program's threads that cannot go on before the next request completes.
+    blocked: usize,
     /// Those that the program has not been told of.
     failures: BTreeMap<u64, Error>,
 }
@@ -86,8 +85,8 @@ impl RequestQueue {
     pub fn back(self: &Arc<Self>) -> Result<Back<'_>> {
         let mut state = lock(&self.state);
         if !state.has_thread {
-            let (queue, thread) = (Arc::clone(self), thread::Builder::new());
-            let spawned = thread.name(format!("{OWN_NAME}-io")).spawn(move || queue.run());
+            let queue = Arc::clone(self);
+            let spawned = threads::spawn("io", move || queue.run());
             spawned.map_err(|it| Error::os(it).hint("no thread could be started for it"))?;
             state.has_thread = true;
         }
@@ -167,6 +166,11 @@ impl RequestQueue {
         OWN_QUEUE.get() == Some(self.address())
     }
 
+    /// How many of the program's threads wait for the request that is running.
+    pub(super) fn blocked(&self) -> usize {
+        lock(&self.state).blocked
+    }
+
     fn run(&self) {
         OWN_QUEUE.set(Some(self.address()));
         while let Some(job) = self.next_job() {
@@ -185,27 +189,21 @@ impl RequestQueue {
     }
 
     fn complete(&self, state: &mut State, result: Result<()>) {
-        state.completed += 1;
+        (state.completed, state.blocked) = (state.completed + 1, 0);
         state.failures.extend(result.err().map(|error| (state.completed, error)));
         self.is_busy.store(state.completed < state.started, Release);
         self.has_completed.notify_all();
     }
 
-    /// It has no time-out, so that the thread counts as [asleep](super::threads).
     fn block_until(&self, is_ready: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
-        let state = lock(&self.state);
-        if is_ready(&state) {
-            return state;
+        let mut state = lock(&self.state);
+        while !is_ready(&state) {
+            state.blocked += usize::from(!threads::is_ours());
+            let completed = state.completed;
+            let woken = self.has_completed.wait_while(state, |it| it.completed == completed);
+            state = woken.unwrap_or_else(PoisonError::into_inner);
         }
-        let is_ours = thread::current().name().is_some_and(|name| name.starts_with(OWN_NAME));
-        let noted = (!is_ours).then(|| self.address());
-        lock(&AWAITED).extend(noted);
-        let woken = self.has_completed.wait_while(state, |state| !is_ready(state));
-        let mut awaited = lock(&AWAITED);
-        if let Some(at) = awaited.iter().position(|&queue| Some(queue) == noted) {
-            awaited.swap_remove(at);
-        }
-        woken.unwrap_or_else(PoisonError::into_inner)
+        state
     }
 
     fn holds_by(&self, deadline: Instant, is_ready: fn(&State) -> bool) -> bool {
@@ -217,13 +215,6 @@ impl RequestQueue {
     fn address(&self) -> usize {
         ptr::from_ref(self).addr()
     }
-}
-
-/// Whether the program's threads that are blocked on requests can be woken only by this thread. A
-/// queue's thread must also have one that is blocked on it.
-pub(super) fn only_this_thread_is_awaited() -> bool {
-    let (awaited, own) = (lock(&AWAITED), OWN_QUEUE.get());
-    awaited.first() == own.as_ref() && awaited.iter().all(|&queue| Some(queue) == own)
 }
 
 impl fmt::Debug for RequestQueue {

@@ -15,7 +15,7 @@ use super::closing::{background, registry};
 use super::handle::Round;
 use super::inbox::ROUNDS;
 use super::server::SetAside;
-use super::{Block, Call, Context, Contribution, Handle, Place, Topology, threads};
+use super::{Block, Call, Context, Contribution, Handle, Place, Topology};
 use crate::protocol::agreement::{Merge, Outcome, Rounds, WORDS_PER_MAILBOX};
 use crate::protocol::words::{load_bytes, store_bytes};
 use crate::{Error, Result, wire};
@@ -46,7 +46,6 @@ impl Team {
         options: Result<u64>,
     ) -> Result<Self> {
         let cached = sharedfp_rma::attribute::<Opener>(comm)?;
-        threads::note_caller();
         let mut cached = lock(&cached.0);
         let mut opener = cached.take().map_or_else(|| Self::opener(comm, call), Ok)?;
         let context = Arc::clone(&opener.handle.context);
@@ -132,6 +131,7 @@ impl Team {
         path: Option<&std::path::Path>,
         body: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
+        self.handle.channel.users.add_this_thread();
         let is_open = || self.handle.check_open(call);
         let ready = sharedfp_rma::check_thread().map_err(Error::from).and_then(|()| is_open());
         // What a call buffers after the last flush is lost, so that call must not succeed.
@@ -176,6 +176,7 @@ impl Team {
         decide: impl FnOnce(u64, &mut Vec<u64>) -> Result<u64>,
     ) -> Result<Result<Outcome>> {
         sharedfp_rma::check_thread()?;
+        self.handle.channel.users.add_this_thread();
         let completed = &self.handle.channel.completed_rounds;
         let number = completed.load(Relaxed) + 1;
         self.handle.check_round(number)?;

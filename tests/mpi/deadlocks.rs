@@ -3,11 +3,14 @@
 use std::io::ErrorKind::Deadlock;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
-use std::{hint, mem, thread};
+use std::{fs, hint, io, mem, thread};
 
 use mpi::traits::Communicator;
+use nix::unistd::{dup, dup2_stderr};
+use rustix::event::poll;
 use sharedfp::lock::{Algorithm, Mode, Mutex};
 use sharedfp::{File, Strategy};
+use sharedfp_rma::threads;
 use sharedfp_testkit::{Rank, on_ranks};
 
 use crate::support::*;
@@ -66,14 +69,9 @@ fn a_forgotten_pointer_guard_fails_an_ordered_call() {
 }
 
 #[test]
-fn calls_on_different_handles_fail_also_beside_idle_threads() {
+fn calls_on_different_handles_fail() {
     on_ranks(&[2, 4], |job| {
-        let idle = |_| {
-            let (work, queue) = mpsc::channel::<()>();
-            thread::spawn(move || queue.recv());
-            work
-        };
-        let (_pool, other) = (Vec::from_iter((0..3).map(idle)), job.world.duplicate());
+        let other = job.world.duplicate();
         for comm in [&job.world, &other] {
             let mut files = [create(job, "a"), File::create(comm, job.dir.join("b")).unwrap()];
             for file in &mut files {
@@ -144,45 +142,141 @@ fn an_opening_fails_while_one_rank_closes() {
     });
 }
 
-/// The threads are older than the first opening, like MPI's own.
+/// Each rank makes one file's call itself, and leaves the other's to a thread that comes after `delay`.
+/// The threads are older than the first opening and have the process's name, like MPI's own.
+fn call_with_a_late_thread(job: &Rank, delay: impl FnOnce() + Send + 'static) {
+    let (rank, (send, files)) = (job.rank, mpsc::channel::<File>());
+    let helper = thread::spawn(move || {
+        let mut file = files.recv().unwrap();
+        delay();
+        file.write_ordered(&record(rank, 0)).map(|_| file)
+    });
+    let [a, b] = ["a", "b"].map(|name| create(job, name));
+    let (mut own, helpers) = if rank == 0 { (a, b) } else { (b, a) };
+    send.send(helpers).unwrap();
+    own.write_ordered(&record(rank, 0)).unwrap();
+    drop((helper.join().unwrap().unwrap(), own));
+    for name in ["a", "b"] {
+        assert_records(&read_stored(job.dir.join(name)), 2, 1);
+    }
+}
+
+const LATE: Duration = Duration::from_millis(500);
+
 #[test]
-fn a_thread_that_is_late_with_its_call_is_no_deadlock() {
-    const LATE: Duration = Duration::from_millis(300);
-    let compute = || {
-        let start = Instant::now();
-        while start.elapsed() < LATE {
-            hint::spin_loop();
-        }
-    };
-    let delays: [fn(); 3] = [
-        compute,
-        || thread::sleep(LATE),
-        || {
-            let (_open, queue) = mpsc::channel::<()>();
-            queue.recv_timeout(LATE).unwrap_err();
-        },
-    ];
+fn a_thread_that_computes_or_sleeps_is_no_deadlock() {
     on_ranks(&[2], |job| {
-        let rank = job.rank;
-        let helpers = delays.map(|delay| {
-            let (send, files) = mpsc::channel::<File>();
-            let helper = thread::spawn(move || {
-                let mut file = files.recv().unwrap();
-                delay();
-                file.write_ordered(&record(rank, 0)).map(|_| file)
-            });
-            (send, helper)
+        call_with_a_late_thread(job, || thread::sleep(LATE));
+        call_with_a_late_thread(job, || {
+            let start = Instant::now();
+            while start.elapsed() < LATE {
+                hint::spin_loop();
+            }
         });
-        for (send, helper) in helpers {
-            let [a, b] = ["a", "b"].map(|name| create(job, name));
-            let (mut own, helpers) = if rank == 0 { (a, b) } else { (b, a) };
-            send.send(helpers).unwrap();
-            own.write_ordered(&record(rank, 0)).unwrap();
-            drop((helper.join().unwrap().unwrap(), own));
-            for name in ["a", "b"] {
-                assert_records(&read_stored(job.dir.join(name)), 2, 1);
+    });
+}
+
+#[test]
+fn a_thread_in_poll_is_no_deadlock() {
+    on_ranks(&[2], |job| {
+        call_with_a_late_thread(job, || _ = poll(&mut [], Some(&LATE.try_into().unwrap())));
+    });
+}
+
+#[test]
+fn a_thread_with_a_name_like_ours_is_no_deadlock() {
+    on_ranks(&[2], |job| {
+        call_with_a_late_thread(job, || {
+            fs::write("/proc/thread-self/comm", "sharedfp-demo").unwrap();
+            thread::sleep(LATE);
+        });
+    });
+}
+
+/// As on a semaphore that another process posts, the thread waits in `futex` with no time-out, and no
+/// thread of the program wakes it.
+#[test]
+fn a_thread_that_is_woken_from_outside_is_no_deadlock() {
+    on_ranks(&[2], |job| {
+        let (post, semaphore) = mpsc::channel();
+        threads::spawn("post", move || {
+            thread::sleep(2 * LATE);
+            post.send(())
+        })
+        .unwrap();
+        call_with_a_late_thread(job, move || semaphore.recv().unwrap());
+    });
+}
+
+/// Runs `body` with standard error in a file, and returns the lines that it got.
+fn stderr_of(job: &Rank, body: impl FnOnce()) -> Vec<String> {
+    let (path, before) = (job.private_dir.join(job.rank.to_string()), dup(io::stderr()).unwrap());
+    dup2_stderr(fs::File::create(&path).unwrap()).unwrap();
+    body();
+    dup2_stderr(before).unwrap();
+    fs::read_to_string(path).unwrap().lines().map(Into::into).collect()
+}
+
+#[test]
+fn a_cycle_that_a_thread_may_end_is_told_once() {
+    on_ranks(&[2], |job| {
+        let told = job.coherent_dir.join("told");
+        let stderr = job.private_dir.join(job.rank.to_string());
+        let delay = move || {
+            while !told.exists() {
+                if fs::metadata(&stderr).unwrap().len() > 0 {
+                    thread::sleep(LATE);
+                    fs::write(&told, "").unwrap();
+                }
+                thread::sleep(Duration::from_millis(10));
+            }
+        };
+        let lines = stderr_of(job, || call_with_a_late_thread(job, delay));
+        assert_eq!(gather(job, lines.len()).iter().sum::<usize>(), 1, "{lines:?}");
+        for line in lines {
+            for part in
+                ["rank 0 in write_ordered of ", "rank 1 in write_ordered of ", "/a\"", "/b\""]
+            {
+                assert!(line.contains(part), "{line}");
             }
         }
+    });
+}
+
+#[test]
+fn files_close_in_any_order_beside_an_idle_thread() {
+    on_ranks(&[2], |job| {
+        let (_work, queue) = mpsc::channel::<()>();
+        thread::spawn(move || queue.recv());
+        let mut files = ["a", "b", "c"].map(|name| create(job, name));
+        files.rotate_left(job.rank);
+        for file in files {
+            file.write_shared(&record(job.rank, 0)).unwrap();
+            file.close().unwrap();
+        }
+        for name in ["a", "b", "c"] {
+            assert_records(&read_stored(job.dir.join(name)), 2, 1);
+        }
+    });
+}
+
+/// The thread is later than closes in different orders wait beside an idle one.
+#[test]
+fn a_close_waits_for_a_thread_that_is_still_writing() {
+    on_ranks(&[2], |job| {
+        let mut files = ["a", "b"].map(|name| create(job, name));
+        files.rotate_left(job.rank);
+        let ([own, helpers], rank) = (files, job.rank);
+        let helper = thread::spawn(move || {
+            helpers.write_shared(&record(rank, 0))?;
+            thread::sleep(Duration::from_secs(6));
+            helpers.write_shared(&record(rank, 1)).and(helpers.close())
+        });
+        (0..2).for_each(|index| _ = own.write_shared(&record(rank, index)).unwrap());
+        let path = own.path().to_owned();
+        own.close().unwrap();
+        assert_records(&read_stored(path), 2, 2);
+        helper.join().unwrap().unwrap();
     });
 }
 

@@ -4,7 +4,6 @@
 
 use std::cell::Cell;
 use std::sync::{Arc, Condvar, Mutex};
-use std::thread;
 
 use super::Server;
 use crate::context::{Context, threads};
@@ -37,7 +36,7 @@ pub struct Serving(Served);
 pub fn serve(context: &Arc<Context>) -> Result<Serving> {
     let added = SERVED.add(Served(Arc::clone(context)), || {
         let server = Server::new();
-        thread::Builder::new().name(threads::OWN_NAME.into()).spawn(|| run(server)).map(drop)
+        threads::spawn("serve", || run(server)).map(drop)
     });
     added.map_err(|error| Error::os(error).hint("that was starting the progress thread"))?;
     Ok(Serving(Served(Arc::clone(context))))
