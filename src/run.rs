@@ -17,7 +17,7 @@ use mpi::traits::{Communicator, CommunicatorCollectives};
 
 use crate::context::closing::background::{self, IS_IN_RUN};
 use crate::context::closing::registry;
-use crate::context::{Call, Team, threads};
+use crate::context::{Call, Team};
 use crate::error::{HAS_FAILED_IN_A_DROP, say};
 use crate::{Result, set_aside};
 
@@ -77,7 +77,6 @@ pub fn run<E: Display>(
         return ExitCode::FAILURE;
     }
     let (world, rank) = (universe.world(), universe.world().rank());
-    threads::note_caller();
     IS_IN_RUN.store(true, SeqCst);
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {

@@ -48,13 +48,13 @@ pub unsafe fn init(
     let loses_windows = tools.as_ref().is_some_and(ToolInterface::may_use_pt2pt);
     let raises = is_wanted && (switch.is_some() || !loses_windows);
     // SAFETY: the caller's contract.
-    let code = unsafe {
+    let code = sharedfp_rma::threads::starting_mpi(|| unsafe {
         match (raises, level) {
             (true, _) => library::Init_thread(argc, argv, THREAD_MULTIPLE, provided),
             (false, Some(_)) => library::Init_thread(argc, argv, asked, provided),
             (false, None) => library::Init(argc, argv),
         }
-    };
+    });
     if code != SUCCESS {
         return code;
     }

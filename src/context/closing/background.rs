@@ -45,8 +45,7 @@ pub(super) fn close(open: Open, saved: Result<()>) -> Result<()> {
         own.0.channel.is_closing_in_background.store(true, Relaxed);
         let _ = own.clone().close(own_saved).map_err(|it| own.0.name_close(it).report_from_drop());
     };
-    let thread = thread::Builder::new().name(format!("{}-close", threads::OWN_NAME));
-    let (closer, result) = match (overdue < MOST_THREADS).then(|| thread.spawn(close)) {
+    let (closer, result) = match (overdue < MOST_THREADS).then(|| threads::spawn("close", close)) {
         Some(Ok(thread)) => {
             let timeout = if overdue == 0 { LONGEST_DROP } else { Duration::ZERO };
             if released.recv_timeout(timeout) == Err(mpsc::RecvTimeoutError::Disconnected) {
@@ -95,8 +94,7 @@ pub fn free_set_aside_ranks() {
 /// Has a thread do a drop's `work`, and gives that thread if it is not done in time.
 pub fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<Option<JoinHandle<()>>> {
     let (working, ended) = mpsc::channel::<()>();
-    let thread = thread::Builder::new().name(format!("{}-drop", threads::OWN_NAME));
-    let thread = thread.spawn(move || (work(), drop(working)).0)?;
+    let thread = threads::spawn("drop", move || (work(), drop(working)).0)?;
     Ok((ended.recv_timeout(LONGEST_DROP) == Err(mpsc::RecvTimeoutError::Timeout)).then_some(thread))
 }
 

@@ -199,7 +199,9 @@ impl Open {
         let round = |team: &mut Team, is_watched, own| {
             team.try_round((Call::Close, is_watched), own, |_, _| (), |_, _| Ok(0))
         };
-        let is_late = Contribution::amount(closing.has_late_writes().into());
+        let is_late = closing.has_late_writes();
+        handle.is_saving.fetch_or(is_late, Relaxed);
+        let is_late = Contribution::amount(is_late.into());
         let late_ranks = loop {
             match round(&mut team, true, Ok(is_late))? {
                 Ok(outcome) => break outcome.total,

@@ -120,6 +120,7 @@ impl Fabric for Home {
         transaction: T,
         payload: Payload<'_>,
     ) -> Result<T::Reply> {
+        self.handle.note_locking_thread();
         match &self.window {
             AnyWindow::Memory(fabric) | AnyWindow::Beside(fabric) => {
                 fabric.transact_with(transaction, payload)

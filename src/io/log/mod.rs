@@ -104,8 +104,7 @@ impl Log {
         contents.log.get_or_init(|| Arc::clone(&log));
         if has_thread {
             let own = Arc::clone(&log);
-            let thread = thread::Builder::new().name(format!("{}-log", threads::OWN_NAME));
-            match thread.spawn(move || own.write_out_at_intervals()) {
+            match threads::spawn("log", move || own.write_out_at_intervals()) {
                 Ok(thread) => _ = log.thread.set(thread.thread().clone()),
                 Err(error) => {
                     say(format_args!("{:?} has no thread to write it: {error}", log.path))
