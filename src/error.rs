@@ -75,7 +75,7 @@ impl Error {
     /// | `PermissionDenied` | The file is not open for this access, or the system denies it |
     /// | `Unsupported` | The call needs another option, thread level or network |
     /// | `Deadlock` | The call could wait for ever |
-    /// | `TimedOut` | A lock was not had in time, or an index of a sequence did not come |
+    /// | `TimedOut` | A lock was not had in time |
     /// | `OutOfMemory` | There is no room for more locks, or no shared memory |
     /// | `StaleNetworkFileHandle` | This host's cache of the file system could not be brought up to date |
     /// | `Other` | MPI failed, or is not running |

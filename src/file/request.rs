@@ -56,7 +56,7 @@ pub type BufferResult<B, T = Transfer> = (Result<T>, B);
 /// | The file is dropped, `run` ends, or `MPI_Finalize` is called | The requests complete first. A drop inside `run` leaves them to a thread after 2 s. |
 /// | `run` fails, or a panic reaches `MPI_Finalize` | The rank's requests get 3 s before the abort. |
 /// | A panic drops the file outside `run` | Its requests complete first. If a collective one takes over 2 s, the file stays open until `MPI_Finalize`. |
-/// | Ranks wait for requests that the others never start | A call fails with [`Deadlock`](ErrorKind::Deadlock). A loop on `is_complete` counts as computing, and does not. |
+/// | Ranks wait for requests that the others never start | A call fails with [`Deadlock`](ErrorKind::Deadlock), unless the program has another thread that could start them. A loop on `is_complete` counts as computing, and does not. |
 /// | The thread holds a range lock | The release waits for the requests. In atomic mode, an independent request is refused. |
 /// | The thread holds the pointer | `iwrite_shared` and `iread_shared` are refused, as their blocking forms are. |
 #[must_use = "call `wait` for the result"]

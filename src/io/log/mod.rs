@@ -5,8 +5,7 @@
 //! and when the queue has grown. Where it may not call MPI and would need to, there is no such
 //! thread, and the one that made the log writes out after each of its own lines.
 //!
-//! The queue's lock is held only for a copy, and the output's is taken first. All waits poll: to
-//! [`threads`], an untimed wait for our own thread would look like a deadlock.
+//! The queue's lock is held only for a copy, and the output's is taken first.
 
 mod hooks;
 mod lines;
