@@ -75,7 +75,6 @@ pub fn run<E: Display>(
         return ExitCode::FAILURE;
     };
     let (world, rank) = (universe.world(), universe.world().rank());
-    threads::note_caller();
     IS_IN_RUN.store(true, SeqCst);
     if let Err(error) = fail_on_signals(rank) {
         say(format_args!("a signal will end rank {rank} before it can write out: {error}"));
@@ -150,8 +149,7 @@ fn fail_on_signals(rank: Rank) -> io::Result<()> {
             fail(format_args!("rank {rank} got {name}"), End::Signal(signal));
         }
     };
-    let thread = thread::Builder::new().name(format!("{}-signal", threads::OWN_NAME));
-    thread.spawn(wait).map(drop).inspect_err(|_| Termination::stop_catching())
+    threads::spawn("signal", wait).map(drop).inspect_err(|_| Termination::stop_catching())
 }
 
 /// Prints the cause, and has other threads end the job. This one may hold locks that they need.

@@ -45,6 +45,8 @@ mod signals;
 pub mod stock;
 #[doc(hidden)]
 pub mod sync;
+#[doc(hidden)]
+pub mod threads;
 pub mod typed;
 mod window;
 

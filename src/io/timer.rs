@@ -71,7 +71,7 @@ fn start() -> io::Result<()> {
     let mut sweeper = lock(&SWEEPER);
     if sweeper.is_none() {
         let first = start_sweeper()?;
-        thread::Builder::new().name(format!("{}-timer", threads::OWN_NAME)).spawn(tick)?;
+        threads::spawn("timer", tick)?;
         *sweeper = Some(first);
     }
     Ok(())
@@ -99,7 +99,7 @@ fn start_sweeper() -> io::Result<SyncSender<()>> {
         }
         ticks.iter().for_each(|()| FILES.files().for_each(|file| sweep(&file)));
     };
-    thread::Builder::new().name(format!("{}-sweep", threads::OWN_NAME)).spawn(sweeps)?;
+    threads::spawn("sweep", sweeps)?;
     Ok(sender)
 }
 

@@ -51,22 +51,21 @@ pub(super) fn close(open: Open, saved: Result<()>) -> Result<()> {
         own.0.channel.is_closing_in_background.store(true, Relaxed);
         let _ = own.clone().close(own_saved).map_err(|it| own.0.name_close(it).report_from_drop());
     };
-    let thread = thread::Builder::new().name(format!("{}-close", threads::OWN_NAME));
-    let (closer, result) =
-        match (overdue < MOST_THREADS && has_threads()).then(|| thread.spawn(close)) {
-            Some(Ok(thread)) => {
-                let timeout = if overdue == 0 { LONGEST_DROP } else { Duration::ZERO };
-                if released.recv_timeout(timeout) == Err(mpsc::RecvTimeoutError::Disconnected) {
-                    return Ok(());
-                }
-                (Closer::Thread(thread, Arc::downgrade(&open.1)), Ok(()))
+    let may_spawn = overdue < MOST_THREADS && has_threads();
+    let (closer, result) = match may_spawn.then(|| threads::spawn("close", close)) {
+        Some(Ok(thread)) => {
+            let timeout = if overdue == 0 { LONGEST_DROP } else { Duration::ZERO };
+            if released.recv_timeout(timeout) == Err(mpsc::RecvTimeoutError::Disconnected) {
+                return Ok(());
             }
-            _ => {
-                let serial = registry::register(&handle);
-                lock(&OPEN).insert(serial, open);
-                (Closer::Later(serial), saved)
-            }
-        };
+            (Closer::Thread(thread, Arc::downgrade(&open.1)), Ok(()))
+        }
+        _ => {
+            let serial = registry::register(&handle);
+            lock(&OPEN).insert(serial, open);
+            (Closer::Later(serial), saved)
+        }
+    };
     lock(&OVERDUE).insert(handle.key, (handle.context.comm.size(), closer));
     result
 }
@@ -102,8 +101,7 @@ pub fn free_set_aside_ranks() {
 /// Has a thread do a drop's `work`, and gives that thread if it is not done in time.
 pub fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<Option<JoinHandle<()>>> {
     let (working, ended) = mpsc::channel::<()>();
-    let thread = thread::Builder::new().name(format!("{}-drop", threads::OWN_NAME));
-    let thread = thread.spawn(move || (work(), drop(working)).0)?;
+    let thread = threads::spawn("drop", move || (work(), drop(working)).0)?;
     Ok((ended.recv_timeout(LONGEST_DROP) == Err(mpsc::RecvTimeoutError::Timeout)).then_some(thread))
 }
 
