@@ -15,7 +15,7 @@ use mpi::Threading;
 use sharedfp_rma::sync::lock;
 
 use super::roster::Roster;
-use super::{Contents, Shared};
+use super::{Buffer, Contents, Gather, Shared};
 use crate::context::threads;
 use crate::error::say;
 use crate::layout::MAX_OFFSET;
@@ -27,8 +27,9 @@ use crate::{Result, Strategy};
 /// Logs are written at each tick. It is half of the time that a failing rank waits before it aborts
 /// the job, so that the others' lines are out by then.
 pub(super) const TICK: Duration = Duration::from_millis(100);
-/// All else waits this long. A gathered byte does so twice: at its rank, and at its owner.
-const LONGEST_WAIT: Duration = Duration::from_millis(350);
+/// Other bytes are written at the first tick that finds them this old, which is within half a second.
+/// A gathered byte waits twice: at its rank, and at its owner.
+const AGE: Duration = Duration::from_millis(250);
 /// How long a sweep waits for the pointer or a range. Their holder may need what the sweep has locked.
 const PATIENCE: Duration = Duration::from_millis(50);
 
@@ -37,23 +38,17 @@ static FILES: Roster = Roster::new();
 static SWEEPER: Mutex<Option<SyncSender<()>>> = Mutex::new(None);
 
 /// One file's part.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Timer {
     is_listed: AtomicBool,
-    /// When a sweep last wrote. It holds this meanwhile.
-    written: Mutex<Instant>,
-}
-
-impl Default for Timer {
-    fn default() -> Self {
-        Self { is_listed: false.into(), written: Instant::now().into() }
-    }
+    /// Since when the sweeps have found bytes waiting. One holds this while it writes them.
+    waiting_since: Mutex<Option<Instant>>,
 }
 
 impl Timer {
     /// Keeps the sweeps away from all but the log.
-    pub fn pause(&self) -> MutexGuard<'_, Instant> {
-        lock(&self.written)
+    pub fn pause(&self) -> MutexGuard<'_, impl Sized> {
+        lock(&self.waiting_since)
     }
 }
 
@@ -105,14 +100,15 @@ fn start_sweeper() -> io::Result<SyncSender<()>> {
 
 fn sweep(file: &Arc<Shared>) {
     file.log.get().inspect(|log| log.tick());
-    if let Ok(mut written) = file.timer.written.try_lock()
-        && written.elapsed() >= LONGEST_WAIT
-    {
-        *written = Instant::now();
-        let contents = lock(&file.latest.0).as_ref().map(|it| it.contents(file));
+    let Ok(mut since) = file.timer.waiting_since.try_lock() else { return };
+    let contents = lock(&file.latest.0).as_ref().map(|it| it.contents(file));
+    match contents.filter(Contents::has_waiting_bytes) {
+        Some(_) if since.get_or_insert_with(Instant::now).elapsed() < AGE => return,
         // What has failed is kept or noted, and the program's next call reports it.
-        let _ = contents.map(|contents| contents.write_waiting());
+        Some(contents) => _ = contents.write_waiting(),
+        None => {}
     }
+    *since = None;
 }
 
 impl Contents {
@@ -147,22 +143,28 @@ impl Contents {
         has_mpi() || is_local && !self.is_atomic && !self.storage.is_served()
     }
 
+    /// Whether there are any that the timer can write.
+    fn has_waiting_bytes(&self) -> bool {
+        // With no MPI, the node that has the pointer writes for the others, which cannot tell it.
+        let is_due = |it: &Buffer| it.has_buffered() || !has_mpi() && it.is_holder();
+        (has_mpi() || !self.storage.is_served())
+            && (self.buffer_in_use().is_some_and(is_due)
+                || self.gather.as_ref().is_some_and(Gather::has_bytes)
+                || self.has_waiting_records())
+    }
+
+    fn has_waiting_records(&self) -> bool {
+        self.timer_can_append() && (self.has_batched() || self.has_results())
+    }
+
     fn write_waiting(&self) -> Result<()> {
-        if !has_mpi() && self.storage.is_served() {
-            return Ok(());
-        }
-        let appends = self.timer_can_append() && (self.has_batched() || self.has_results());
-        let appended = if appends { self.append_waiting() } else { Ok(()) };
-        let buffer = self.buffer_in_use();
-        let has_buffered = buffer.is_some_and(|buffer| buffer.has_bytes_in_ring());
-        let drained = match buffer {
+        let appended = if self.has_waiting_records() { self.append_waiting() } else { Ok(()) };
+        let drained = match self.buffer_in_use() {
             Some(buffer) if !has_mpi() => buffer.drain_without_mpi(self.viewed()),
             _ => self.drain_own_buffer(),
         };
         let gathered = self.gather.as_ref().map_or(Ok(()), |it| it.pass_on(&self.storage));
-        // Publishing can cost as much as a sync, so the program's own writes don't cause one.
-        let published = if appends || has_buffered { self.storage.publish() } else { Ok(()) };
-        appended.and(drained).and(gathered).and(published)
+        appended.and(drained).and(gathered).and(self.storage.publish())
     }
 
     /// Writes the batches, and the results that are due.

@@ -144,6 +144,7 @@ fn a_read_of_one_chunks_size_takes_no_line_from_the_chunks() {
         let file = default_setups(job).next().unwrap().open(job, &b"line\n".repeat(100));
         let mut chunks = file.line_chunks(10).map(Result::unwrap);
         let first = chunks.next().unwrap();
+        job.barrier();
         file.read_shared(&mut [0_u8; 10]).unwrap();
         let all: Vec<_> = [first].into_iter().chain(chunks).collect();
         assert_chunks(job, &all, 0, &["line\n"; 100]);

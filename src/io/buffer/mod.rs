@@ -324,9 +324,14 @@ impl Buffer {
         if self.ring.is_some() { self.drain_own(storage) } else { Ok(()) }
     }
 
-    /// Whether this rank has bytes in the node's ring that it has not drained.
-    pub fn has_bytes_in_ring(&self) -> bool {
-        self.private().lane.as_ref().is_some_and(|lane| lane.has_buffered)
+    /// Whether this rank has buffered any bytes since its last drain.
+    pub fn has_buffered(&self) -> bool {
+        self.private().has_buffered()
+    }
+
+    /// Whether this node has the bytes of several.
+    pub fn is_holder(&self) -> bool {
+        self.lending.as_ref().is_some_and(|lending| lending.is_holder())
     }
 
     /// Whether a [`drain`](Self::drain) would have to ask another node.

@@ -192,8 +192,13 @@ impl Gather {
     /// as an owner out.
     pub fn pass_on(&self, file: &Storage) -> Result<()> {
         self.send_all(&mut lock(&self.unwritten), file, false);
-        let has_bytes = lock(&self.stripes).as_ref().is_some_and(Stripes::has_bytes);
-        if has_bytes { self.write_out(file) } else { Ok(()) }
+        self.write_out(file)
+    }
+
+    /// Whether there are any to [pass on](Self::pass_on).
+    pub fn has_bytes(&self) -> bool {
+        let has_parcels = lock(&self.unwritten).parcelled > 0;
+        has_parcels || lock(&self.stripes).as_ref().is_some_and(Stripes::has_bytes)
     }
 
     /// Writes what this rank has as an owner.
