@@ -5,7 +5,6 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::panic::{self, AssertUnwindSafe};
 use std::process::ExitCode;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 use std::time::Duration;
@@ -19,7 +18,7 @@ use sharedfp_rma::Termination;
 
 use crate::context::closing::background::{self, IS_IN_RUN};
 use crate::context::closing::registry::{self, RESCUE_TIME};
-use crate::context::{Call, Team, threads};
+use crate::context::{Call, IS_FAILING, Team, threads};
 use crate::error::{HAS_FAILED_IN_A_DROP, say};
 use crate::{Result, set_aside};
 
@@ -27,8 +26,6 @@ use crate::{Result, set_aside};
 const UNWIND_AFTER: Duration = Duration::from_secs(1);
 /// A launcher signals all ranks at once, and kills the rest as soon as one is gone.
 const TIME_FOR_OTHERS: Duration = Duration::from_secs(1);
-
-static IS_FAILING: AtomicBool = AtomicBool::new(false);
 
 /// Starts MPI, runs `job` with `MPI_COMM_WORLD`, and ends MPI. Collective; call it once, from `main`.
 ///
@@ -38,7 +35,7 @@ static IS_FAILING: AtomicBool = AtomicBool::new(false);
 /// | How `job` ends | Then |
 /// |---|---|
 /// | `Ok` on all ranks | What is still open is flushed and closed, also in a `static`. If that fails, or any drop has failed, it counts as an error. |
-/// | `Err` on any rank | The rank prints it, writes out what its process and its node have buffered, and aborts the job with status 1. |
+/// | `Err` on any rank | The rank prints it, refuses its threads' further calls, writes out what its process and its node have buffered, and aborts the job with status 1. |
 /// | A panic on any thread, even one that would be caught | The same, with status 101. |
 /// | `SIGTERM` or `SIGINT`, unless the program handles or ignores it | The rank writes out likewise, gives the others a second, and dies of the signal. |
 /// | `process::exit` | The rank writes out likewise. MPICH's launcher may leave other hosts' ranks waiting, so return an `Err` instead. |
@@ -158,6 +155,7 @@ fn fail(cause: std::fmt::Arguments<'_>, end: End) {
     if IS_FAILING.swap(true, SeqCst) {
         return;
     }
+    registry::refuse_calls();
     let has_threads = sharedfp_rma::thread_level() == Threading::Multiple;
     // With no threads only this one may call MPI. After an error, the job has let go of its locks.
     let rescues_here = !has_threads && end == End::Error;

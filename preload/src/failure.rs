@@ -62,6 +62,8 @@ impl Failure {
     /// Returns the code, once the handler of `file`, which is open, has seen it.
     pub unsafe fn raise(self, file: File) -> c_int {
         if let Self::Refused(class) = self {
+            // The handler may end the job.
+            crate::files::enter(file).inspect(|served| served.flush());
             // SAFETY: the caller's contract.
             unsafe { library::File_call_errhandler(file, class) };
         }

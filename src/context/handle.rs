@@ -25,6 +25,9 @@ const POLLS_PER_PROGRESS: u32 = 8;
 /// How many handles this process has closed ahead of the other ranks. More such are likely then.
 pub(super) static DEPARTED_EARLY: AtomicUsize = AtomicUsize::new(0);
 
+/// Whether the job has failed, and is writing out for the last time.
+pub static IS_FAILING: AtomicBool = AtomicBool::new(false);
+
 #[derive(Debug)]
 pub struct Handle {
     pub context: Arc<Context>,
@@ -107,12 +110,18 @@ impl Handle {
 
     /// Fails once the end of the job has begun to close this.
     #[inline]
-    pub(super) fn check_open(&self, call: &str) -> Result<()> {
+    pub fn check_open(&self, call: &str) -> Result<()> {
         if self.is_ending.load(SeqCst) { self.refuse(call) } else { Ok(()) }
     }
 
     #[cold]
     fn refuse(&self, call: &str) -> Result<()> {
+        if IS_FAILING.load(SeqCst) {
+            // These only finish what the program has begun.
+            let finishes = matches!(call, "release" | "flush") || self.requests().is_run_here();
+            let refusal = || Error::new(ErrorKind::Other, "the job is being ended");
+            return if finishes { Ok(()) } else { Err(refusal()) };
+        }
         // Until all ranks have closed, one of them may be waiting for this release.
         if call == "release" && self.context.inbox.state().queues.contains_key(&self.key) {
             return Ok(());

@@ -32,7 +32,7 @@ use sharedfp_rma::{Comm, Tag};
 use self::arena::Arena;
 pub use self::arena::Block;
 pub use self::environment::Environment;
-pub use self::handle::Handle;
+pub use self::handle::{Handle, IS_FAILING};
 use self::inbox::Inbox;
 pub use self::requests::{Back, RequestQueue};
 use self::server::Endpoint;

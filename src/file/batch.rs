@@ -78,7 +78,7 @@ impl<F: Borrow<File>> BatchWriter<F> {
         let batch = &mut *lock_spinning(&self.batch);
         let len = batch.bytes.len();
         if len == 0 || len + record.len() > self.capacity || batch.gap.is_some() {
-            self.make_room(batch)?;
+            self.write_out("append", batch)?;
         }
         batch.bytes.extend_from_slice(record);
         Ok(())
@@ -102,25 +102,22 @@ impl<F: Borrow<File>> BatchWriter<F> {
     }
 
     #[cold]
-    fn make_room(&self, batch: &mut Batch) -> Result<()> {
+    fn write_out(&self, call: &'static str, batch: &mut Batch) -> Result<()> {
         let file = self.file();
-        file.independent("append", || {
-            file.writable().and_then(|()| file.contents.write_batch(batch))
-        })
+        file.independent(call, || file.writable().and_then(|()| file.contents.write_batch(batch)))
     }
 
     fn write_batch_soon(&self) -> Result<()> {
         let (file, batch) = (self.file(), Arc::clone(&self.batch));
         let (rank, path) = (file.rank(), file.path.clone());
-        let report = move |error: Error| {
-            error.on_rank(rank).during("append", Some(&path)).report_from_drop()
-        };
-        file.independent("append", || file.contents.write_batch_soon(batch, report))
+        let report =
+            move |error: Error| error.on_rank(rank).during("flush", Some(&path)).report_from_drop();
+        file.independent("flush", || file.contents.write_batch_soon(batch, report))
     }
 
     fn write_batch(&self) -> Result<()> {
         let batch = &mut *lock_spinning(&self.batch);
-        if batch.bytes.is_empty() { Ok(()) } else { self.make_room(batch) }
+        if batch.bytes.is_empty() { Ok(()) } else { self.write_out("flush", batch) }
     }
 }
 

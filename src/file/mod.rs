@@ -233,6 +233,7 @@ impl File {
         body: impl FnOnce(&mut Self, Call) -> Result<T>,
     ) -> Result<T> {
         self.end_twin();
+        self.team.handle.check_open(call.name()).map_err(|it| it.during(call, Some(&self.path)))?;
         // Only a pointer that can be held makes a drop wait.
         if self.description.strategy == Strategy::QueueLock {
             self.contents.await_overdue();

@@ -50,7 +50,8 @@ impl OwnPointer {
     pub fn note_seek(&mut self, to: SeekFrom, position: u64) {
         self.position = position;
         self.state = match to {
-            SeekFrom::Current(0) if self.appends() => self.state,
+            // This is how a `BufWriter` asks where the last record ended.
+            SeekFrom::Current(0) if self.appends() || position > 0 => self.state,
             SeekFrom::End(0) if self.appends() => State::Returned,
             _ => State::Placed,
         };

@@ -180,6 +180,6 @@ impl Contents {
         let reserve = |len| {
             self.same_views().and_then(|()| self.pointer.reserve_by(len, Timeout::after(PATIENCE)))
         };
-        self.write_idle_batches(reserve).and(self.write_due_by(reserve))
+        self.write_idle_batches(reserve).and(self.write_idle_results(reserve))
     }
 }

@@ -1,8 +1,8 @@
 //! Evidence that a file still has its start. If another program empties it, later writes bring its
 //! length back, and leave zeros before them.
 //!
-//! The *witness* is a few early bytes that are not all zero. Each rank notes one from its own lowest
-//! write, and rank 0 begins with the file's old content.
+//! The *witness* is a few bytes that are not all zero. Each rank notes one at the end of its own lowest
+//! write, and rank 0 begins with the end of the old content. So new text at the start does not hide it.
 
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
@@ -12,8 +12,8 @@ use sharedfp_rma::sync::lock;
 
 use super::PlainFile;
 
-const LEN: usize = 64;
-/// How much of a write, or of the old content, is searched.
+const LEN: usize = 4;
+/// How much of the end of a write, or of the old content, is searched.
 const SEARCHED: usize = 4096;
 const NONE: u64 = u64::MAX;
 
@@ -29,9 +29,12 @@ pub struct Witness {
 
 impl Witness {
     pub(super) fn new(reader: Option<PlainFile>) -> Self {
-        let mut old = [0; SEARCHED];
-        let len = reader.as_ref().and_then(|it| it.read_at(0, &mut old).ok()).unwrap_or(0);
-        let end = end_in(0, &old[..len]).into();
+        let in_old_content = |file: &PlainFile| {
+            let (start, mut old) =
+                (file.len().ok()?.saturating_sub(SEARCHED as u64), [0; SEARCHED]);
+            file.read_at(start, &mut old).ok().map(|len| end_in(start, &old[..len]))
+        };
+        let end = reader.as_ref().and_then(in_old_content).unwrap_or(NONE).into();
         Self { reader: reader.map(Box::new), end, lowest_write: NONE.into() }
     }
 
@@ -76,8 +79,8 @@ impl Witness {
     }
 }
 
-/// The end of the first witness in `data`, which is at `offset`.
+/// The end of the last witness in `data`, which is at `offset`.
 fn end_in(offset: u64, data: &[u8]) -> u64 {
-    let first = data.iter().take(SEARCHED).position(|&byte| byte != 0);
-    first.map_or(NONE, |first| offset + data.len().min(first + LEN) as u64)
+    let zeros = data.iter().rev().take(SEARCHED).position(|&byte| byte != 0);
+    zeros.map_or(NONE, |zeros| offset + (data.len() - zeros) as u64)
 }

@@ -1,5 +1,6 @@
 //! How a job that `sharedfp::run` started ends.
 
+use std::io::Write;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -12,7 +13,9 @@ use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives};
 use nix::sys::signal::{Signal, raise};
 use sharedfp::lock::{Counter, Turns};
-use sharedfp::{BatchWriter, Buffering, File, OrderedWriter, Strategy, Transport, set_aside};
+use sharedfp::{
+    BatchWriter, Buffering, File, LogSink, OrderedWriter, Strategy, Transport, set_aside,
+};
 use sharedfp_testkit::{Finished, Launch, arguments, build, cluster, stored};
 
 use crate::support::*;
@@ -397,4 +400,48 @@ fn run_works_without_threads_where_it_can_and_else_names_the_cure() {
         }
         assert_records(&read_stored(dir.path().join("f")), 2, 1);
     }
+}
+
+/// Each rank notes how many of its writes have returned.
+#[test]
+fn no_write_that_returns_after_a_signal_is_lost() {
+    let body = |world: &SimpleCommunicator, case: &str| {
+        let mut options = File::options();
+        let mut file =
+            options.write(true).create(true).buffering(Buffering::Node).open(world, "f")?;
+        let rank = file.rank();
+        let mut write: Box<dyn FnMut(&[u8]) -> Result<()>> = match case {
+            "shared" => Box::new(|line| Ok(file.write_shared(line).map(drop)?)),
+            "ordered" => Box::new(|line| Ok(file.write_ordered(line).map(drop)?)),
+            "batch" => {
+                let mut batch = BatchWriter::new(&file);
+                Box::new(move |line| Ok(batch.append(line)?))
+            }
+            _ => {
+                let mut log = LogSink::new(file);
+                Box::new(move |line| Ok(log.write_all(line)?))
+            }
+        };
+        let mut noted = fs::File::create(rank.to_string())?;
+        for index in 0.. {
+            write(&record(rank, index))?;
+            noted.write_all(b".").and_then(|()| noted.sync_data())?;
+            if index == 10 {
+                world.barrier();
+                raise(Signal::SIGTERM)?;
+            }
+        }
+        Ok(())
+    };
+    jobs(&["shared", "ordered", "batch", "log"], body, |job, dir, _| {
+        assert_failed(job, "got SIGTERM");
+        let content = read_stored(dir.join("f"));
+        assert!(!content.contains(&0));
+        for rank in 0..3 {
+            let is_own = |line: &&[u8]| line.starts_with(format!("{rank} ").as_bytes());
+            let found = content.split_inclusive(|&it| it == b'\n').filter(is_own);
+            let returned = read_stored(dir.join(rank.to_string())).len();
+            assert!(found.take(returned).eq((0..returned).map(|index| record(rank, index))));
+        }
+    });
 }

@@ -6,6 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use mpi::Threading;
+use sharedfp::lock::Mode;
 use sharedfp::{BatchWriter, Buffering, File, OpenOptions, Strategy, View, set_aside};
 use sharedfp_testkit::{Job, Rank, on_ranks};
 
@@ -101,7 +102,7 @@ fn a_batch_can_grow_while_its_rank_holds_the_pointer_or_a_range() {
         };
         let pointer = (job.rank == 0).then(|| file.hold_pointer().unwrap());
         grow();
-        let range = pointer.map(|_| file.lock_range(.., sharedfp::lock::Mode::Write).unwrap());
+        let range = pointer.map(|_| file.lock_range(.., Mode::Write).unwrap());
         grow();
         drop(range);
         await_stored(&path, &b"x".repeat(24 * job.size));
@@ -122,5 +123,24 @@ fn buffered_bytes_go_where_the_view_of_their_call_says() {
         }
         file.close().unwrap();
         assert_eq!(read_stored(&path), expected);
+    });
+}
+
+#[test]
+fn the_timer_and_the_program_write_one_sequence_in_atomic_mode() {
+    on_ranks(&[2], |job| {
+        let path = job.dir.join("atomic");
+        let file = creating().atomic(true).open(&job.world, &path).unwrap();
+        // The last result keeps the timer coming. Rank 1 makes that queue, often just before rank 0.
+        let mut pauses = fastrand::Rng::with_seed(job.rank as u64);
+        for index in (0..100).map(|step| (step + 99) % 100) {
+            let range = (job.rank == 1).then(|| file.lock_range(.., Mode::Write).unwrap());
+            thread::sleep(Duration::from_millis(pauses.u64(20..40)));
+            if range.is_none() {
+                file.write_in_sequence(index, &[index as u8]).unwrap();
+            }
+        }
+        file.close().unwrap();
+        assert_eq!(read_stored(&path), Vec::from_iter(0..100));
     });
 }

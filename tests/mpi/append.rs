@@ -196,13 +196,14 @@ fn ranks_that_never_sought_lose_no_line_in_any_opening() {
     on_ranks(&[1, 2], |job| {
         for setup in setups(job) {
             let mut file = setup.open(job, b"");
+            assert_eq!(file.stream_position().unwrap(), 0);
             for index in 0..12 {
                 match index % 6 {
                     4 => drop(file.write_shared(&record(job.rank, index)).unwrap()),
                     5 => drop(file.write_collective(&record(job.rank, index)).unwrap()),
                     _ => write_record(&mut file, job.rank, index),
                 }
-                file.stream_position().unwrap();
+                BufWriter::new(&mut file).stream_position().unwrap();
             }
             assert_records(&setup.finish(file), job.size, 12);
         }
@@ -254,7 +255,8 @@ fn a_cut_moves_the_end_for_every_kind_of_call() {
 #[test]
 fn closing_fails_if_another_program_has_removed_or_emptied_the_file() {
     on_ranks(&[2], |job| {
-        let cases = ["removed", "replaced", "emptied"].map(|it| [(it, OLD), (it, b"")]).concat();
+        let cases =
+            ["removed", "replaced", "emptied", "echoed"].map(|it| [(it, OLD), (it, b"")]).concat();
         for (number, ((what, content), goes_on)) in
             cases.into_iter().flat_map(|case| [(case, true), (case, false)]).enumerate()
         {
@@ -265,13 +267,14 @@ fn closing_fails_if_another_program_has_removed_or_emptied_the_file() {
             }
             let mut file = File::options().append(true).open(&job.world, &path).unwrap();
             if content.is_empty() {
-                write_record(&mut file, job.rank, 0);
+                write_record(&mut file, job.rank, 1);
             }
             file.sync().unwrap();
             match what {
                 _ if job.rank != 1 => Ok(()),
                 "removed" => fs::remove_file(&path),
                 "replaced" => fs::write(&other, "new").and_then(|()| fs::rename(&other, &path)),
+                "echoed" => fs::write(&path, "\n"),
                 _ => fs::write(&path, ""),
             }
             .unwrap();
@@ -280,7 +283,7 @@ fn closing_fails_if_another_program_has_removed_or_emptied_the_file() {
             let _ = goes_on.then(|| file.write_shared(&record(job.rank, 1)));
             let error = file.close().unwrap_err();
             if error.kind() != ErrorKind::StaleNetworkFileHandle {
-                assert_says(&error, if what == "emptied" { "emptied" } else { "removed" });
+                assert_says(&error, if what.starts_with('e') { "emptied" } else { "removed" });
             }
         }
     });

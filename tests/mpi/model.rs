@@ -194,7 +194,8 @@ impl Model {
             Call::Seek(to) => {
                 let target = self.seek(own, to);
                 self.individual[rank] = target.unwrap_or(own);
-                self.is_placed[rank] |= target.is_some();
+                self.is_placed[rank] |=
+                    target.is_some() && (to != SeekFrom::Current(0) || own == 0);
                 assert_eq!(file?.seek(to).ok().map(|at| at as usize), target);
             }
         }

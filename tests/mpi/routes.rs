@@ -152,7 +152,10 @@ fn one_thread_serves_hundreds_of_files() {
         let names = listing("/proc/self/task".as_ref())
             .into_iter()
             .flat_map(|task| fs::read(task.join("comm")));
-        assert_eq!(names.filter(|name| name == b"sharedfp-serve\n").count(), usize::from(job.rank == 0));
+        assert_eq!(
+            names.filter(|name| name == b"sharedfp-serve\n").count(),
+            usize::from(job.rank == 0)
+        );
     });
 }
 

@@ -60,6 +60,11 @@ pub(super) fn close(serial: u64) -> Result<()> {
     open.clone().close(open.1.save()).map_err(|error| open.0.name_close(error))
 }
 
+/// Has the program's calls fail from now on. One that succeeded after the last write-out would be lost.
+pub fn refuse_calls() {
+    lock(&OPEN).values().for_each(|open| open.0.is_ending.store(true, SeqCst));
+}
+
 /// Writes out what this process and its node have buffered or requested, and prints what fails.
 pub fn rescue_all() {
     // An abort may end in `exit`, from within a call that a second rescue would wait for.

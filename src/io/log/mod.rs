@@ -12,6 +12,7 @@ mod lines;
 
 use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 use std::{fmt, mem, thread};
@@ -23,6 +24,7 @@ use self::lines::Lines;
 pub use self::lines::Writer;
 use super::timer::{self, TICK};
 use super::{Batch, Contents, lock_spinning};
+use crate::context::IS_FAILING;
 use crate::context::server::is_progress_thread;
 use crate::error::say;
 use crate::protocol::fabric::Fabric;
@@ -287,7 +289,9 @@ impl fmt::Debug for Log {
 
 impl Contents {
     pub(super) fn rescue_log(&self) -> Result<()> {
-        self.log.get().map_or(Ok(()), |log| log.rescue())
+        let rescued = self.log.get().map_or(Ok(()), |log| log.rescue());
+        // Lines that came later would be lost. Now they go to standard error.
+        if IS_FAILING.load(SeqCst) { rescued.and(self.close_log()) } else { rescued }
     }
 
     pub(super) fn close_log(&self) -> Result<()> {

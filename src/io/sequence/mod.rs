@@ -52,12 +52,14 @@ impl Contents {
 
     /// Writes this rank's results that are due, and waits for no other.
     pub fn write_due(&self) -> Result<()> {
-        self.write_due_by(|len| self.reserve(len))
+        let advanced = self.sequence.advance(&self.ranges.fabric, |len| self.reserve(len));
+        advanced.and(self.write_stored(&mut lock(&self.results.0)))
     }
 
-    pub(super) fn write_due_by(&self, reserve: impl Fn(u64) -> Result<u64>) -> Result<()> {
-        let advanced = self.sequence.advance(&self.ranges.fabric, reserve);
-        advanced.and(self.write_stored(&mut lock(&self.results.0)))
+    /// The same, unless another thread is writing them. That one may be waiting for this one's range.
+    pub(super) fn write_idle_results(&self, reserve: impl Fn(u64) -> Result<u64>) -> Result<()> {
+        let Ok(mut unwritten) = self.results.0.try_lock() else { return Ok(()) };
+        self.sequence.advance(&self.ranges.fabric, reserve).and(self.write_stored(&mut unwritten))
     }
 
     /// Whether this rank has results that are not written.
