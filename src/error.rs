@@ -32,7 +32,7 @@ pub struct Error(Box<Inner>);
 pub struct Parts(Option<usize>, Inner);
 
 /// The kinds that errors without an error number have.
-pub const OWN_KINDS: [ErrorKind; 13] = [
+pub const OWN_KINDS: [ErrorKind; 14] = [
     ErrorKind::Other,
     ErrorKind::InvalidInput,
     ErrorKind::PermissionDenied,
@@ -46,6 +46,7 @@ pub const OWN_KINDS: [ErrorKind; 13] = [
     ErrorKind::AlreadyExists,
     ErrorKind::StaleNetworkFileHandle,
     ErrorKind::UnexpectedEof,
+    ErrorKind::ResourceBusy,
 ];
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,6 +75,7 @@ impl Error {
     /// | `UnexpectedEof` | The file is too short for an exact read |
     /// | `PermissionDenied` | The file is not open for this access, or the system denies it |
     /// | `Unsupported` | The call needs another option, thread level or network |
+    /// | `ResourceBusy` | Another opening appends to the file, or this one would append over another |
     /// | `Deadlock` | The call could wait for ever |
     /// | `TimedOut` | A lock was not had in time, or an index of a sequence did not come |
     /// | `OutOfMemory` | There is no room for more locks, or no shared memory |
