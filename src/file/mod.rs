@@ -132,7 +132,7 @@ impl File {
         let delete = || {
             let mut team = Team::open(comm, Call::Delete, format!("{path:?}"), Ok(0))?;
             let client_caches = CLIENT_CACHES.agree(&mut team, Call::Delete)?;
-            let trust = open::trust(&team, client_caches);
+            let trust = open::trust(client_caches);
             subfiling::searching(trust, || subfiling::delete(&mut team, path))?;
             // This is for the program's own look-ups, so a failure is none of the call.
             let _ = refresh_name(path, trust);
