@@ -1,7 +1,7 @@
 use std::fmt;
 
 use crate::layout::Striping;
-use crate::storage::{Access, FileSystem, Storage};
+use crate::storage::{Access, FileSystem, Reach, Storage};
 use crate::{Buffering, Route, Strategy};
 
 /// The path that a file's shared calls take, and why. Its text is one line for a log. No call
@@ -11,6 +11,7 @@ pub struct Description {
     pub(super) strategy: Strategy,
     pub(super) route: Route,
     pub(super) file_locks: bool,
+    pub(super) reach: Reach,
     pub(super) subfiles: Option<Subfiles>,
     pub(super) file_system: FileSystem,
     pub(super) client_caches: bool,
@@ -115,8 +116,19 @@ impl fmt::Display for Description {
             write!(f, "; {name} is taken to be coherent")?;
         }
         if self.file_locks {
-            write!(f, "; each transfer locks its range, as NFS needs")?;
+            write!(f, "; each transfer locks its range")?;
         }
-        Ok(())
+        if self.access.write && self.file_system.needs_direct_writes() {
+            write!(f, "; transfers go round the page cache, as NFS needs")?;
+        }
+        match self.reach {
+            Reach::AllHosts => Ok(()),
+            Reach::OwnHost => write!(
+                f,
+                "; locks may not reach other hosts, so a second appender is sure to be refused only \
+                 on rank 0's host"
+            ),
+            Reach::Nobody => write!(f, "; locks fail here, so a second appender is not refused"),
+        }
     }
 }

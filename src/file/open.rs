@@ -1,6 +1,7 @@
 //! Opening, in an order in which no failure costs the user a byte.
 
 use std::io::ErrorKind;
+use std::iter;
 use std::path::{self, Path};
 use std::sync::Arc;
 
@@ -19,7 +20,9 @@ use crate::protocol::chunks::Passes;
 use crate::protocol::pointer::Pointer;
 use crate::protocol::range_table::{RangeTable, Shape};
 use crate::protocol::sequence::{Limits, Sequence};
-use crate::storage::{Access, Creation, FileSystem, PlainFile, Storage, Trust};
+use crate::storage::{
+    Access, Creation, FileSystem, PlainFile, Reach, Role, Storage, Trust, refuse_write_back,
+};
 use crate::subfiling::Replacement;
 use crate::{Error, Result, Strategy, procedures, subfiling};
 
@@ -38,8 +41,12 @@ pub fn open<C: Communicator + ?Sized>(
     let mut team = Team::open(comm, Call::Open, format!("{path:?}"), checked)?;
     let environment = Environment::survey(&mut team, Call::Open)?;
     let variables = &environment.variables;
-    let trust = trust(&team, options.client_caches.or(variables.client_caches));
+    let trust = trust(options.client_caches.or(variables.client_caches));
     let (access, creation) = options.mode(trust)?;
+    if access.write && trust != Trust::All && !is_alone(&team) {
+        let leads_node = team.topology().neighbours()[0] == team.rank();
+        team.agree(Call::Open, if leads_node { refuse_write_back(path) } else { Ok(()) })?;
+    }
 
     let strategy = options.strategy.or(variables.strategy).unwrap_or_default();
     let ranks = team.size();
@@ -80,7 +87,14 @@ pub fn open<C: Communicator + ?Sized>(
     let mut storage = match &options.subfiling {
         None => {
             let replacement = replacement.as_deref();
-            Storage::Plain(open_everywhere(&mut team, path, replacement, access, creation)?)
+            Storage::Plain(open_everywhere(
+                &mut team,
+                path,
+                replacement,
+                access,
+                creation,
+                options.role(),
+            )?)
         }
         Some(subfiling) => {
             let request = subfiling::Request {
@@ -88,6 +102,7 @@ pub fn open<C: Communicator + ?Sized>(
                 access,
                 creation,
                 truncates: options.truncate,
+                role: options.role(),
                 replacement: replacement.as_deref(),
                 deletes: options.delete_on_close,
                 has_threads,
@@ -98,8 +113,10 @@ pub fn open<C: Communicator + ?Sized>(
     };
 
     let is_spread = team.nodes() > 1;
+    let reach = storage.reach().unwrap_or(Reach::AllHosts);
     // One host may be the server of the others, and see a local file system.
-    let seen = team.max(Call::Open, &[storage.file_system() as u64, storage.block_size()])?;
+    let seen = [storage.file_system() as u64, storage.block_size(), reach as u64];
+    let seen = team.max(Call::Open, &seen)?;
     let file_system = FileSystem::from_code(seen[0]);
     let two_phase = TwoPhase::new(&team, options.tuning, &storage, seen[1]);
     // A thread that wrote through a concentrator could wait for one that waits for it.
@@ -107,8 +124,7 @@ pub fn open<C: Communicator + ?Sized>(
     let block = options.tuning.alignment.map_or(seen[1], |it| it as u64);
     let gather = options.gather_writes.filter(|_| access.write);
     let gather = gather.map(|bytes| Gather::new(&mut team, has_owners, bytes, block));
-    let needs_locks = file_system.needs_transfer_locks() && access.write && is_spread;
-    let file_locks = options.file_locks.or(variables.file_locks).unwrap_or(needs_locks);
+    let file_locks = options.file_locks.or(variables.file_locks).unwrap_or_default();
     if file_locks {
         storage.lock_transfers();
     }
@@ -149,6 +165,7 @@ pub fn open<C: Communicator + ?Sized>(
         strategy,
         route,
         file_locks,
+        reach: Reach::from_code(seen[2]),
         subfiles: Subfiles::of(&storage),
         file_system,
         client_caches: has_client_caches,
@@ -199,15 +216,18 @@ pub fn open<C: Communicator + ?Sized>(
 }
 
 /// Which file systems need no care, given what the user said of `client_caches`.
-pub fn trust(team: &Team, client_caches: Option<bool>) -> Trust {
-    // The job's other ranks may be on other hosts, and may just have closed the file.
-    let is_whole_job = || usize::try_from(SimpleCommunicator::world().size()) == Ok(team.size());
+pub fn trust(client_caches: Option<bool>) -> Trust {
     match client_caches {
         Some(true) => Trust::None,
         Some(false) => Trust::All,
-        None if team.nodes() == 1 && is_whole_job() => Trust::All,
+        // Even a job on one node may come after one on another.
         None => Trust::Known,
     }
+}
+
+/// Whether the job has no rank on another host, for all that is known.
+fn is_alone(team: &Team) -> bool {
+    team.nodes() == 1 && usize::try_from(SimpleCommunicator::world().size()) == Ok(team.size())
 }
 
 /// Rank 0 goes first, so that only it can make the file. Collective.
@@ -217,10 +237,12 @@ fn open_everywhere(
     replacement: Option<&Replacement>,
     access: Access,
     creation: Creation,
+    role: Option<Role>,
 ) -> Result<PlainFile> {
     // Ranks may spell the path differently, and all report the spelling that failed.
     let named = |error: Error| error.during(Call::Open, Some(path));
     let other = || named(Error::invalid("rank 0 has another file open").hint(SAME_FILE));
+    let no_copy = |_: &_| named(Error::invalid("the ranks' files differ").hint(SAME_FILE));
     if let Some(replacement) = replacement {
         // Any name in the folder leads to the same draft.
         let own = fingerprint(replacement.target().file_name());
@@ -249,9 +271,12 @@ fn open_everywhere(
             // Where inodes don't tell, the others may have opened the file that has replaced it.
             let is_unsure =
                 may_retry && team.nodes() > 1 && !of_rank_0.file_system().has_common_inodes();
-            let differs = later.as_ref().is_some_and(|it| it.identity().differs_from(of_rank_0))
+            let differs = later.as_ref().is_some_and(|it| it.identity().differs_from(of_rank_0));
+            let is_refused = differs && access.write
                 || is_unsure && first.as_ref().is_some_and(PlainFile::was_replaced);
-            team.agree(Call::Open, if differs { Err(other()) } else { Ok(later) })
+            let own = iter::once(later.as_ref().or(first.as_ref()));
+            let differs = if is_refused { Err(other()) } else { Ok(differs) };
+            subfiling::check_copies(team, differs, own, no_copy).map(|()| later)
         });
         if checked.is_err() {
             let made = first.as_ref().filter(|file| file.is_new());
@@ -259,5 +284,9 @@ fn open_everywhere(
         }
         checked?.or_else(|| first.take()).ok_or_else(other)
     };
-    subfiling::retry_if_replaced(team, || open(creation).map_err(named), rest)
+    subfiling::retry_if_replaced(
+        team,
+        || open(creation).and_then(|it| it.claimed(role)).map_err(named),
+        rest,
+    )
 }

@@ -7,7 +7,7 @@ use crate::context::Call;
 use crate::context::Routing;
 use crate::io::Tuning;
 use crate::io::gather::LEAST_GATHERED;
-use crate::storage::{Access, Creation, Holes, Trust};
+use crate::storage::{Access, Creation, Holes, Role, Trust};
 use crate::{Buffering, Error, Exchange, Result, Strategy, Subfiling, Transport};
 
 /// How to open a [`File`]. All ranks must give the same options.
@@ -104,7 +104,8 @@ impl OpenOptions {
         self
     }
 
-    /// Empties the file, once nothing else can make the opening fail.
+    /// Empties the file, once nothing else can make the opening fail. It fails with `ResourceBusy` while
+    /// another opening [appends](Self::append) to the file.
     pub fn truncate(&mut self, truncate: bool) -> &mut Self {
         self.truncate = truncate;
         self
@@ -278,9 +279,10 @@ impl OpenOptions {
         self
     }
 
-    /// Forces or forbids an `fcntl` lock around each transfer. Unless it is called,
-    /// `SHAREDFP_FILE_LOCKS` decides. By default they are taken only where several hosts write
-    /// through NFS, which can lose data without them.
+    /// Takes an `fcntl` lock around each transfer. Unless it is called, `SHAREDFP_FILE_LOCKS` decides.
+    ///
+    /// It is off by default, also on NFS. It is for a file that other programs read or write under such
+    /// locks. A transfer then waits for their locks, and for this program's own.
     pub fn file_locks(&mut self, file_locks: bool) -> &mut Self {
         self.file_locks = Some(file_locks);
         self
@@ -289,9 +291,9 @@ impl OpenOptions {
     /// Says whether hosts have caches of the file that the file system does not keep coherent.
     /// Unless it is called, `SHAREDFP_CLIENT_CACHES` decides.
     ///
-    /// By default they are assumed on several nodes, unless the file system is local, Lustre, GPFS,
-    /// CephFS or GFS2. `false` saves requests to the server, and gives stale bytes if it is untrue.
-    /// `true` also makes a job on one node refresh what other hosts have just written.
+    /// By default they are assumed, unless the file system is local, Lustre, GPFS, CephFS or GFS2.
+    /// `true` assumes them there too. `false` is a promise that the file system is coherent, which NFS
+    /// and GlusterFS are not.
     pub fn client_caches(&mut self, client_caches: bool) -> &mut Self {
         self.client_caches = Some(client_caches);
         self
@@ -299,11 +301,23 @@ impl OpenOptions {
 
     /// Opens `path` on all ranks of the intra-communicator `comm`. Collective.
     ///
-    /// Every rank's path must lead to the same file. `comm` may be freed afterwards. If this
-    /// fails, an existing file is as it was, and a new one is not left behind.
+    /// Every rank's path must lead to the same file, or for reading only to a copy of it. `comm` may be
+    /// freed afterwards. If this fails, an existing file is as it was, and a new one is not left behind.
     pub fn open<C: Communicator + ?Sized>(&self, comm: &C, path: impl AsRef<Path>) -> Result<File> {
         let path = path.as_ref();
         super::open::open(self, comm, path).map_err(|error| error.during(Call::Open, Some(path)))
+    }
+
+    /// What the opening claims of the file.
+    pub(super) fn role(&self) -> Option<Role> {
+        match self {
+            // Nobody else knows the draft.
+            Self { replace: true, .. } => None,
+            Self { append: true, .. } => Some(Role::Appender),
+            Self { truncate: true, .. } => Some(Role::Creator),
+            Self { delete_on_close: true, .. } => None,
+            _ => Some(Role::CreatorIfNew),
+        }
     }
 
     /// What the switches add up to, if they make sense together.

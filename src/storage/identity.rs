@@ -31,6 +31,10 @@ impl Identity {
         self.inode
     }
 
+    pub fn device(self) -> u64 {
+        self.device
+    }
+
     /// Whether `metadata`, from the same host, is of this file.
     pub fn is(self, metadata: &Metadata) -> bool {
         (self.device, self.inode) == (metadata.dev(), metadata.ino())

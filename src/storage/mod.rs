@@ -1,6 +1,7 @@
 //! Where the bytes go. No call here is collective, and all offsets have been checked.
 
 mod blocks;
+mod claim;
 pub mod concentrator;
 mod file_system;
 mod folder;
@@ -17,12 +18,16 @@ mod subfile;
 mod viewed;
 
 use std::ops::Range;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use serde::{Deserialize, Serialize};
+use sharedfp_rma::sync::lock;
 
 pub use self::blocks::{BlockWriter, Holes};
-pub use self::file_system::{FileSystem, MOST_LINKS, Trust, refresh_content, refresh_name};
+pub use self::claim::{Claim, Reach, Role};
+pub use self::file_system::{
+    FileSystem, MOST_LINKS, Trust, refresh_content, refresh_name, refuse_write_back,
+};
 pub use self::folder::Folder;
 pub use self::identity::Identity;
 pub use self::mark::Mark;
@@ -242,8 +247,22 @@ impl Storage {
         }
     }
 
-    /// Closes what this rank had concentrators open, once no rank uses it.
+    /// Closes what this rank had concentrators open, and ends its claim, once no rank uses the file.
     pub fn release(&self) -> Result<()> {
-        if let Self::Set(set) = self { set.release() } else { Ok(()) }
+        let released = if let Self::Set(set) = self { set.release() } else { Ok(()) };
+        lock(self.claim()).take();
+        released
+    }
+
+    /// That of this rank's claim, if it has one.
+    pub fn reach(&self) -> Option<Reach> {
+        lock(self.claim()).as_ref().map(|claim| claim.reach)
+    }
+
+    fn claim(&self) -> &Mutex<Option<Claim>> {
+        match self {
+            Self::Plain(file) => &file.claim,
+            Self::Set(set) => &set.claim,
+        }
     }
 }

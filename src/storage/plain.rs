@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use nix::errno::Errno;
-use nix::fcntl::{self, OFlag};
+use nix::fcntl::{self, FcntlArg, OFlag};
 use nix::sys::resource::{self, Resource};
 use nix::unistd::{self, Whence};
 use sharedfp_rma::sync::lock;
@@ -17,9 +17,14 @@ use sharedfp_rma::sync::lock;
 use super::file_system::{ClientCache, reopen_for_mapping};
 use super::preallocate::preallocate;
 use super::range_lock::{self, Kind};
-use super::{Access, Creation, FileSystem, Folder, Identity, Permissions, Trust, refresh_name};
-use crate::layout::MAX_OFFSET;
+use super::{
+    Access, Claim, Creation, FileSystem, Folder, Identity, Permissions, Role, Trust, refresh_name,
+};
+use crate::hash::fingerprint;
 use crate::{Error, Result};
+
+/// How much of two files is compared, to tell whether one is a copy of the other.
+const COMPARED: u64 = 1 << 20;
 
 /// One ordinary file, as one rank has it open.
 #[derive(Debug)]
@@ -49,6 +54,8 @@ pub struct PlainFile {
     failed_sync: OnceLock<Error>,
     /// See [`Storage::note_loss`](super::Storage::note_loss).
     pub(super) first_loss: OnceLock<Error>,
+    /// It outlasts [`close`](Self::close), since other ranks may still be writing then.
+    pub claim: Mutex<Option<Claim>>,
 }
 
 impl PlainFile {
@@ -80,10 +87,16 @@ impl PlainFile {
             return Err(Error::os(Errno::ESPIPE).hint("a pipe has no offsets, so name a file"));
         }
         let identity = Identity::of(&file, &metadata)?;
-        let needs_care = metadata.is_file() && identity.file_system().needs_care(access.trust);
+        let file_system = identity.file_system();
+        let needs_care = metadata.is_file() && file_system.needs_care(access.trust);
+        // Whatever is trusted, and on one node too: an opening elsewhere may write the next byte.
+        let is_direct = metadata.is_file() && access.write && file_system.needs_direct_writes();
+        if is_direct {
+            fcntl::fcntl(&file, FcntlArg::F_SETFL(OFlag::O_DIRECT)).map_err(Error::os)?;
+        }
         let opened = Self {
             identity,
-            client_cache: needs_care.then(|| ClientCache::new(identity.file_system())),
+            client_cache: needs_care.then(|| ClientCache::new(file_system, is_direct)),
             file: Mutex::new(Some(Arc::new(file))),
             mappable: Mutex::default(),
             path,
@@ -96,6 +109,7 @@ impl PlainFile {
             size_limit: if metadata.is_file() { size_limit } else { u64::MAX },
             failed_sync: OnceLock::new(),
             first_loss: OnceLock::new(),
+            claim: Mutex::default(),
         };
         if !access.write {
             // Gluster puts the real opening off until now, and the file must outlast its name.
@@ -104,12 +118,26 @@ impl PlainFile {
         Ok(opened)
     }
 
+    /// Takes a [`Claim`]. A failure leaves even a new file, since that is the other opening's by now.
+    pub fn claimed(self, role: Option<Role>) -> Result<Self> {
+        let role = role.filter(|&it| self.is_regular && (self.is_new || it != Role::CreatorIfNew));
+        *lock(&self.claim) =
+            role.map(|role| Claim::new(&self.path, self.identity, role)).transpose()?;
+        Ok(self)
+    }
+
+    /// A number that is the same for copies of a file. It covers the length and the first bytes, and
+    /// the modification time in place of the rest.
+    pub fn digest(&self) -> Result<u64> {
+        let metadata = self.file()?.metadata().map_err(Error::os)?;
+        let mut head = vec![0; metadata.len().min(COMPARED) as usize];
+        self.read_at(0, &mut head)?;
+        let time = (metadata.len() > COMPARED).then(|| (metadata.mtime(), metadata.mtime_nsec()));
+        Ok(fingerprint((metadata.len(), head, time)))
+    }
+
     pub fn lock_transfers(&mut self) {
         self.locks_transfers = true;
-        if self.identity.file_system() == FileSystem::Nfs {
-            // The locks publish and refresh there.
-            self.client_cache = None;
-        }
     }
 
     /// Whether other hosts' writes show only after [`publish`](Self::publish) there and
@@ -217,7 +245,7 @@ impl PlainFile {
     pub fn write_at(&self, offset: u64, data: &[u8]) -> Result<()> {
         let write = || self.changing(|| self.write_fully(offset, data));
         let written = self.locked(Kind::Write, offset, data.len(), write);
-        // NFS sends the data on unlocking, so if that fails any of it may be missing.
+        // A client may send the data on unlocking, so if that fails any of it may be missing.
         written.map_err(|error| error.leaving_unless_known(offset, data.len()))
     }
 
@@ -263,11 +291,7 @@ impl PlainFile {
 
     pub fn len(&self) -> Result<u64> {
         self.refresh()?;
-        // Taking any lock makes NFS forget the length that it has cached.
-        let kind = if self.access.read { Kind::Read } else { Kind::Write };
-        self.locked(kind, MAX_OFFSET - 1, 1, || {
-            Ok(self.file()?.metadata().map_err(Error::os)?.len())
-        })
+        Ok(self.file()?.metadata().map_err(Error::os)?.len())
     }
 
     /// Fails if the file is known to be unable to reach `len` bytes, and changes nothing.
@@ -388,7 +412,7 @@ impl PlainFile {
         transfer: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
         if self.locks_transfers && len > 0 {
-            range_lock::around(&*self.file()?, kind, offset, len, transfer)
+            range_lock::around(&*self.file()?, kind, offset..offset + len as u64, transfer)
         } else {
             transfer()
         }

@@ -1,54 +1,72 @@
-//! `fcntl` locks, for NFS.
-//!
-//! A client caches whole pages, so unlocked writes from two hosts into one page can overwrite each
-//! other. Locking drops the client's cache, and unlocking writes it back.
+//! `fcntl` locks. They belong to a descriptor, since a process's own would all go when it closes any
+//! descriptor of the file.
 
 use std::fs::File;
+use std::io;
+use std::ops::Range;
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
-use nix::libc::{self, c_int, c_short};
+use nix::libc::{self, c_short};
 
 use crate::{Error, Result};
 
 #[derive(Debug, Clone, Copy)]
 pub enum Kind {
-    Read,
-    Write,
+    Read = libc::F_RDLCK as isize,
+    Write = libc::F_WRLCK as isize,
 }
+
+const UNLOCKED: c_short = libc::F_UNLCK as c_short;
 
 /// Runs `transfer` with its range, which is not empty, locked.
 pub fn around<T>(
     file: &File,
     kind: Kind,
-    offset: u64,
-    len: usize,
+    bytes: Range<u64>,
     transfer: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
-    let set = |state: c_int| {
-        let range = libc::flock {
-            l_type: state as c_short,
-            l_whence: libc::SEEK_SET as c_short,
-            l_start: offset.cast_signed(),
-            l_len: (len as u64).cast_signed(),
-            l_pid: 0,
-        };
-        loop {
-            // A process's own locks would all go when it closes any descriptor of the file.
-            match fcntl(file, FcntlArg::F_OFD_SETLKW(&range)) {
-                Err(Errno::EINTR) => {}
-                result => return result.map_err(Error::os),
-            }
+    let set = |state| loop {
+        match fcntl(file, FcntlArg::F_OFD_SETLKW(&request(state, &bytes))) {
+            Err(Errno::EINTR) => {}
+            result => return result.map_err(Error::os),
         }
     };
-    let locked = set(match kind {
-        Kind::Read => libc::F_RDLCK,
-        Kind::Write => libc::F_WRLCK,
-    });
-    locked.map_err(|error| {
-        error.hint("that was locking the range; mount with locks, or set SHAREDFP_FILE_LOCKS=off")
+    set(kind as c_short).map_err(|error| {
+        error.hint(
+            "that was the lock that `file_locks` or SHAREDFP_FILE_LOCKS asks for; mount with locks",
+        )
     })?;
     let result = transfer();
-    let unlocked = set(libc::F_UNLCK);
+    let unlocked = set(UNLOCKED);
     result.and_then(|value| unlocked.map(|_| value))
+}
+
+/// Gives `false` if another descriptor's lock is in the way.
+pub fn try_lock(file: &File, kind: Kind, bytes: Range<u64>) -> io::Result<bool> {
+    match fcntl(file, FcntlArg::F_OFD_SETLK(&request(kind as c_short, &bytes))) {
+        Err(Errno::EAGAIN | Errno::EACCES | Errno::EINTR) => Ok(false),
+        locked => Ok(locked.map(|_| true)?),
+    }
+}
+
+pub fn is_locked_by_others(file: &File, bytes: Range<u64>) -> io::Result<bool> {
+    let mut found = request(Kind::Write as c_short, &bytes);
+    fcntl(file, FcntlArg::F_OFD_GETLK(&mut found))?;
+    Ok(found.l_type != UNLOCKED)
+}
+
+pub fn unlock_all(file: &File) -> io::Result<()> {
+    Ok(fcntl(file, FcntlArg::F_OFD_SETLK(&request(UNLOCKED, &(0..0)))).map(drop)?)
+}
+
+/// An empty range has no end.
+fn request(state: c_short, bytes: &Range<u64>) -> libc::flock {
+    libc::flock {
+        l_type: state,
+        l_whence: libc::SEEK_SET as c_short,
+        l_start: bytes.start.cast_signed(),
+        l_len: (bytes.end - bytes.start).cast_signed(),
+        l_pid: 0,
+    }
 }

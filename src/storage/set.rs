@@ -4,7 +4,7 @@ use std::sync::{Mutex, OnceLock};
 
 use sharedfp_rma::sync::lock;
 
-use super::{Access, Creation, Mark, PlainFile, Striped, Subfile, Trust, refresh_content};
+use super::{Access, Claim, Creation, Mark, PlainFile, Striped, Subfile, Trust, refresh_content};
 use crate::layout::Owners;
 use crate::{Error, Result};
 
@@ -20,6 +20,8 @@ pub struct OpenSet {
     pub upkeep: Mutex<Upkeep>,
     /// See [`Storage::note_loss`](super::Storage::note_loss).
     pub first_loss: OnceLock<Error>,
+    /// On rank 0, that on the stub.
+    pub claim: Mutex<Option<Claim>>,
 }
 
 /// The parts of a set that this rank looks after.

@@ -9,13 +9,14 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use super::found::missing;
+use super::open::check_copies;
 use crate::context::server::{Client, SetAside};
 use crate::context::transport::SERVER_HINT;
 use crate::context::{Call, Team};
 use crate::layout::{Owners, Striping};
 use crate::storage::concentrator::Opened;
 use crate::storage::{
-    Access, Creation, Identity, Mark, OpenSet, PlainFile, Striped, Subfile, refresh_name,
+    Access, Claim, Creation, Identity, Mark, OpenSet, PlainFile, Striped, Subfile, refresh_name,
 };
 use crate::storage::{Permissions, ServedFile, Upkeep};
 use crate::{Error, Result};
@@ -131,23 +132,28 @@ impl Attachment {
         owners: &[Option<Identity>],
     ) -> Result<()> {
         let mut subfiles = self.paths.iter().zip(&mut self.direct).zip(owners);
+        // What a set-aside rank has open cannot be compared.
+        let (may_be_copies, mut has_own) = (!self.access.write && self.served.is_empty(), false);
         let met = subfiles.try_for_each(|((path, direct), owners)| {
             let (None, Some(owners), false) = (&direct, owners, servers.always_serves) else {
                 return Ok(());
             };
             match PlainFile::open(path, self.access, Creation::Never) {
-                Ok(file) if !file.identity().differs_from(*owners) => *direct = Some(file),
-                Ok(_) => {
-                    let cause = "two nodes each have a file of their own under this name";
-                    let error = Error::new(ErrorKind::InvalidData, cause).about(path);
-                    return Err(error.hint("remove the stale one"));
+                Ok(file) => {
+                    let differs = file.identity().differs_from(*owners);
+                    if differs && !may_be_copies {
+                        return Err(stale(path));
+                    }
+                    has_own |= differs;
+                    *direct = Some(file);
                 }
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 Err(error) => return Err(explain(error, path)),
             }
             Ok(())
         });
-        team.agree(Call::Open, met)
+        let files = self.direct.iter().map(Option::as_ref);
+        check_copies(team, met.map(|()| has_own), files, |file| stale(file.path()))
     }
 
     fn serve_from_owners(&mut self, team: &mut Team) -> Result<()> {
@@ -257,6 +263,7 @@ impl Attachment {
         striping: Striping,
         config_and_stub: Vec<PlainFile>,
         mark: Option<Mark>,
+        claim: Option<Claim>,
     ) -> OpenSet {
         let (trust, is_served) = (self.access.trust, self.is_served());
         let owners = self.owners.into_iter().collect::<Option<_>>();
@@ -274,8 +281,20 @@ impl Attachment {
         let kept = self.kept.into_iter().map(Subfile::Served).collect();
         let data = Striped { striping, subfiles: subfiles.collect() };
         let upkeep = Upkeep { kept, config_and_stub, mark }.into();
-        OpenSet { data, owners, is_served, upkeep, first_loss: OnceLock::new() }
+        OpenSet {
+            data,
+            owners,
+            is_served,
+            upkeep,
+            first_loss: OnceLock::new(),
+            claim: claim.into(),
+        }
     }
+}
+
+fn stale(subfile: &Path) -> Error {
+    let cause = "two nodes each have a file of their own under this name";
+    Error::new(ErrorKind::InvalidData, cause).about(subfile).hint("remove the stale one")
 }
 
 fn explain(error: Error, subfile: &Path) -> Error {

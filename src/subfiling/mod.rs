@@ -26,7 +26,7 @@ pub use self::delete::delete;
 pub use self::find::refuse_stub;
 pub use self::join::SubfileSet;
 pub use self::lookup::searching;
-pub use self::open::{Request, open, retry_if_replaced};
+pub use self::open::{Request, check_copies, open, retry_if_replaced};
 pub use self::orphans::OrphanedSet;
 pub use self::replace::Replacement;
 

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use nix::errno::Errno;
+use sharedfp_rma::sync::lock;
 
 use super::Subfiling;
 use super::attach::{Attachment, Servers};
@@ -18,7 +19,7 @@ use crate::context::server::SetAside;
 use crate::context::{Call, Contribution, Team};
 use crate::hash::fingerprint;
 use crate::layout::{Owners, Striping};
-use crate::storage::{Access, Creation, Mark, OpenSet, PlainFile};
+use crate::storage::{Access, Creation, Mark, OpenSet, PlainFile, Role};
 use crate::{Error, Result};
 
 /// How often an opening starts again because a commit came between its steps.
@@ -31,6 +32,7 @@ pub struct Request<'o> {
     pub access: Access,
     pub creation: Creation,
     pub truncates: bool,
+    pub role: Option<Role>,
     pub deletes: bool,
     /// Its draft is the stub.
     pub replacement: Option<&'o Replacement>,
@@ -45,8 +47,10 @@ pub fn open(team: &mut Team, path: &Path, request: Request<'_>) -> Result<OpenSe
     team.round(Call::Open, Ok(name), |_| Ok(0))?;
     let settings = Settings::agree(team, request.subfiling)?;
     let (draft, trust) = (request.replacement.map(Replacement::draft), request.access.trust);
-    let open_stub =
-        || PlainFile::open(draft.as_deref().unwrap_or(path), request.access, request.creation);
+    let open_stub = || {
+        PlainFile::open(draft.as_deref().unwrap_or(path), request.access, request.creation)?
+            .claimed(request.role)
+    };
     retry_if_replaced(team, open_stub, |team, stub, _| {
         lookup::searching(trust, || open_with(team, path, stub, request, &settings))
     })
@@ -85,6 +89,28 @@ pub fn retry_if_replaced<T>(
     }
 }
 
+/// Agrees on `differs`, which says whether this rank has other files open than the first to open them.
+/// If any has, all ranks' `files` must be copies, as in containers that each have the same image.
+/// Collective.
+pub fn check_copies<'f>(
+    team: &mut Team,
+    differs: Result<bool>,
+    files: impl Iterator<Item = Option<&'f PlainFile>> + Clone,
+    refuse: impl Fn(&PlainFile) -> Error,
+) -> Result<()> {
+    let own = differs.map(|differs| Contribution::amount(differs.into()));
+    if team.round(Call::Open, own, |_| Ok(0))?.total == 0 {
+        return Ok(());
+    }
+    let digests = files.clone().map(|file| file.map_or(Ok(0), PlainFile::digest));
+    let digests: Vec<_> = team.agree(Call::Open, digests.collect())?;
+    let largest = team.max(Call::Open, &digests)?;
+    let odd = files
+        .zip(digests.iter().zip(&largest))
+        .find_map(|(file, (own, all))| file.filter(|_| own != all));
+    team.agree(Call::Open, odd.map_or(Ok(()), |file| Err(refuse(file))))
+}
+
 fn open_with(
     team: &mut Team,
     path: &Path,
@@ -100,9 +126,10 @@ fn open_with(
     let mut opening = Opening { team, request, servers, attachment: None, is_published: false };
     match (opening.run(stub.as_ref(), settings), opening.attachment) {
         (Ok((striping, config, mark)), Some(attachment)) => {
+            let claim = stub.as_ref().and_then(|stub| lock(&stub.claim).take());
             // While they are open, their inodes cannot pass to files that must not be removed.
             let config_and_stub = config.into_iter().chain(stub.take().filter(|_| request.deletes));
-            Ok(attachment.into_set(striping, config_and_stub.collect(), mark))
+            Ok(attachment.into_set(striping, config_and_stub.collect(), mark, claim))
         }
         (failed, attachment) => {
             let removes = !opening.is_published;

@@ -5,6 +5,7 @@ use std::io::{ErrorKind, Read, Seek, SeekFrom};
 use std::path::Path;
 
 use mpi::topology::SimpleCommunicator;
+use mpi::traits::Communicator;
 use nix::libc;
 use seccompiler::{SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompRule};
 use sharedfp::lock::{Mode, Mutex};
@@ -105,6 +106,74 @@ fn a_closed_file_is_whole_for_any_reader_on_the_jobs_hosts() {
             job.barrier();
             assert_eq!(read_all(&File::open(&alone, &path).unwrap()), content);
             job.barrier();
+        }
+    });
+}
+
+/// A host's cache may fill the others' parts of a page with zeros, and call that page up to date.
+#[test]
+fn a_file_that_was_synced_and_closed_shows_no_zeros() {
+    on_ranks(JOBS, |job| {
+        for index in 0..20 {
+            let path = job.dir.join(index.to_string());
+            let mut file = File::create(&job.world, &path).unwrap();
+            file.write_ordered(&record(job.rank, 0)).unwrap();
+            file.sync().unwrap();
+            file.close().unwrap();
+            assert_records(&fs::read(&path).unwrap(), job.size, 1);
+        }
+    });
+}
+
+/// Each host has read the page, so a client that sends all of it would undo the other's bytes.
+#[test]
+fn hosts_write_neighbouring_bytes_with_no_lock_or_are_refused() {
+    Job::new(JOBS).variable("SHAREDFP_FILE_LOCKS", "off").run(|job| {
+        for (name, comm) in [("one", &job.world), ("each", &SimpleCommunicator::self_comm())] {
+            let (path, len) = (job.dir.join(name), 50 * job.size);
+            on_rank_0(job, || fs::write(&path, vec![b'-'; len]).unwrap());
+            let opened = File::options().read(true).write(true).open(comm, &path);
+            if let (Some("gluster-writeback"), Err(error)) =
+                (cluster::file_system().as_deref(), &opened)
+            {
+                assert_says(error, "write-back cache");
+                assert_eq!(read_all(&File::open(comm, &path).unwrap()), vec![b'-'; len]);
+                assert!(File::create(comm, job.dir.join(format!("new{}", comm.size()))).is_err());
+                job.barrier();
+                assert_eq!(listing(&job.dir), [&*path]);
+                on_rank_0(job, || fs::remove_file(&path).unwrap());
+                continue;
+            }
+            let file = opened.unwrap();
+            assert_eq!(fs::read(&path).unwrap().len(), len);
+            job.barrier();
+            for offset in (job.rank..len).step_by(job.size) {
+                file.write_at(offset as u64, &[offset as u8]).unwrap();
+            }
+            job.barrier();
+            file.close().unwrap();
+            job.barrier();
+            assert_eq!(read_stored(&path), Vec::from_iter(0..len as u8));
+        }
+    });
+}
+
+#[test]
+fn a_job_on_one_node_takes_turns_with_another_host() {
+    Job::new(&[2]).on_first_host().run(|job| {
+        let path = job.dir.join("f");
+        assert!(!path.exists());
+        for round in 1..=4u8 {
+            let mut content = vec![round; 10 * usize::from(round.div_ceil(2))];
+            on_rank_0(job, || fs::write(cluster::on_second_host(&path), &content).unwrap());
+            assert_eq!(read_all(&File::open(&job.world, &path).unwrap()), content);
+            if round > 2 {
+                let mut file = File::options().append(true).open(&job.world, &path).unwrap();
+                file.write_ordered(b"+").unwrap();
+                file.close().unwrap();
+                content.extend(b"++");
+                assert_eq!(read_stored(&path), content);
+            }
         }
     });
 }

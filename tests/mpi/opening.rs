@@ -7,10 +7,10 @@ use std::path::PathBuf;
 use std::{env, fs};
 
 use nix::sys::stat::Mode;
-use sharedfp::{File, Strategy};
-use sharedfp_testkit::{on_ranks, stored};
+use sharedfp::{File, Strategy, Subfiling};
+use sharedfp_testkit::{across_hosts, on_ranks, stored};
 
-use crate::parts::on_rank_0;
+use crate::parts::{on_rank_0, pattern, read_all};
 use crate::support::*;
 
 #[test]
@@ -100,6 +100,39 @@ fn one_ranks_bad_path_fails_all_and_costs_nothing() {
             let error = same_error(job, open(&setup.options, "other"), ErrorKind::InvalidInput);
             assert_says(&error, "same file");
             assert_eq!(read_stored(&setup.path), b"precious");
+        }
+    });
+}
+
+/// So it is with an input inside an image, where each rank has a container of its own.
+#[test]
+fn hosts_may_read_copies_of_one_file_but_not_write_them() {
+    on_ranks(&[2], |job| {
+        let plain = File::options().write(true).create(true).clone();
+        let set =
+            plain.clone().subfiling(Subfiling::new().stripe_size(64).subfile_count(2)).clone();
+        for (name, mut options) in [("plain", plain), ("set", set)] {
+            let mut file = options.open(&job.world, job.coherent_dir.join(name)).unwrap();
+            file.write_ordered(&pattern(100)).unwrap();
+            file.close().unwrap();
+            let originals = listing(&job.coherent_dir);
+            job.barrier();
+            for original in originals.iter().filter(|_| across_hosts() || job.rank == 0) {
+                fs::copy(original, job.private_dir.join(original.file_name().unwrap())).unwrap();
+            }
+            on_rank_0(job, || originals.iter().for_each(|it| fs::remove_file(it).unwrap()));
+
+            let path = job.private_dir.join(name);
+            assert_eq!(options.create(false).open(&job.world, &path).is_err(), across_hosts());
+            options.read(true).write(false);
+            assert_eq!(read_all(&options.open(&job.world, &path).unwrap()), pattern(100).repeat(2));
+            if across_hosts() {
+                if job.rank == 1 {
+                    let last = listing(&job.private_dir).pop().unwrap();
+                    fs::write(&last, vec![0; fs::read(&last).unwrap().len()]).unwrap();
+                }
+                assert!(options.open(&job.world, &path).is_err());
+            }
         }
     });
 }

@@ -23,6 +23,8 @@ pub struct ClientCache {
     unpublished: Backlog,
     stale: Backlog,
     refreshed_len: AtomicU64,
+    /// The descriptor came with `O_DIRECT`, and keeps it.
+    is_always_direct: bool,
     wants_direct_io: AtomicBool,
     /// Whether the descriptor has `O_DIRECT`. Transfers hold this, so that it stays as they need it.
     has_direct_io: RwLock<bool>,
@@ -30,12 +32,13 @@ pub struct ClientCache {
 
 impl ClientCache {
     /// It starts stale.
-    pub fn new(file_system: FileSystem) -> Self {
+    pub fn new(file_system: FileSystem, is_always_direct: bool) -> Self {
         Self {
             file_system,
             unpublished: Backlog::default(),
             stale: Backlog { added: 1.into(), cleared: 0.into() },
             refreshed_len: 0.into(),
+            is_always_direct,
             wants_direct_io: false.into(),
             has_direct_io: false.into(),
         }
@@ -72,6 +75,9 @@ impl ClientCache {
         (offset, buffer): (u64, &mut [u8]),
         read: impl Fn(u64, &mut [u8]) -> Result<usize>,
     ) -> Result<usize> {
+        if self.is_always_direct {
+            return read(offset, buffer);
+        }
         let is_busy = self.wants_direct_io.load(Relaxed);
         let is_direct = is_busy && self.file_system.has_unaligned_direct_io();
         let (mut done, mut deadline) = (0, None);
@@ -92,9 +98,12 @@ impl ClientCache {
         }
     }
 
-    /// Runs `write`, never with `O_DIRECT`. When a direct write fails, FUSE truncates the file to the
-    /// length that this host has cached, and so cuts off what other hosts wrote.
+    /// Runs `write`, without the `O_DIRECT` of a read. When a direct write fails, FUSE truncates the
+    /// file to the length that this host has cached, and so cuts off what other hosts wrote.
     pub fn writing<T>(&self, file: &File, write: impl FnOnce() -> Result<T>) -> Result<T> {
+        if self.is_always_direct {
+            return write();
+        }
         let written = self.with_direct_io(file, false, write);
         self.unpublished.add();
         written

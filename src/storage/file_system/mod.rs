@@ -8,13 +8,14 @@
 //! | File system | To publish | To refresh |
 //! |---|---|---|
 //! | Local ones, Lustre, GPFS, CephFS, GFS2 | Nothing | Nothing |
-//! | NFS, where several hosts write | Unlock the transfer's range | Lock it |
+//! | NFS, open for writing | Nothing, since all transfers have `O_DIRECT` | As for any other |
 //! | GlusterFS | See [`gluster`] | The same, and then as for any other |
 //! | Any other | `fdatasync` | `fdatasync`, fetch the attributes, and drop the cached pages |
 
 mod client_cache;
 mod gluster;
 mod names;
+mod write_back;
 
 use std::fs::{self, File, Metadata};
 use std::os::fd::AsRawFd;
@@ -27,6 +28,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::client_cache::ClientCache;
 pub use self::names::{MOST_LINKS, refresh_content, refresh_name};
+pub use self::write_back::refuse_write_back;
 use crate::{Error, Result};
 
 const EXT4: u32 = 0xef53;
@@ -36,6 +38,12 @@ const ZFS: u32 = 0x2fc1_2fc1;
 const F2FS: u32 = 0xf2f5_2010;
 const TMPFS: u32 = 0x0102_1994;
 const OVERLAYFS: u32 = 0x794c_7630;
+const RAMFS: u32 = 0x8584_58f6;
+const BCACHEFS: u32 = 0xca45_1a4e;
+const FAT: u32 = 0x4d44;
+const EXFAT: u32 = 0x2011_bab0;
+const SQUASHFS: u32 = 0x7371_7368;
+const EROFS: u32 = 0xe0f5_e1e2;
 
 /// A kind of file system. Those that need more care come later.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -102,14 +110,19 @@ impl FileSystem {
     fn identify(status: &Statfs, device: impl FnOnce() -> Option<u64>) -> Self {
         match magic(status) {
             EXT4 | XFS | BTRFS | ZFS | F2FS | TMPFS | OVERLAYFS => Self::Local,
+            RAMFS | BCACHEFS | FAT | EXFAT | SQUASHFS | EROFS => Self::Local,
             0x0bd0_0bd0 => Self::Lustre,
             0x4750_4653 => Self::Gpfs,
             0x00c3_6400 => Self::Ceph,
             0x0116_1970 => Self::Gfs2,
             0x6969 => Self::Nfs,
             // All FUSE file systems have one number, and only the mount table tells them apart.
-            0x6573_5546 => match device().and_then(mount_type).as_deref() {
-                Some(b"fuse.glusterfs") => Self::Gluster,
+            0x6573_5546 => match device().and_then(mount).as_ref().map(|[kind, _]| &kind[..]) {
+                Some("fuse.glusterfs") => Self::Gluster,
+                // A disk, or a container's image.
+                Some(
+                    "fuseblk" | "fuse.fuse-overlayfs" | "fuse.squashfuse" | "fuse.squashfuse_ll",
+                ) => Self::Local,
                 _ => Self::Fuse,
             },
             _ => Self::Unknown,
@@ -130,8 +143,8 @@ impl FileSystem {
         !matches!(self, Self::Fuse | Self::Unknown)
     }
 
-    /// Whether unlocked writes from two hosts into one page can overwrite each other.
-    pub fn needs_transfer_locks(self) -> bool {
+    /// Whether its client widens a write to the whole cached page, and so undoes other hosts' writes.
+    pub fn needs_direct_writes(self) -> bool {
         self == Self::Nfs
     }
 
@@ -171,14 +184,21 @@ pub fn reopen_for_mapping(file: &File) -> Option<File> {
     File::options().read(true).write(true).open(format!("/proc/self/fd/{}", file.as_raw_fd())).ok()
 }
 
-/// The type that the mount table gives for `device`.
-fn mount_type(device: u64) -> Option<Vec<u8>> {
+/// Whether `device` is mounted so that its locks bind this host only.
+pub fn has_local_locks(device: u64) -> bool {
+    let is_local =
+        |option: &str| matches!(option, "local_lock=all" | "local_lock=posix" | "localflock");
+    mount(device).is_some_and(|[_, options]| options.split(',').any(is_local))
+}
+
+/// The type and the file system's own options that the mount table gives for `device`.
+fn mount(device: u64) -> Option<[String; 2]> {
     let device = format!("{}:{}", stat::major(device), stat::minor(device));
     let table = fs::read("/proc/self/mountinfo").ok()?;
-    table.split(|&byte| byte == b'\n').find_map(|line| {
-        let mut fields = line.split(|&byte| byte == b' ');
-        fields.nth(2).filter(|&field| field == device.as_bytes())?;
-        fields.skip_while(|&field| field != b"-").nth(1).map(<[u8]>::to_vec)
+    String::from_utf8_lossy(&table).lines().find_map(|line| {
+        line.split(' ').nth(2).filter(|&field| field == device)?;
+        let mut fields = line.split_once(" - ")?.1.split(' ');
+        Some([fields.next()?, fields.nth(1)?].map(String::from))
     })
 }
 
@@ -199,6 +219,6 @@ mod tests {
     fn a_missing_file_is_on_its_folders_file_system() {
         assert_eq!(FileSystem::holding("/dev/shm/no/such/file".as_ref()), FileSystem::Local);
         assert_eq!(FileSystem::holding("/proc/no/such/file".as_ref()), FileSystem::Unknown);
-        assert_eq!(mount_type(fs::metadata("/proc").unwrap().dev()).unwrap(), b"proc");
+        assert_eq!(mount(fs::metadata("/proc").unwrap().dev()).unwrap()[0], "proc");
     }
 }

@@ -44,7 +44,7 @@ pub fn refresh_content(path: &Path, trust: Trust) -> Result<()> {
     let Some(file_system) = distrusted(path, trust) else { return Ok(()) };
     // The caller's own opening reports why this one fails.
     match fs::metadata(path).is_ok_and(|file| file.is_file()).then(|| File::open(path)) {
-        Some(Ok(file)) => ClientCache::new(file_system).refresh(&file, path),
+        Some(Ok(file)) => ClientCache::new(file_system, false).refresh(&file, path),
         _ => Ok(()),
     }
 }

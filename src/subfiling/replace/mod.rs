@@ -120,7 +120,7 @@ impl Replacement {
 
     /// Collective.
     fn clear_earlier(&self, team: &mut Team) -> Result<()> {
-        // It may have run on another host, even if this job has only one.
+        // What is removed must not rest on the user's word that no host caches.
         let trust = if self.trust == Trust::All { Trust::Known } else { self.trust };
         let decide = || {
             let Some(journal) = Journal::read(&self.target)? else {

@@ -14,6 +14,11 @@ pub fn is_running() -> bool {
     root().is_some()
 }
 
+/// What `scripts/cluster` calls the file system that it runs.
+pub fn file_system() -> Option<String> {
+    env::var("CLUSTER_FILE_SYSTEM").ok()
+}
+
 /// A fresh folder for a job's files. In a cluster, this process sees it as rank 0's host does.
 pub fn shared_dir() -> TempDir {
     tempfile::tempdir_in(root().map_or_else(env::temp_dir, |root| root.join("shared"))).unwrap()
@@ -22,9 +27,16 @@ pub fn shared_dir() -> TempDir {
 /// Where the server keeps `path`, to be read past all caches and never written. A path that is not
 /// on a cluster's file system stays as it is.
 pub fn stored(path: impl AsRef<Path>) -> PathBuf {
-    let path = path.as_ref();
-    let on_server = |root: PathBuf| {
-        Some(root.join("stored").join(path.strip_prefix(root.join("shared")).ok()?))
-    };
-    root().and_then(on_server).unwrap_or_else(|| path.to_owned())
+    through("stored", path.as_ref())
+}
+
+/// The same for the second host's client, through which any process can act as that host.
+pub fn on_second_host(path: impl AsRef<Path>) -> PathBuf {
+    through("clients/host2", path.as_ref())
+}
+
+fn through(mount: &str, path: &Path) -> PathBuf {
+    let moved =
+        |root: PathBuf| Some(root.join(mount).join(path.strip_prefix(root.join("shared")).ok()?));
+    root().and_then(moved).unwrap_or_else(|| path.to_owned())
 }

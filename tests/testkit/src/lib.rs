@@ -107,6 +107,7 @@ pub struct Job {
     threading: Threading,
     launcher: bool,
     one_host: bool,
+    spread: bool,
     round_robin: bool,
     variables: Vec<(String, String)>,
 }
@@ -114,9 +115,15 @@ pub struct Job {
 impl Job {
     /// One job of each of these sizes.
     pub fn new(sizes: &[usize]) -> Self {
-        let (sizes, threading) = (sizes.to_vec(), Threading::Multiple);
-        let variables = Vec::new();
-        Self { sizes, threading, launcher: true, one_host: false, round_robin: false, variables }
+        Self {
+            sizes: sizes.to_vec(),
+            threading: Threading::Multiple,
+            launcher: true,
+            one_host: false,
+            spread: true,
+            round_robin: false,
+            variables: Vec::new(),
+        }
     }
 
     /// One process, started with no launcher.
@@ -127,6 +134,11 @@ impl Job {
     /// Makes this a job for one host, which the run across hosts does not repeat.
     pub fn on_one_host(self) -> Self {
         Self { one_host: true, ..self }
+    }
+
+    /// Keeps the ranks on the first host, also in the run across hosts.
+    pub fn on_first_host(self) -> Self {
+        Self { spread: false, ..self }
     }
 
     /// Across hosts, deals the ranks out in turn: of four, ranks 0 and 2 share a host.
@@ -178,6 +190,7 @@ impl Job {
             launch.variable(SCRATCH, scratch.path()).variable(RANKS, size.to_string());
             launch.variable(JOB, number.to_string()).variable(DIR, dir.path());
             launch.round_robin = self.round_robin;
+            launch.spread &= self.spread;
             fs::create_dir(scratch.path().join("private")).unwrap();
             launch.private_dir = Some(scratch.path().join("private"));
             for (name, value) in &self.variables {
