@@ -15,7 +15,7 @@ use bytemuck::{Pod, Zeroable};
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::Communicator;
 use sharedfp::{Buffering, File, Transfer};
-use sharedfp_testkit::{Job, Rank, across_hosts, setting, signals, stored};
+use sharedfp_testkit::{Job, Rank, across_hosts, cluster, setting, signals, stored};
 
 use crate::mix::{KINDS, Kind};
 use crate::support::{listing, record};
@@ -215,6 +215,10 @@ fn assert_writes_survived(size: usize, dir: &Path) -> usize {
 fn assert_no_side_file(dir: &Path) {
     for path in listing(&dir.join(FILES)) {
         let name = path.file_name().unwrap().to_str().unwrap();
+        // Hosts meet at these, and the next opening removes them.
+        if cluster::is_running() && name.starts_with(".sharedfp-") && name.contains("lock") {
+            continue;
+        }
         let (stub, part) = name.split_once(".subfile_").unwrap_or((name, ""));
         let is_part = [".config", "_1_of_2", "_2_of_2"].iter().any(|end| part.ends_with(end));
         assert!(stub.parse::<u32>().is_ok() && (part.is_empty() || is_part), "{name} stayed");

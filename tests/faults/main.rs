@@ -18,6 +18,7 @@ mod panic;
 #[path = "../mpi/subfiling/parts.rs"]
 mod parts;
 mod preload;
+mod reopening;
 mod replace;
 mod run;
 mod shortage;

@@ -8,6 +8,7 @@ use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
     SeccompRule,
 };
+use sharedfp::File;
 use sharedfp_testkit::on_ranks;
 
 use crate::support::*;
@@ -65,10 +66,12 @@ fn no_file_lock_is_needed() {
             file.write_ordered(&record(job.rank, 1)).unwrap();
             assert_records(&setup.finish(file), job.size, 2);
         }
+        let log = File::options().append(true).create(true).open(&job.world, job.dir.join("log"));
+        assert!(log.unwrap().description().to_string().contains("second appender is not refused"));
         let mut setup = default_setups(job).next().unwrap();
         setup.options.file_locks(true);
         let error = setup.open(job, b"").write_at(3, b"ab").unwrap_err();
-        assert_says(&error, "SHAREDFP_FILE_LOCKS");
+        assert_says(&error, "SHAREDFP_FILE_LOCKS asks for");
         assert_eq!(error.unfilled(), Some(3..5));
     });
 }

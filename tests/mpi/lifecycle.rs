@@ -42,6 +42,10 @@ fn a_self_communicator_works_in_any_job() {
 #[test]
 fn no_side_file_is_ever_made() {
     on_ranks(SIZES, |job| {
+        if cluster::is_running() {
+            // A job tries each FUSE mount once, with a file.
+            File::create(&job.world, job.dir.join("first")).unwrap();
+        }
         for setup in default_setups(job) {
             setup.fill(job, b"x");
             // Root may write in a read-only folder, but not without changing its time.

@@ -35,6 +35,7 @@ mod ranges;
 mod records;
 mod replace;
 mod routes;
+mod second_opening;
 mod sequence;
 mod set_aside;
 mod shared;
