@@ -5,6 +5,7 @@ mod subfiles;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::Parser;
 
@@ -22,6 +23,9 @@ enum Command {
         /// Print one JSON object in place of the text
         #[arg(long)]
         json: bool,
+        /// Give up after this long. The default keeps the whole check under a minute.
+        #[arg(long, value_name = "SECONDS", default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..))]
+        time_limit: u32,
     },
     #[command(flatten)]
     Subfiles(subfiles::Command),
@@ -29,7 +33,9 @@ enum Command {
 
 fn main() -> ExitCode {
     match Command::parse() {
-        Command::Check { dir, json } => check::main(&dir, json),
+        Command::Check { dir, json, time_limit } => {
+            check::main(&dir, json, Duration::from_secs(time_limit.into()))
+        }
         Command::Subfiles(command) => subfiles::main("sharedfp", command),
     }
 }

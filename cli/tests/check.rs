@@ -9,12 +9,18 @@ use sharedfp_testkit::{Finished, Launch, across_hosts, build, stored};
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_sharedfp");
 
+fn is_on_nfs() -> bool {
+    cluster::file_system().is_some_and(|name| name.starts_with("nfs"))
+}
+
 /// Runs the check in a folder whose other file it must leave alone.
 fn check(launch: &Launch, options: &[&str]) -> Finished {
     let parent = shared_dir();
     let dir = parent.path().join("run: 1");
     fs::create_dir(&dir).and_then(|()| fs::write(dir.join("stock"), "mine")).unwrap();
-    let job = launch.run(PROGRAM, [&["check", dir.to_str().unwrap()], options].concat());
+    // NFS runs in an emulator.
+    let patience: &[_] = if is_on_nfs() { &["--time-limit", "600"] } else { &[] };
+    let job = launch.run(PROGRAM, [&["check", dir.to_str().unwrap()], patience, options].concat());
     let left = fs::read_dir(stored(&dir)).unwrap().map(|it| fs::read(it.unwrap().path()).ok());
     assert_eq!(Vec::from_iter(left), [Some(b"mine".to_vec())], "{job}");
     job
@@ -53,6 +59,7 @@ fn on_any_hosts_it_passes_and_tells_what_the_file_system_does() {
     let is_coherent = if cluster::is_running() { "no" } else { "yes" };
     assert_eq!(step(&report, "bytes")["verdict"], is_coherent);
     assert_eq!(step(&report, "range_lock")["verdict"], "ok");
+    assert_eq!(step(&report, "close")["verdict"], "ok");
     for name in ["unbuffered", "buffered", "stock"] {
         let pass = step(&report, name);
         // Where clients cache, the stock pointer loses records, or its calls fail.
@@ -66,6 +73,10 @@ fn on_any_hosts_it_passes_and_tells_what_the_file_system_does() {
 #[test]
 fn on_any_hosts_a_wrong_claim_of_coherence_fails() {
     let job = check(Launch::ranks(2).variable("SHAREDFP_CLIENT_CACHES", "off"), &[]);
+    if is_on_nfs() {
+        // Writers go round the cache whatever is claimed. Whether a reader's expires is a matter of time.
+        return assert!(job.output.contains("ok      a range lock"), "{job}");
+    }
     let verdicts = match cluster::is_running() {
         true => ["FAILED  a range lock", "SHAREDFP_CLIENT_CACHES=on"],
         false => ["ok      a range lock", "sharedfp works here"],

@@ -3,20 +3,22 @@
 //! The reader always looks at the old bytes first, so that its host has them in its cache. A call that
 //! can fail on one rank alone is made within [`Job::on_all`], so that all ranks leave a test together.
 
+use std::fs;
 use std::time::{Duration, Instant};
 
 use sharedfp::lock::{Guarded, Mode};
-use sharedfp::{File, OpenOptions, Subfiling, View};
+use sharedfp::{File, OpenOptions, Subfiling, View, bytemuck};
 
 use super::job::{Job, Outcome};
 
 type Test = fn(&Job<'_>) -> Outcome;
 
 /// With their names and titles.
-pub const TESTS: [(&str, &str, Test); 9] = [
+pub const TESTS: [(&str, &str, Test); 10] = [
     ("ordered", "ordered writes land in rank order", ordered),
     ("read_shared", "shared reads give each record to one rank", read_shared),
     ("sync", "a sync shows other ranks' writes", sync),
+    ("close", "after a close, a plain read on each host shows every byte", close),
     ("range_lock", "a range lock hands over its bytes", range_lock),
     ("atomic", "atomic mode shows a write at once", atomic),
     ("collective", "a collective write joins fine blocks", collective),
@@ -86,10 +88,33 @@ fn read_shared(job: &Job<'_>) -> Outcome {
 
 fn sync(job: &Job<'_>) -> Outcome {
     let mut file = filled(job, &options(), "synced")?;
+    // On NFS only an opening that does not write uses the cache.
+    let mut reader = File::open(job.world, "synced")?;
+    expect(job, &reader, 1)?;
     job.on_all(|| Ok(file.write_at(offset_of(job.rank), &share(job.rank, 2))?))?;
     file.sync()?;
+    reader.sync()?;
     expect(job, &file, 2)?;
-    Ok(file.close()?)
+    expect(job, &reader, 2)?;
+    Ok(reader.close().and(file.close())?)
+}
+
+/// A client may keep a page with zeros where other hosts wrote. Whether it does is a matter of timing.
+fn close(job: &Job<'_>) -> Outcome {
+    let expected = Vec::from_iter(1..=job.size as u64);
+    (0..8).try_for_each(|round| {
+        let name = format!("closed-{round}");
+        let mut file = File::create(job.world, &name)?;
+        file.write_ordered(&[expected[job.rank]])?;
+        if round % 2 == 0 {
+            file.sync()?;
+        }
+        file.close()?;
+        job.on_all(|| match fs::read(&name)? == bytemuck::cast_slice::<_, u8>(&expected) {
+            true => Ok(()),
+            false => Err("other ranks' bytes are wrong or stale".into()),
+        })
+    })
 }
 
 fn atomic(job: &Job<'_>) -> Outcome {

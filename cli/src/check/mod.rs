@@ -12,6 +12,7 @@ mod supervisor;
 
 use std::path::Path;
 use std::process::ExitCode;
+use std::time::Duration;
 use std::{env, fs};
 
 use sharedfp::lock::Guarded;
@@ -21,12 +22,12 @@ use self::job::{Job, Outcome};
 use self::report::{Finding, Report, Topic, Verdict};
 use self::supervisor::Supervisor;
 
-pub fn main(dir: &Path, as_json: bool) -> ExitCode {
+pub fn main(dir: &Path, as_json: bool, time_limit: Duration) -> ExitCode {
     let mut has_passed = false;
     let ended = sharedfp::run(|world| -> Outcome {
         let job = Job::new(world);
         let report = (job.rank == 0).then(|| Report::new(&job, dir, as_json));
-        let supervisor = Supervisor::start(report)?;
+        let supervisor = Supervisor::start(report, time_limit)?;
         if enter_scratch_folder(&job, &supervisor, dir) {
             run_steps(&job, &supervisor);
         }

@@ -13,8 +13,6 @@ use tempfile::TempDir;
 
 use super::report::{Finding, INTERRUPTED, Report, STOCK, Step, Topic, Verdict};
 
-/// With the time for removing, these keep the whole under a minute.
-const TIME_FOR_ALL: Duration = Duration::from_secs(50);
 const TIME_FOR_STOCK: Duration = Duration::from_secs(15);
 const TIME_FOR_REMOVING: Duration = Duration::from_secs(5);
 
@@ -34,8 +32,8 @@ struct State {
 }
 
 impl Supervisor {
-    pub fn start(report: Option<Report>) -> io::Result<Self> {
-        let deadline = Instant::now() + TIME_FOR_ALL;
+    pub fn start(report: Option<Report>, time_limit: Duration) -> io::Result<Self> {
+        let deadline = Instant::now() + time_limit;
         let state = report.map(|report| State { report, scratch: None, step: None, deadline });
         let supervisor = Self(Arc::new(state.into()));
         let signals = Signals::new([SIGHUP, SIGINT, SIGTERM])?;
