@@ -6,6 +6,8 @@
 #   make test-hosts [CONTRACT=...]   the MPI tests across network namespaces; needs root
 #   make test-cluster [FILE_SYSTEMS=...] [CONTRACT=...]   the contract and the examples on GlusterFS
 #                         and on a caching mount; needs root and FUSE
+#   make test-nfs [FILE_SYSTEMS=...] [CONTRACT=...] [SUITES='contract check drop-in']   on NFS 4.2 and 3,
+#                         in an emulator; needs root and Debian
 #   make test-applications   HDF5, PnetCDF and h5py under the drop-in; needs one of Debian's MPIs
 #   make test-libraries   both on Open MPI and MPICH 4 and 5, and HDF5's h5fuse; needs micromamba too
 #   make test-package     the README's example, from the packaged crates and from git
@@ -20,7 +22,7 @@
 # CONTRACT='shared:: locks::' keeps only the contract and fault tests with one of these in their names.
 
 .PHONY: demo install test test-hosts test-libraries test-package mutants lint bench setup
-.PHONY: test-release test-applications test-cluster test-valgrind soak fuzz
+.PHONY: test-release test-applications test-cluster test-nfs test-valgrind soak fuzz
 
 # MPI jobs that share the cores crawl, and two installers cannot run at once.
 .NOTPARALLEL:
@@ -68,6 +70,14 @@ test-cluster:
 	@scripts/setup cluster
 	@scripts/setup applications
 	scripts/test-cluster $(FILE_SYSTEMS)
+
+# All takes some ten times as long in the emulator.
+test-nfs: export SUITES ?= contract check
+test-nfs: export TESTKIT_TIME_LIMIT ?= 900
+test-nfs: export CLUSTER_TIME_LIMIT ?= 21600
+test-nfs:
+	@scripts/setup nfs
+	scripts/test-cluster $(or $(FILE_SYSTEMS),nfs4 nfs3 nfs3-nolock)
 
 test-applications:
 	@scripts/setup applications
