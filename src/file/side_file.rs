@@ -1,23 +1,24 @@
 //! The file that has an opening's windows where nothing else can: an `fcntl` lock makes its epochs
 //! exclusive, and each one refreshes the host's cache and publishes what it wrote.
 
+use std::fs;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
-use std::{fs, thread};
 
 use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, fcntl};
-use nix::libc::{self, c_int, c_short};
 use sharedfp_rma::sync::lock;
 
 use crate::context::transport::SideFile;
 use crate::context::{Call, Contribution, Team};
 use crate::hash::unique_number;
+use crate::storage::range_lock::{self, Kind};
 use crate::storage::{Access, Creation, PlainFile, Trust};
 use crate::{Error, Result};
 
 const CALL: Call = Call::Open;
+/// To `fcntl`, an empty range has no end.
+const WHOLE: Range<u64> = 0..0;
 
 #[derive(Debug)]
 struct LockedFile {
@@ -50,20 +51,16 @@ fn path_beside(path: &Path, number: u64) -> PathBuf {
 fn check_lock(team: &mut Team, file: &LockedFile) -> Result<()> {
     let is_holder = team.rank() == 0;
     let is_rival = !is_holder && team.topology().neighbours()[0] == team.rank();
-    let try_lock = || match file.control(FcntlArg::F_OFD_SETLK(&whole(libc::F_WRLCK))) {
-        Ok(()) if is_holder => Ok(()),
-        Ok(()) => Err(Error::unsupported("a side file's lock does not reach from host to host")),
-        Err(Errno::EAGAIN | Errno::EACCES) if is_rival => Ok(()),
-        Err(error) => Err(Error::os(error).hint("that was locking a side file")),
+    let try_lock = || match file
+        .with_lockable(|it| range_lock::try_lock(it, Kind::Write, WHOLE).map_err(Error::os))
+    {
+        Ok(is_locked) if is_locked == is_holder => Ok(()),
+        Ok(_) => Err(Error::unsupported("a side file's lock does not reach from host to host")),
+        Err(error) => Err(error.hint("that was locking a side file")),
     };
     team.agree(CALL, if is_holder { try_lock() } else { Ok(()) })?;
     team.agree(CALL, if is_rival { try_lock() } else { Ok(()) })?;
     team.agree(CALL, if is_holder { file.unlock() } else { Ok(()) })
-}
-
-fn whole(state: c_int) -> libc::flock {
-    let (l_type, l_whence) = (state as c_short, libc::SEEK_SET as c_short);
-    libc::flock { l_type, l_whence, l_start: 0, l_len: 0, l_pid: 0 }
 }
 
 impl LockedFile {
@@ -75,30 +72,21 @@ impl LockedFile {
         Ok(file)
     }
 
-    fn control(&self, command: FcntlArg<'_>) -> nix::Result<()> {
-        fcntl(lock(&self.lockable).as_ref().ok_or(Errno::EBADF)?, command).map(drop)
-    }
-
-    fn set_lock(&self, state: c_int) -> Result<()> {
-        loop {
-            match self.control(FcntlArg::F_OFD_SETLKW(&whole(state))) {
-                Err(Errno::EINTR) => {}
-                // The holder waits for nothing, but a server that takes each host for one process
-                // can see a cycle.
-                Err(Errno::EDEADLK) => thread::sleep(Duration::from_millis(1)),
-                set => return set.map_err(Error::os),
-            }
-        }
+    fn with_lockable<T>(&self, call: impl FnOnce(&fs::File) -> Result<T>) -> Result<T> {
+        call(lock(&self.lockable).as_ref().ok_or_else(|| Error::os(Errno::EBADF))?)
     }
 }
 
 impl SideFile for LockedFile {
     fn lock(&self) -> Result<()> {
-        self.set_lock(libc::F_WRLCK).map(|()| self.data.invalidate(false))
+        self.with_lockable(|it| range_lock::wait_to_lock(it, Kind::Write, &WHOLE))
+            .map(|()| self.data.invalidate(false))
     }
 
     fn unlock(&self) -> Result<()> {
-        self.data.publish().and(self.set_lock(libc::F_UNLCK))
+        self.data
+            .publish()
+            .and(self.with_lockable(|it| range_lock::unlock_all(it).map_err(Error::os)))
     }
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {

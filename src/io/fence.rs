@@ -97,10 +97,10 @@ fn crosses_caches(file: &Shared) -> bool {
 }
 
 impl Contents {
-    /// Has locks cover the file if it needs that. Unless its ranks are the `whole_job`, a holder may
-    /// have it open on any host.
-    pub fn join_fence(&self, whole_job: bool) {
-        let crosses = self.has_client_caches || !whole_job && self.storage.has_client_cache();
+    /// Has locks cover the file if it needs that. Unless the job `is_on_one_host`, a holder may
+    /// have it open on another.
+    pub fn join_fence(&self, is_on_one_host: bool) {
+        let crosses = self.has_client_caches || !is_on_one_host && self.storage.has_client_cache();
         self.fenced.crosses_caches.store(crosses, Relaxed);
         if crosses || self.buffer.is_some() || self.gather.is_some() {
             self.list_for_fence();
