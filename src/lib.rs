@@ -1,7 +1,7 @@
 //! Lets the ranks of an MPI job share one file.
 //!
 //! A [`File`] has one pointer that all ranks move. A rank reserves the next bytes from rank 0's
-//! window and then does plain positioned I/O, which needs no file-system lock.
+//! window and then does plain positioned I/O, with no file-system lock around it.
 //!
 //! ```
 //! use sharedfp::File;

@@ -60,7 +60,7 @@ extern "C" fn on_signal(signal: c_int) {
         // SAFETY: the pipe stays open, and the interrupted code gets its `errno` back.
         unsafe {
             let errno = *libc::__errno_location();
-            libc::write(PIPE.load(SeqCst), [signal as u8].as_ptr().cast(), 1);
+            libc::write(PIPE.load(SeqCst), signal.to_le_bytes().as_ptr().cast(), 1);
             *libc::__errno_location() = errno;
         }
     }

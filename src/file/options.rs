@@ -80,8 +80,9 @@ impl OpenOptions {
     /// [`close`](File::close) fails if another program has removed the file meanwhile, or has emptied
     /// one that is not subfiled. To notice the second, rank 0 must be allowed to read it.
     ///
-    /// This is not `O_APPEND`. **Two separate openings that append to one file overwrite each
-    /// other**, in one job or in two. Open the file once, on a communicator of all its writers.
+    /// This is not `O_APPEND`, so only one opening at a time can append to a file. While another one
+    /// appends to it, or has made or emptied it, this one fails with `ResourceBusy` and changes
+    /// nothing. Open the file once, on a communicator of all its writers.
     pub fn append(&mut self, append: bool) -> &mut Self {
         self.append = append;
         self

@@ -159,11 +159,11 @@ impl<T: Pod> RwGuarded<T> {
 }
 
 fn read<T: Pod>(lock: &CohortLock<Home>, timeout: Timeout) -> Result<Attempt<ReadGuard<'_, T>>> {
-    Ok(lock.acquire(Mode::Read, timeout)?.map(|held| ReadGuard(held, Fence::acquire())))
+    Ok(lock.acquire(Mode::Read, timeout)?.map(|held| ReadGuard(Holding::new(held))))
 }
 
 fn write<T: Pod>(lock: &CohortLock<Home>, timeout: Timeout) -> Result<Attempt<WriteGuard<'_, T>>> {
-    Ok(lock.acquire(Mode::Write, timeout)?.map(|held| WriteGuard(held, Fence::acquire())))
+    Ok(lock.acquire(Mode::Write, timeout)?.map(|held| WriteGuard(Holding::new(held))))
 }
 
 fn into_inner<T: Pod>(LockHandle { mut team, state: lock, .. }: Handle) -> Result<T> {
@@ -180,32 +180,43 @@ fn into_inner<T: Pod>(LockHandle { mut team, state: lock, .. }: Handle) -> Resul
 
 /// Lets its thread read an [`RwGuarded`] value until it is dropped.
 #[must_use = "the lock is released when this is dropped"]
-pub struct ReadGuard<'l, T: Pod>(Held<'l, T, Home>, Fence);
+pub struct ReadGuard<'l, T: Pod>(Holding<'l, T>);
 
 /// Lets its thread change a [`Guarded`] or [`RwGuarded`] value until it is dropped. The next holder
 /// finds all changes, also after a panic.
 #[must_use = "the lock is released when this is dropped"]
-pub struct WriteGuard<'l, T: Pod>(Held<'l, T, Home>, Fence);
+pub struct WriteGuard<'l, T: Pod>(Holding<'l, T>);
+
+struct Holding<'l, T: Pod> {
+    held: Held<'l, T, Home>,
+    fence: Fence,
+}
+
+impl<'l, T: Pod> Holding<'l, T> {
+    #[inline]
+    fn new(held: Held<'l, T, Home>) -> Self {
+        Self { held, fence: Fence::acquire() }
+    }
+
+    #[inline]
+    fn release(&mut self) -> Result<()> {
+        self.fence.release().and(self.held.release()).map_err(|it| it.during("release", None))
+    }
+}
+
+impl<T: Pod> Drop for Holding<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        self.release().unwrap_or_else(|error| error.report_from_drop());
+    }
+}
 
 macro_rules! guard {
     ($guard:ident) => {
         impl<T: Pod> $guard<'_, T> {
             /// Releases the lock, and reports what dropping the guard would hide. Not collective.
             pub fn release(mut self) -> Result<()> {
-                self.release_once()
-            }
-
-            #[inline]
-            fn release_once(&mut self) -> Result<()> {
-                let released = self.1.release().and(self.0.release());
-                released.map_err(|error| error.during("release", None))
-            }
-        }
-
-        impl<T: Pod> Drop for $guard<'_, T> {
-            #[inline]
-            fn drop(&mut self) {
-                self.release_once().unwrap_or_else(|error| error.report_from_drop());
+                self.0.release()
             }
         }
 
@@ -214,7 +225,7 @@ macro_rules! guard {
 
             #[inline]
             fn deref(&self) -> &T {
-                &self.0
+                &self.0.held
             }
         }
 
@@ -238,6 +249,6 @@ guard!(WriteGuard);
 impl<T: Pod> DerefMut for WriteGuard<'_, T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut T {
-        self.0.change()
+        self.0.held.change()
     }
 }

@@ -410,7 +410,8 @@ fn no_write_that_returns_after_a_signal_is_lost() {
         let mut file =
             options.write(true).create(true).buffering(Buffering::Node).open(world, "f")?;
         let rank = file.rank();
-        let mut write: Box<dyn FnMut(&[u8]) -> Result<()>> = match case {
+        type Writer<'f> = Box<dyn FnMut(&[u8]) -> Result<()> + 'f>;
+        let mut write: Writer<'_> = match case {
             "shared" => Box::new(|line| Ok(file.write_shared(line).map(drop)?)),
             "ordered" => Box::new(|line| Ok(file.write_ordered(line).map(drop)?)),
             "batch" => {

@@ -229,7 +229,8 @@ fn a_seek_or_a_read_gives_a_rank_a_place_of_its_own() {
 #[test]
 fn a_cut_moves_the_end_for_every_kind_of_call() {
     on_ranks(&[2], |job| {
-        let kinds: [fn(File, &[u8]) -> sharedfp::Result<()>; 6] = [
+        type Append = fn(File, &[u8]) -> sharedfp::Result<()>;
+        let kinds: [Append; 6] = [
             |file, line| file.write_shared(line).and(file.close()),
             |mut file, line| file.write_ordered(line).and(file.close()),
             |file, line| BatchWriter::new(file).append(line),
