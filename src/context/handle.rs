@@ -28,6 +28,11 @@ pub(super) static DEPARTED_EARLY: AtomicUsize = AtomicUsize::new(0);
 /// Whether the job has failed, and is writing out for the last time.
 pub static IS_FAILING: AtomicBool = AtomicBool::new(false);
 
+pub(super) fn check_not_failing() -> Result<()> {
+    let refusal = || Error::new(ErrorKind::Other, "the job is being ended");
+    if IS_FAILING.load(SeqCst) { Err(refusal()) } else { Ok(()) }
+}
+
 #[derive(Debug)]
 pub struct Handle {
     pub context: Arc<Context>,
@@ -119,8 +124,7 @@ impl Handle {
         if IS_FAILING.load(SeqCst) {
             // These only finish what the program has begun.
             let finishes = matches!(call, "release" | "flush") || self.requests().is_run_here();
-            let refusal = || Error::new(ErrorKind::Other, "the job is being ended");
-            return if finishes { Ok(()) } else { Err(refusal()) };
+            return if finishes { Ok(()) } else { check_not_failing() };
         }
         // Until all ranks have closed, one of them may be waiting for this release.
         if call == "release" && self.context.inbox.state().queues.contains_key(&self.key) {

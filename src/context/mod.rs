@@ -25,6 +25,8 @@ pub mod variables;
 
 use std::sync::{Arc, Mutex, Weak};
 
+use mpi::topology::SimpleCommunicator;
+use mpi::traits::Communicator;
 use sharedfp_rma::sync::lock;
 pub use sharedfp_rma::threads;
 use sharedfp_rma::{Comm, Tag};
@@ -62,6 +64,12 @@ pub struct Context {
 }
 
 impl Context {
+    /// Whether a context of the whole job shows that, as the one of `run` can.
+    pub fn is_job_on_one_node() -> bool {
+        let world = usize::try_from(SimpleCommunicator::world().size());
+        Self::all().iter().any(|it| Ok(it.comm.size()) == world && it.topology.nodes().len() == 1)
+    }
+
     /// Collective.
     fn new(comm: Comm, place: Place) -> Result<Arc<Self>> {
         let topology = Topology::survey(&comm, place)?;

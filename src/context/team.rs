@@ -12,7 +12,7 @@ use sharedfp_rma::{Backoff, Comm};
 
 use super::arena::Address;
 use super::closing::{background, registry};
-use super::handle::Round;
+use super::handle::{Round, check_not_failing};
 use super::inbox::ROUNDS;
 use super::server::SetAside;
 use super::{Block, Call, Context, Contribution, Handle, Place, Topology};
@@ -50,6 +50,8 @@ impl Team {
         let mut opener = cached.take().map_or_else(|| Self::opener(comm, call), Ok)?;
         let context = Arc::clone(&opener.handle.context);
         let amount = background::count() as u64;
+        // It could empty a file that it then may not write.
+        let options = check_not_failing().and(options);
         let options = options.map(|options| Contribution { argument: [options, 0], amount });
         // After a break, every rank fails here once, and then makes a new context.
         let agreed = opener.try_round((call, true), options, |_, _| (), |_, _| Ok(0))?;

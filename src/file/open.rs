@@ -11,7 +11,7 @@ use mpi::traits::Communicator;
 use super::description::Subfiles;
 use super::{Description, File, OpenOptions, OwnPointer, side_file};
 use crate::context::transport::Connector;
-use crate::context::{Call, Contribution, Environment, Home, Team};
+use crate::context::{Call, Context, Contribution, Environment, Home, Team};
 use crate::hash::fingerprint;
 use crate::io::{Buffer, Buffering, Contents, Gather, Pool, Shared, TwoPhase, chunk_size};
 use crate::protocol::cache::Cache;
@@ -44,7 +44,8 @@ pub fn open<C: Communicator + ?Sized>(
     let (access, creation) = options.mode(trust)?;
     if access.write && trust != Trust::All && !is_alone(&team) {
         let leads_node = team.topology().neighbours()[0] == team.rank();
-        team.agree(Call::Open, if leads_node { refuse_write_back(path) } else { Ok(()) })?;
+        let probes = leads_node && !Context::is_job_on_one_node();
+        team.agree(Call::Open, if probes { refuse_write_back(path) } else { Ok(()) })?;
     }
 
     let strategy = options.strategy.or(variables.strategy).unwrap_or_default();
@@ -237,7 +238,7 @@ pub fn trust(client_caches: Option<bool>) -> Trust {
     }
 }
 
-/// Whether the job has no rank on another host, for all that is known.
+/// Whether these ranks are the whole job, on one node. All give the same answer.
 fn is_alone(team: &Team) -> bool {
     team.nodes() == 1 && usize::try_from(SimpleCommunicator::world().size()) == Ok(team.size())
 }
@@ -254,7 +255,12 @@ fn open_everywhere(
     // Ranks may spell the path differently, and all report the spelling that failed.
     let named = |error: Error| error.during(Call::Open, Some(path));
     let other = || named(Error::invalid("rank 0 has another file open").hint(SAME_FILE));
-    let no_copy = |_: &_| named(Error::invalid("the ranks' files differ").hint(SAME_FILE));
+    let no_copy = |_: &_| {
+        named(
+            Error::invalid("the ranks' files differ, in content or in modification time")
+                .hint(SAME_FILE),
+        )
+    };
     if let Some(replacement) = replacement {
         // Any name in the folder leads to the same draft.
         let own = fingerprint(replacement.target().file_name());

@@ -10,11 +10,11 @@
 //! | One host | Two bytes of the folder, chosen by the file's inode | A descriptor |
 //! | Several hosts | A *lock file* in that folder, since no server sees a folder's locks | A name, which the last to leave removes |
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -161,9 +161,11 @@ impl LockFile {
         let lock = || {
             let mut options = File::options();
             let flags = (OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK).bits();
-            let file = Locked(
-                options.read(true).write(true).create(true).custom_flags(flags).open(&path)?,
-            );
+            options.read(true).write(true).custom_flags(flags);
+            // Another user's opening must be able to lock it too.
+            let open_to_all = |it: &File| _ = it.set_permissions(Permissions::from_mode(0o666));
+            let made = options.clone().create_new(true).open(&path).inspect(open_to_all);
+            let file = Locked(made.or_else(|_| options.create(true).open(&path))?);
             let is_held =
                 range_lock::try_lock(&file.0, kind, FIRST_BYTE)? && has_name(&file.0, &path)?;
             io::Result::Ok(is_held.then_some(file))

@@ -29,13 +29,22 @@ pub struct Witness {
 
 impl Witness {
     pub(super) fn new(reader: Option<PlainFile>) -> Self {
-        let in_old_content = |file: &PlainFile| {
+        let (end, lowest_write) = (NONE.into(), NONE.into());
+        let witness = Self { reader: reader.map(Box::new), end, lowest_write };
+        witness.restart();
+        witness
+    }
+
+    /// Starts again from what the file has now. Every rank does this, while none writes.
+    pub fn restart(&self) {
+        let in_content = |file: &PlainFile| {
+            file.invalidate(false);
             let (start, mut old) =
                 (file.len().ok()?.saturating_sub(SEARCHED as u64), [0; SEARCHED]);
             file.read_at(start, &mut old).ok().map(|len| end_in(start, &old[..len]))
         };
-        let end = reader.as_ref().and_then(in_old_content).unwrap_or(NONE).into();
-        Self { reader: reader.map(Box::new), end, lowest_write: NONE.into() }
+        *lock(&self.lowest_write) = NONE;
+        self.end.store(self.reader.as_deref().and_then(in_content).unwrap_or(NONE), Relaxed);
     }
 
     /// Notes a write at `offset`. If its bytes are not known, `data` is empty.
@@ -45,17 +54,6 @@ impl Witness {
             let mut lowest = lock(&self.lowest_write);
             *lowest = offset.min(*lowest);
             self.end.store(end_in(offset, data), Relaxed);
-        }
-    }
-
-    /// Notes that the opening has cut the file. Every rank does this.
-    pub fn note_cut(&self, len: u64) {
-        let mut lowest = lock(&self.lowest_write);
-        if *lowest >= len {
-            *lowest = NONE;
-        }
-        if self.end.load(Relaxed) > len {
-            self.end.store(NONE, Relaxed);
         }
     }
 

@@ -402,6 +402,23 @@ fn run_works_without_threads_where_it_can_and_else_names_the_cure() {
     }
 }
 
+#[test]
+fn no_file_is_opened_after_a_signal() {
+    let body = |world: &SimpleCommunicator, _: &str| {
+        let first = File::create(world, "first")?;
+        raise(Signal::SIGTERM)?;
+        while first.position_shared().is_ok() {
+            thread::yield_now();
+        }
+        File::create(&SimpleCommunicator::self_comm(), "late")?;
+        Ok(())
+    };
+    jobs(&["late"], body, |job, dir, _| {
+        assert_failed(job, "the job is being ended");
+        assert!(!stored(dir.join("late")).exists());
+    });
+}
+
 /// Each rank notes how many of its writes have returned.
 #[test]
 fn no_write_that_returns_after_a_signal_is_lost() {

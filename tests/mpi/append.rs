@@ -291,6 +291,18 @@ fn closing_fails_if_another_program_has_removed_or_emptied_the_file() {
 }
 
 #[test]
+fn emptying_is_noticed_after_a_cut_too() {
+    on_ranks(&[2], |job| {
+        let setup = default_setups(job).next().unwrap();
+        let mut file = appending(job, &setup, b"a,1\nb,torn");
+        file.set_len(4).unwrap();
+        setup.fill(job, b"");
+        file.write_shared(b"c,3\n").unwrap();
+        assert_says(&file.close().unwrap_err(), "emptied");
+    });
+}
+
+#[test]
 fn the_openings_own_zeros_and_cuts_do_not_pass_for_another_programs() {
     on_ranks(&[2], |job| {
         let setup = default_setups(job).next().unwrap();

@@ -15,7 +15,7 @@ use sharedfp_rma::sync::lock;
 use super::departure::{free_windows, retire_parked};
 use super::{Open, background};
 use crate::Result;
-use crate::context::handle::DEPARTED_EARLY;
+use crate::context::handle::{DEPARTED_EARLY, IS_FAILING};
 use crate::context::server::SetAside;
 use crate::context::{Context, Handle};
 use crate::error::say;
@@ -42,6 +42,7 @@ pub fn register(handle: &Arc<Handle>) -> u64 {
     });
     let serial = SERIAL.fetch_add(1, Relaxed);
     lock(&OPEN).insert(serial, Open(Arc::clone(handle), Arc::new(())));
+    handle.is_ending.fetch_or(IS_FAILING.load(SeqCst), SeqCst);
     serial
 }
 
@@ -91,7 +92,7 @@ pub fn rescue_all() {
     open.into_iter().map(|it| it.1).chain(background::closings()).for_each(|it| it.abandon());
 }
 
-/// The same, within [`RESCUE_TIME`]. Another thread does it, since this one may hold a lock and another
+/// The same, with a time limit. Another thread does it, since this one may hold a lock and another
 /// rank may never answer.
 pub fn rescue_in_time(may_call_mpi: bool) {
     let (done, is_done) = mpsc::channel();
