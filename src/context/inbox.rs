@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use serde::{Deserialize, Serialize};
 use sharedfp_rma::sync::lock;
-use sharedfp_rma::{Comm, Posted};
+use sharedfp_rma::{Backoff, Comm, Posted};
 
 use super::deadlock::{Question, Users, Wait};
 use super::{INBOX, RequestQueue};
@@ -141,6 +141,12 @@ impl Inbox {
         while self.receive(state)? {}
         state.posted.retain_mut(|posted| matches!(posted.has_arrived(), Ok(false)));
         Ok(state.posted.is_empty())
+    }
+
+    /// Waits until all that was posted has arrived. A failure shows in the next call.
+    pub fn settle(&self) {
+        let has_settled = |_: &Backoff| self.drain().map_or(Some(()), |it| it.then_some(()));
+        Backoff::new().repeat(has_settled, Backoff::pause);
     }
 
     /// The awaited rank may itself wait for a message that the program began to send from here. A

@@ -11,7 +11,7 @@ use sharedfp_rma::sync::{Memory, lock};
 use sharedfp_rma::{Backoff, Comm};
 
 use super::arena::Address;
-use super::closing::{background, registry};
+use super::closing::{background, departure, registry};
 use super::handle::{Round, check_not_failing};
 use super::inbox::ROUNDS;
 use super::server::SetAside;
@@ -49,7 +49,7 @@ impl Team {
         let mut cached = lock(&cached.0);
         let mut opener = cached.take().map_or_else(|| Self::opener(comm, call), Ok)?;
         let context = Arc::clone(&opener.handle.context);
-        let amount = background::count() as u64;
+        let amount = (background::count() + departure::count()) as u64;
         // It could empty a file that it then may not write.
         let options = check_not_failing().and(options);
         let options = options.map(|options| Contribution { argument: [options, 0], amount });
@@ -60,6 +60,7 @@ impl Team {
             opener.handle.key.wrapping_add(opener.handle.channel.completed_rounds.load(Relaxed));
         if agreed?.total > 0 {
             background::catch_up(opener, call)?;
+            departure::catch_up(opener, call)?;
         }
         let mailboxes = opener.share_memory(call, mailbox_words(&context.topology))?;
         let mut team = Self::of(Arc::new(Handle::new(context, key, name)));

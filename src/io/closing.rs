@@ -85,8 +85,9 @@ impl Closing for Contents {
         };
         let flushed = written.and(gathered).and(self.flush());
         let writes_later = self.has_collective_writes() || self.has_late_writes();
-        let stays_open =
-            self.refreshes() || (writes_later || self.must_be_kept()) && !thread::panicking();
+        let removes = self.delete_on_close.is_some() && self.rank == 0;
+        let stays_open = self.refreshes()
+            || (writes_later || removes || self.must_be_kept()) && !thread::panicking();
         if !stays_open || thread::panicking() {
             self.leave_rosters();
         }
@@ -170,7 +171,9 @@ impl Closing for Contents {
             storage.invalidate(true);
             let _ = storage.refresh();
         }
-        let tidied = storage.close().and(match storage {
+        // Others may still use the file, and NFS 3 frees one unless its remover has it open.
+        let closed = if removes && is_broken { Ok(()) } else { storage.close() };
+        let tidied = closed.and(match storage {
             _ if removes => storage.remove(self.rank),
             Storage::Set(set) if !is_broken => set.cover_mark(),
             _ => Ok(()),
@@ -180,7 +183,9 @@ impl Closing for Contents {
     }
 
     fn release(&self) -> Result<()> {
-        self.storage.release().and(self.pointer.fabric.release())
+        let removes = self.delete_on_close.is_some();
+        let closed = if removes { self.storage.close() } else { Ok(()) };
+        closed.and(self.storage.release()).and(self.pointer.fabric.release())
     }
 
     /// This too is for the program's own look-ups.

@@ -50,6 +50,22 @@ fn a_hundred_files() {
     });
 }
 
+/// With another handle open, no close waits for the other ranks.
+#[test]
+fn closed_files_can_be_appended_to_again() {
+    on_ranks(&[3], |job| {
+        let other = open(job, &mut File::options(), "other", 1);
+        let paths = write_and_close(open(job, &mut File::options(), "f", 2));
+        for _ in 0..3 {
+            let append = |path| File::options().append(true).open(&job.world, path).unwrap();
+            write_and_close(paths.iter().map(append).collect());
+        }
+        drop(other);
+        let len = 4 * (0..job.size).map(|rank| record(rank, 0).len()).sum::<usize>();
+        paths.iter().for_each(|path| assert_eq!(read_stored(path).len(), len));
+    });
+}
+
 #[test]
 fn locks_on_every_transport() {
     on_ranks(&[3], |job| {
@@ -102,14 +118,17 @@ fn a_set_aside_rank_serves_to_the_last_close() {
 #[test]
 fn no_descriptor_is_left() {
     on_ranks(&[2], |job| {
-        let descriptors = || std::fs::read_dir("/proc/self/fd").unwrap().count();
-        let counts = [(); 2].map(|()| {
+        let descriptors = || {
+            let links = std::fs::read_dir("/proc/self/fd").unwrap();
+            links.flat_map(|it| it.unwrap().path().read_link()).collect::<Vec<_>>()
+        };
+        let [first, second] = [(); 2].map(|()| {
             Way::all(7).for_each(|way| {
                 write_and_close(open(job, way.options().delete_on_close(true), "f", 2));
             });
             descriptors()
         });
-        assert_eq!(counts[0], counts[1]);
+        assert_eq!(first.len(), second.len(), "{first:?}\n{second:?}");
     });
 }
 

@@ -14,7 +14,7 @@ use crate::context::deadlock::Kind;
 use crate::context::handle::DEPARTED_EARLY;
 use crate::context::inbox::{Break, Notice};
 use crate::context::transport::Windows;
-use crate::context::{Call, Handle};
+use crate::context::{Call, Handle, Team};
 use crate::{Error, Result};
 
 static PARKED: Mutex<Vec<Open>> = Mutex::new(Vec::new());
@@ -58,16 +58,30 @@ impl Handle {
     }
 }
 
-/// Retires the parked handles that all ranks have left. With no handle open, it waits for that, so
-/// that all is complete after a program's last close.
-pub(super) fn retire_parked() -> Result<()> {
-    if DEPARTED_EARLY.load(Relaxed) == 0 {
+/// How many handles are parked.
+pub fn count() -> usize {
+    DEPARTED_EARLY.load(Relaxed)
+}
+
+/// Retires the handles that all of `team` have left, since their files may be opened next. Collective.
+pub fn catch_up(team: &mut Team, call: Call) -> Result<()> {
+    team.handle.context.inbox.settle();
+    team.agree(call, Ok(()))?;
+    let _ = retire_parked(false).map_err(|error| error.report_from_drop());
+    Ok(())
+}
+
+/// Retires the parked handles that all ranks have left. With no handle open, it `may_wait` for that,
+/// so that all is complete after a program's last close.
+pub(super) fn retire_parked(may_wait: bool) -> Result<()> {
+    if count() == 0 {
         return Ok(());
     }
-    let (mut parked, mut waited) = (mem::take(&mut *lock(&PARKED)), Ok(()));
-    if lock(&OPEN).is_empty() {
-        waited = parked.iter().try_for_each(|open| open.0.await_departures());
-    }
+    let (mut parked, is_last) = (mem::take(&mut *lock(&PARKED)), lock(&OPEN).is_empty());
+    let mut waited = parked.iter().try_for_each(|Open(handle, _)| match is_last && may_wait {
+        true => handle.await_departures(),
+        false => handle.context.inbox.drain().map(drop),
+    });
     for Open(handle, closing) in parked.extract_if(.., |open| open.0.straggler().is_none()) {
         waited = waited.and(closing.release());
         closing.finish();

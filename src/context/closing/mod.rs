@@ -4,7 +4,7 @@
 //! [broken](super::inbox::Break) handle has no more rounds, and ends by [`departure`] instead.
 
 pub mod background;
-mod departure;
+pub mod departure;
 pub mod registry;
 
 use std::fmt::Debug;
@@ -14,7 +14,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 use std::{mem, thread};
 
-use sharedfp_rma::Backoff;
 use sharedfp_rma::sync::lock;
 
 use self::background::{IS_IN_RUN, LONGEST_DROP};
@@ -173,7 +172,7 @@ impl Open {
             }
             Err(error) => return saved.and(Err(error)),
         };
-        closed.and(departure::retire_parked())
+        closed.and(departure::retire_parked(true))
     }
 
     /// Whether saving would have had to wait for another thread when the close began.
@@ -217,9 +216,7 @@ impl Open {
         let tidied = agree(closing.tidy(false).and(saved))?;
         let released = closing.release();
         // No notice may be on its way when the communicator is freed.
-        let has_settled =
-            |_: &Backoff| handle.context.inbox.drain().map_or(Some(()), |it| it.then_some(()));
-        Backoff::new().repeat(has_settled, Backoff::pause);
+        handle.context.inbox.settle();
         Ok(tidied.and(agree(released)?))
     }
 }

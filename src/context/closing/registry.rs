@@ -141,7 +141,7 @@ fn on_finalize() {
     }
     let had_handles = !lock(&OPEN).is_empty() || DEPARTED_EARLY.load(Relaxed) > 0;
     let _ = close_all()
-        .and(retire_parked())
+        .and(retire_parked(true))
         .and(free_windows())
         .map_err(|error| error.report_from_drop());
     let had_servers = SetAside::stop_all();
