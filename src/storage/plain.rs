@@ -16,7 +16,7 @@ use nix::unistd::{self, Whence};
 use sharedfp_rma::sync::lock;
 
 use super::Witness;
-use super::file_system::{ClientCache, reopen_for_mapping};
+use super::file_system::{ClientCache, read_without_padding, reopen_for_mapping};
 use super::preallocate::preallocate;
 use super::range_lock::{self, Kind};
 use super::{
@@ -232,11 +232,14 @@ impl PlainFile {
     /// Fills `buffer` unless the file ends first, and returns the bytes read.
     pub fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
         self.refresh()?;
+        let is_nfs = self.identity.file_system() == FileSystem::Nfs;
+        let read = |at, rest: &mut [u8], is_direct| match is_nfs && is_direct {
+            true => read_without_padding((at, rest), |at, copy| self.read_fully(at, copy)),
+            false => self.read_fully(at, rest),
+        };
         self.locked(Kind::Read, offset, buffer.len(), || match &self.client_cache {
-            Some(cache) => {
-                cache.read(&*self.file()?, (offset, buffer), |at, rest| self.read_fully(at, rest))
-            }
-            None => self.read_fully(offset, buffer),
+            Some(cache) => cache.read(&*self.file()?, (offset, buffer), read),
+            None => read(offset, buffer, self.access.write),
         })
     }
 

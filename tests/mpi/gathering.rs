@@ -67,7 +67,11 @@ fn rows_are_all_written_with_little_memory() {
 
 #[test]
 fn ranks_with_no_threads_gather_their_own() {
-    Job::new(&[2]).threading(Threading::Single).run(write_with_little_memory);
+    Job::new(&[2]).threading(Threading::Single).run(|job| {
+        if has_windows(job) || !refuses_side_files(job) {
+            write_with_little_memory(job);
+        }
+    });
 }
 
 /// Each rank has its own stretch of every 64 KiB, and a model of that.

@@ -88,6 +88,9 @@ fn await_no_side_file(job: &Rank, files: usize) {
 #[test]
 fn a_side_file_carries_the_pointer_and_the_range_locks() {
     on_ranks(&[2, 4], |job| {
+        if refuses_side_files(job) {
+            return;
+        }
         for (done, mut setup) in default_setups(job).enumerate() {
             setup.options.transport(Transport::SideFile);
             let mut file = setup.open(job, &[0]);

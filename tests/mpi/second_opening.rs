@@ -34,11 +34,6 @@ fn appending(way: Way) -> OpenOptions {
     way.options().read(false).truncate(false).append(true).clone()
 }
 
-/// Where locks bind one host only, no opening can know of another host's.
-fn hosts_share_locks() -> bool {
-    cluster::file_system().as_deref() != Some("nfs3-nolock")
-}
-
 /// Tries on all ranks, and then on the last alone, which to the first opening is as another job.
 #[track_caller]
 fn assert_refused(job: &Rank, options: &OpenOptions, path: &Path) {

@@ -73,6 +73,22 @@ pub fn has_windows(job: &Rank) -> bool {
     AtomicWindow::allocate(&Comm::duplicate(&job.world).unwrap(), 1).is_ok()
 }
 
+/// Where locks bind one host only, no opening can know of another host's.
+pub fn hosts_share_locks() -> bool {
+    cluster::file_system().as_deref() != Some("nfs3-nolock")
+}
+
+/// Whether a side file cannot join the hosts. If so, checks that an opening with one is refused.
+pub fn refuses_side_files(job: &Rank) -> bool {
+    if !hosts_share_locks() {
+        let mut options = File::options();
+        options.write(true).create(true).transport(Transport::SideFile);
+        let opened = options.open(&job.world, job.dir.join("refused"));
+        assert_says(&same_error(job, opened, ErrorKind::Unsupported), "from host to host");
+    }
+    !hosts_share_locks()
+}
+
 /// Both strategies, on every transport that can join the job's ranks, and with the smallest buffer.
 pub fn setups(job: &Rank) -> impl Iterator<Item = Setup> + use<> {
     let unbuffered = transports(job).into_iter().map(|transport| (transport, Buffering::None));

@@ -13,7 +13,7 @@ use rustix::fs::{self, Advice, AtFlags, OFlags, StatxFlags};
 use super::{FileSystem, gluster};
 use crate::{Error, Result};
 
-/// How long a read tries to get past a length that is stale.
+/// How long a read that gets no byte tries to get past a length that is stale.
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What this host's cache may hold of one open file.
@@ -67,23 +67,24 @@ impl ClientCache {
         self.stale.is_due()
     }
 
-    /// Fills `buffer` from `offset` by `read`, round the page cache if that may be stale. Gives the bytes
-    /// read.
+    /// Fills `buffer` from `offset` by `read`, round the page cache if that may be stale. `read` is told
+    /// whether it goes round. Gives the bytes read.
     pub fn read(
         &self,
         file: &File,
         (offset, buffer): (u64, &mut [u8]),
-        read: impl Fn(u64, &mut [u8]) -> Result<usize>,
+        read: impl Fn(u64, &mut [u8], bool) -> Result<usize>,
     ) -> Result<usize> {
         if self.is_always_direct {
-            return read(offset, buffer);
+            return read(offset, buffer, true);
         }
         let is_busy = self.wants_direct_io.load(Relaxed);
         let is_direct = is_busy && self.file_system.has_unaligned_direct_io();
         let (mut done, mut deadline) = (0, None);
         loop {
-            let rest = &mut buffer[done..];
-            done += self.with_direct_io(file, is_direct, || read(offset + done as u64, rest))?;
+            let (at, rest) = (offset + done as u64, &mut buffer[done..]);
+            let more = self.with_direct_io(file, is_direct, || read(at, rest, is_direct))?;
+            (done, deadline) = (done + more, deadline.filter(|_| more == 0));
             // FUSE ignores a fresh length that arrives while another process of this host writes, and
             // ends reads at the old one.
             if done == buffer.len()
