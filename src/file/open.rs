@@ -268,7 +268,7 @@ fn open_everywhere(
         team.agree(Call::Open, if own == of_rank_0 { Ok(()) } else { Err(other()) })?;
     }
     let draft = replacement.map(Replacement::draft);
-    let open = |creation| PlainFile::open(draft.as_deref().unwrap_or(path), access, creation);
+    let opened_path = draft.as_deref().unwrap_or(path);
     let refuse_stub = |file: &PlainFile| {
         if file.is_new() || !file.is_regular() || draft.is_some() {
             return Ok(());
@@ -277,8 +277,8 @@ fn open_everywhere(
     };
 
     let rest = |team: &mut Team, first: &mut Option<PlainFile>, may_retry: bool| {
-        let later = first.is_none().then(|| open(Creation::Never)).transpose();
-        let later = later.map_err(|error| match error.kind() {
+        let later = first.is_none().then(|| PlainFile::open(opened_path, access, Creation::Never));
+        let later = later.transpose().map_err(|error| match error.kind() {
             ErrorKind::NotFound => named(error.hint(SAME_FILE)),
             _ => named(error),
         });
@@ -302,9 +302,6 @@ fn open_everywhere(
         }
         checked?.or_else(|| first.take()).ok_or_else(other)
     };
-    subfiling::retry_if_replaced(
-        team,
-        || open(creation).and_then(|it| it.claimed(role)).map_err(named),
-        rest,
-    )
+    let open = || subfiling::open_past_commit(opened_path, access, creation)?.claimed(role);
+    subfiling::retry_if_replaced(team, || open().map_err(named), rest)
 }

@@ -28,7 +28,7 @@ pub use self::join::SubfileSet;
 pub use self::lookup::searching;
 pub use self::open::{Request, check_copies, open, retry_if_replaced};
 pub use self::orphans::OrphanedSet;
-pub use self::replace::Replacement;
+pub use self::replace::{Replacement, open_past_commit};
 
 /// How to stripe a file over subfiles; see [`OpenOptions::subfiling`](crate::OpenOptions::subfiling).
 ///

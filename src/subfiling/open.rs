@@ -12,7 +12,7 @@ use super::attach::{Attachment, Servers};
 use super::found::missing;
 use super::locations::Locations;
 use super::plan::{Action, Plan};
-use super::replace::Replacement;
+use super::replace::{Replacement, open_past_commit};
 use super::settings::Settings;
 use super::{config, lookup};
 use crate::context::server::SetAside;
@@ -48,7 +48,7 @@ pub fn open(team: &mut Team, path: &Path, request: Request<'_>) -> Result<OpenSe
     let settings = Settings::agree(team, request.subfiling)?;
     let (draft, trust) = (request.replacement.map(Replacement::draft), request.access.trust);
     let open_stub = || {
-        PlainFile::open(draft.as_deref().unwrap_or(path), request.access, request.creation)?
+        open_past_commit(draft.as_deref().unwrap_or(path), request.access, request.creation)?
             .claimed(request.role)
     };
     retry_if_replaced(team, open_stub, |team, stub, _| {

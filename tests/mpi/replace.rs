@@ -3,7 +3,8 @@
 use std::io::ErrorKind::{self, InvalidInput, IsADirectory, NotFound};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
 use std::path::Path;
-use std::{env, fs, panic};
+use std::time::Duration;
+use std::{env, fs, panic, thread};
 
 use mpi::Threading;
 use mpi::topology::SimpleCommunicator;
@@ -400,6 +401,27 @@ fn readers_and_rivals_never_meet_a_mixed_file() {
                 jobs_race(&series, form);
             }
         }
+    });
+}
+
+/// An NFS client replaces an open file by two renames, and the first takes the name away.
+#[test]
+fn an_opening_waits_for_the_name_that_a_commit_has_taken_away() {
+    on_ranks(&[1], |job| {
+        let series = series(job, "hidden");
+        series.commit(Plain, 0);
+        let (draft, hidden) = (series.draft(Plain, 1).unwrap(), job.dir.join("hidden-target"));
+        let open = || reader_of(Plain).client_caches(true).open(&job.world, &series.path);
+        fs::rename(&series.path, &hidden).unwrap();
+        assert_eq!(open().unwrap_err().kind(), NotFound);
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                thread::sleep(Duration::from_millis(100));
+                fs::rename(&hidden, &series.path).unwrap();
+            });
+            assert_eq!(read_all(&open().unwrap()), content(0));
+        });
+        draft.commit().unwrap();
     });
 }
 

@@ -107,8 +107,10 @@ fn a_rank_that_computes_holds_up_only_its_own_results() {
                 stay_out_of_mpi_until(|| done.exists());
             } else {
                 write_all(&file, (2..50).rev().chain([0]));
-                let expected = [result(0), vec![0; result(1).len()], results(2..50)].concat();
-                assert_eq!(fs::read(&path).unwrap(), expected);
+                // The other rank's timer may have filled the place of its result by now.
+                let content = fs::read(&path).unwrap();
+                assert!(content.starts_with(&result(0)));
+                assert_eq!(content[results(0..2).len()..], results(2..50));
                 fs::write(done, "").unwrap();
             }
             file.close().unwrap();

@@ -31,6 +31,7 @@ use sharedfp_rma::sync::lock;
 
 use self::journal::Journal;
 pub use self::parts::Parts;
+pub use self::target::open_past_commit;
 use super::locations::Locations;
 use super::lookup::{self, searching};
 use super::settings::Folders;

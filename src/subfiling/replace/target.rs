@@ -4,14 +4,40 @@ use std::fs;
 use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{self, Path};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
-use rustix::fs::{Access, AtFlags, CWD, accessat};
+use rustix::fs::{self as sys, AtFlags, CWD, accessat};
 
-use crate::storage::{MOST_LINKS, Permissions};
+use super::journal::Journal;
+use crate::storage::{Access, Creation, FileSystem, MOST_LINKS, Permissions, PlainFile};
 use crate::subfiling::lookup;
 use crate::subfiling::stub::Stub;
 use crate::{Error, Result};
+
+/// How long a missing name is awaited. The journal may be that of a first file, or of a killed job.
+const LONGEST_COMMIT: Duration = Duration::from_secs(1);
+const RETRY_AFTER: Duration = Duration::from_millis(10);
+
+/// Opens a file that another host may be replacing. If that host has the old file open, its NFS or
+/// FUSE client first renames it away, and for a moment nothing has the name.
+pub fn open_past_commit(path: &Path, access: Access, creation: Creation) -> Result<PlainFile> {
+    let open = || PlainFile::open(path, access, creation);
+    let has_journal = || resolve(path).is_ok_and(|it| lookup::exists(&Journal::path(&it)));
+    let deadline = Instant::now() + LONGEST_COMMIT;
+    loop {
+        let opened = open();
+        let is_missing = opened.as_ref().is_err_and(|it| it.kind() == ErrorKind::NotFound);
+        if !is_missing || !FileSystem::holding(path).needs_care(access.trust) {
+            return opened;
+        } else if !has_journal() || Instant::now() > deadline {
+            // The commit may have ended since.
+            return open();
+        }
+        thread::sleep(RETRY_AFTER);
+    }
+}
 
 /// Where `path` leads. A symbolic link is followed even if it dangles, and so stays a link.
 pub fn resolve(path: &Path) -> Result<Stub> {
@@ -46,7 +72,7 @@ pub fn permissions(path: &Path) -> Result<Option<Permissions>> {
 
 /// A rename asks only for the right to change the folder, and would override a write protection.
 pub fn check_writable(path: &Path) -> Result<()> {
-    match accessat(CWD, path, Access::WRITE_OK, AtFlags::EACCESS) {
+    match accessat(CWD, path, sys::Access::WRITE_OK, AtFlags::EACCESS) {
         Err(error @ (rustix::io::Errno::ACCESS | rustix::io::Errno::PERM)) => Err(Error::os(error)),
         _ => Ok(()),
     }

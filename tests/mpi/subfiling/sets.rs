@@ -210,9 +210,10 @@ fn a_stub_is_no_plain_file(it: &Scene<'_>) {
 }
 
 fn a_filled_stub_never_reads_as_its_old_set(it: &Scene<'_>) {
+    let config = config(&it.stub);
     on_rank_0(it.job, || fs::write(&it.stub, "newer").unwrap());
     let result = reading(it.way(Subfiling::new())).open(&it.job.world, &it.stub);
-    it.assert_names(result, ErrorKind::InvalidInput, &config(&it.stub));
+    it.assert_names(result, ErrorKind::InvalidInput, &config);
     on_rank_0(it.job, || fs::write(&it.stub, "").unwrap());
     it.assert_holds(&it.stub, &old());
 }
