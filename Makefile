@@ -72,7 +72,7 @@ test-cluster:
 	scripts/test-cluster $(FILE_SYSTEMS)
 
 # All takes some ten times as long in the emulator.
-test-nfs: export SUITES ?= contract check
+test-nfs: export SUITES ?= contract check variants
 test-nfs: export TESTKIT_TIME_LIMIT ?= 900
 test-nfs: export CLUSTER_TIME_LIMIT ?= 21600
 test-nfs:

@@ -16,7 +16,7 @@ use nix::unistd::{self, Whence};
 use sharedfp_rma::sync::lock;
 
 use super::Witness;
-use super::file_system::{ClientCache, read_without_padding, reopen_for_mapping};
+use super::file_system::{ClientCache, read_without_padding, relist, reopen_for_mapping};
 use super::preallocate::preallocate;
 use super::range_lock::{self, Kind};
 use super::{
@@ -69,6 +69,13 @@ impl PlainFile {
             // Even a job on one node may follow another host's removal of the file.
             Err(error) if error.kind() == ErrorKind::StaleNetworkFileHandle => {
                 refresh_name(path, Trust::None)?;
+                open_or_create(path, access, creation)
+            }
+            Err(error)
+                if error.kind() == ErrorKind::NotFound
+                    && FileSystem::holding(path) == FileSystem::Nfs
+                    && absolute.parent().is_some_and(|folder| relist(folder).is_ok()) =>
+            {
                 open_or_create(path, access, creation)
             }
             opened => opened,

@@ -365,6 +365,19 @@ fn the_metadata_cache_loses_no_update_to_a_write_out() {
     });
 }
 
+/// Under NFS 3, the folder's time is all that tells a host of a new name.
+#[test]
+fn a_name_made_within_one_tick_of_another_is_found() {
+    on_ranks(&[2], |job| {
+        for index in 0..8 {
+            let path = job.dir.join(index.to_string());
+            assert!(!path.exists());
+            job.barrier();
+            File::create(&job.world, &path).unwrap().close().unwrap();
+        }
+    });
+}
+
 #[test]
 fn names_that_other_hosts_changed_lead_to_the_new_file() {
     on_ranks(JOBS, |job| {

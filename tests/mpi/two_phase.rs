@@ -2,8 +2,8 @@
 
 use std::fs;
 use std::io::{ErrorKind, Seek};
-use std::os::unix::fs::FileExt;
 
+use mpi::topology::SimpleCommunicator;
 use nix::libc;
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
@@ -197,17 +197,19 @@ fn tiles(job: &Rank, count: usize, hole: impl Fn(usize) -> u8) -> Vec<u8> {
 fn fine_blocks_take_few_calls_and_spare_what_others_write_into_their_holes() {
     on_ranks(&[1, 2, 4], |job| {
         let count = if cluster::is_running() { 300 } else { 20_000 };
+        let alone = SimpleCommunicator::self_comm();
         for (setup, is_collective) in default_setups(job).zip([true, false]) {
             setup.fill(job, b"");
             let mut file = setup.options.clone().write(true).open(&job.world, &setup.path).unwrap();
             interleaved(job, &mut file, 0, 8, 3);
-            let other = fs::File::options().write(true).open(&setup.path).unwrap();
+            // On NFS a plain write would send whole pages, and undo the blocks.
+            let other = File::options().write(true).open(&alone, &setup.path).unwrap();
             let data = vec![job.rank as u8 + 1; 8 * count];
             std::thread::scope(|scope| {
                 scope.spawn(|| {
                     for tile in (job.rank..count).step_by(job.size) {
                         let hole = (tile + 1) * (8 * job.size + 3) - 3;
-                        other.write_all_at(b"###", hole as u64).unwrap();
+                        other.write_at(hole as u64, b"###").unwrap();
                     }
                 });
                 for _ in 0..if cluster::is_running() { 1 } else { 10 } {

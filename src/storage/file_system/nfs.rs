@@ -1,9 +1,28 @@
-//! Direct reads on NFS.
+//! What Linux's NFS client needs beyond the others.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use rustix::fs::{Advice, RawDir, fadvise};
 
 use crate::Result;
 
 /// Enough for the client to keep several requests under way.
 const LONGEST_COPY: usize = 8 << 20;
+/// The client looks up only the names that the first call of a listing has room for.
+const LISTING: usize = 4 << 20;
+
+/// Lists `folder` at the server, which makes the client forget that a name in it was missing.
+///
+/// Under version 3 it otherwise does so only when the folder's time changes, and two changes within
+/// one tick of the server's clock leave the same time.
+pub fn relist(folder: &Path) -> io::Result<()> {
+    let (folder, mut buffer) = (File::open(folder)?, Vec::with_capacity(LISTING));
+    fadvise(&folder, 0, None, Advice::DontNeed)?;
+    RawDir::new(&folder, buffer.spare_capacity_mut()).next().transpose()?;
+    Ok(())
+}
 
 /// Fills `buffer` from `offset` by `read`, through a copy. Gives the bytes read.
 ///
