@@ -27,7 +27,7 @@ use sharedfp_rma::sync::lock;
 pub use self::blocks::{BlockWriter, Holes};
 pub use self::claim::{Claim, Reach, Role};
 pub use self::file_system::{
-    FileSystem, MOST_LINKS, Trust, has_local_locks, refresh_content, refresh_name,
+    FileSystem, MOST_LINKS, Trust, forget_missing, has_local_locks, refresh_content, refresh_name,
     refuse_write_back,
 };
 pub use self::folder::Folder;

@@ -16,7 +16,7 @@ use nix::unistd::{self, Whence};
 use sharedfp_rma::sync::lock;
 
 use super::Witness;
-use super::file_system::{ClientCache, read_without_padding, relist, reopen_for_mapping};
+use super::file_system::{ClientCache, forget_missing, read_without_padding, reopen_for_mapping};
 use super::preallocate::preallocate;
 use super::range_lock::{self, Kind};
 use super::{
@@ -71,11 +71,7 @@ impl PlainFile {
                 refresh_name(path, Trust::None)?;
                 open_or_create(path, access, creation)
             }
-            Err(error)
-                if error.kind() == ErrorKind::NotFound
-                    && FileSystem::holding(path) == FileSystem::Nfs
-                    && absolute.parent().is_some_and(|folder| relist(folder).is_ok()) =>
-            {
+            Err(error) if error.kind() == ErrorKind::NotFound && forget_missing(path) => {
                 open_or_create(path, access, creation)
             }
             opened => opened,

@@ -1,7 +1,7 @@
 //! Opening a set, in an order in which no failure costs the user a byte.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nix::errno::Errno;
@@ -19,7 +19,7 @@ use crate::context::server::SetAside;
 use crate::context::{Call, Contribution, Team};
 use crate::hash::fingerprint;
 use crate::layout::{Owners, Striping};
-use crate::storage::{Access, Creation, Mark, OpenSet, PlainFile, Role};
+use crate::storage::{Access, Creation, Mark, OpenSet, PlainFile, Role, forget_missing};
 use crate::{Error, Result};
 
 /// How often an opening starts again because a commit came between its steps.
@@ -215,7 +215,9 @@ impl Opening<'_> {
 /// Whether all ranks see a file at rank 0's `path`. Collective.
 fn is_seen_by_all(team: &mut Team, path: Option<&Path>) -> Result<bool> {
     let path = team.broadcast(Call::Open, path.map(|path| path.as_os_str().to_owned()))?;
-    Ok(team.count(Call::Open, !lookup::exists(path.unwrap_or_default().as_ref()))? == 0)
+    let path = PathBuf::from(path.unwrap_or_default());
+    let is_seen = lookup::exists(&path) || forget_missing(&path) && lookup::exists(&path);
+    Ok(team.count(Call::Open, !is_seen)? == 0)
 }
 
 fn check_spare_descriptor() -> Result<()> {

@@ -29,7 +29,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::client_cache::ClientCache;
 pub use self::names::{MOST_LINKS, refresh_content, refresh_name};
-pub use self::nfs::{read_without_padding, relist};
+pub use self::nfs::{forget_missing, read_without_padding};
 pub use self::write_back::refuse_write_back;
 use crate::{Error, Result};
 

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use rustix::fs::{Advice, RawDir, fadvise};
 
+use super::FileSystem;
 use crate::Result;
 
 /// Enough for the client to keep several requests under way.
@@ -13,11 +14,15 @@ const LONGEST_COPY: usize = 8 << 20;
 /// The client looks up only the names that the first call of a listing has room for.
 const LISTING: usize = 4 << 20;
 
-/// Lists `folder` at the server, which makes the client forget that a name in it was missing.
+/// Makes an NFS client forget that `path` was missing, and tells whether it is worth another look-up.
 ///
-/// Under version 3 it otherwise does so only when the folder's time changes, and two changes within
-/// one tick of the server's clock leave the same time.
-pub fn relist(folder: &Path) -> io::Result<()> {
+/// Under version 3 the client otherwise forgets only when the folder's time changes, and two changes
+/// within one tick of the server's clock leave the same time.
+pub fn forget_missing(path: &Path) -> bool {
+    FileSystem::holding(path) == FileSystem::Nfs && relist(&path.with_file_name(".")).is_ok()
+}
+
+fn relist(folder: &Path) -> io::Result<()> {
     let (folder, mut buffer) = (File::open(folder)?, Vec::with_capacity(LISTING));
     fadvise(&folder, 0, None, Advice::DontNeed)?;
     RawDir::new(&folder, buffer.spare_capacity_mut()).next().transpose()?;
