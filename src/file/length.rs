@@ -70,7 +70,7 @@ impl File {
     fn follow_cut(&mut self, call: Call, len: u64) -> Result<()> {
         let Self { team, contents, own, .. } = self;
         let end = contents.view.shown_before(len);
-        contents.storage.witness().inspect(|witness| witness.restart());
+        contents.storage.witness().inspect(|witness| witness.note_cut(len));
         own.note_cut(end);
         let take_back = |_| match contents.pointer.position()? > end {
             true => contents.pointer.set_alone(|_| Ok(end)).map(|_| 1),

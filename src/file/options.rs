@@ -122,7 +122,7 @@ impl OpenOptions {
     /// | The path names a file | That and its folder must be writable. The new one gets its mode and ACL, and its group and owner where the system allows. Other attributes do not pass on, and other hard links keep the old file. |
     /// | It names a folder, a device or a pipe | Opening fails. |
     /// | `create`, `truncate`; `append`, `create_new`, `delete_on_close` | The first two add nothing, and the others are refused. |
-    /// | Another job opens the file during a commit | All its ranks get the old file, or all get the new one. On NFS a plain `open` may find none for a moment, if the old one is open on rank 0's host. |
+    /// | Another job opens the file during a commit | All its ranks get the old file, or all get the new one. On NFS and FUSE the name is missing for a moment if the old file is open on rank 0's host. Our openings wait for it, unless they may create the file. |
     /// | A reader has the old file open | It keeps the old bytes. On NFS and GlusterFS, one on another host may get an error instead. |
     ///
     /// # What a kill leaves

@@ -183,9 +183,11 @@ impl Closing for Contents {
     }
 
     fn release(&self) -> Result<()> {
-        let removes = self.delete_on_close.is_some();
-        let closed = if removes { self.storage.close() } else { Ok(()) };
-        closed.and(self.storage.release()).and(self.pointer.fabric.release())
+        if self.delete_on_close.is_some() {
+            // The file is gone, so a failure loses nothing.
+            let _ = self.storage.close();
+        }
+        self.storage.release().and(self.pointer.fabric.release())
     }
 
     /// This too is for the program's own look-ups.

@@ -165,7 +165,11 @@ impl LockFile {
             // Another user's opening must be able to lock it too.
             let open_to_all = |it: &File| _ = it.set_permissions(Permissions::from_mode(0o666));
             let made = options.clone().create_new(true).open(&path).inspect(open_to_all);
-            let file = Locked(made.or_else(|_| options.create(true).open(&path))?);
+            // With `O_CREAT`, a sticky folder would refuse another user's file.
+            let file = Locked(match made {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => options.open(&path),
+                made => made,
+            }?);
             let is_held =
                 range_lock::try_lock(&file.0, kind, FIRST_BYTE)? && has_name(&file.0, &path)?;
             io::Result::Ok(is_held.then_some(file))

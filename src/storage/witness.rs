@@ -29,22 +29,20 @@ pub struct Witness {
 
 impl Witness {
     pub(super) fn new(reader: Option<PlainFile>) -> Self {
-        let (end, lowest_write) = (NONE.into(), NONE.into());
-        let witness = Self { reader: reader.map(Box::new), end, lowest_write };
-        witness.restart();
-        witness
+        let end = reader.as_ref().and_then(end_in_content).unwrap_or(NONE).into();
+        Self { reader: reader.map(Box::new), end, lowest_write: NONE.into() }
     }
 
-    /// Starts again from what the file has now. Every rank does this, while none writes.
-    pub fn restart(&self) {
-        let in_content = |file: &PlainFile| {
-            file.invalidate(false);
-            let (start, mut old) =
-                (file.len().ok()?.saturating_sub(SEARCHED as u64), [0; SEARCHED]);
-            file.read_at(start, &mut old).ok().map(|len| end_in(start, &old[..len]))
-        };
-        *lock(&self.lowest_write) = NONE;
-        self.end.store(self.reader.as_deref().and_then(in_content).unwrap_or(NONE), Relaxed);
+    /// Notes that the opening has set the length. Every rank does this, while none writes.
+    pub fn note_cut(&self, len: u64) {
+        let mut lowest = lock(&self.lowest_write);
+        if *lowest >= len {
+            *lowest = NONE;
+        }
+        if self.end.load(Relaxed) > len {
+            let in_content = self.reader.as_deref().and_then(end_in_content);
+            self.end.store(in_content.unwrap_or(NONE), Relaxed);
+        }
     }
 
     /// Notes a write at `offset`. If its bytes are not known, `data` is empty.
@@ -75,6 +73,13 @@ impl Witness {
     pub(super) fn close(&self) {
         self.reader.iter().for_each(|reader| _ = reader.close());
     }
+}
+
+/// The end of the last witness in what `file` has now.
+fn end_in_content(file: &PlainFile) -> Option<u64> {
+    file.invalidate(false);
+    let (start, mut tail) = (file.len().ok()?.saturating_sub(SEARCHED as u64), [0; SEARCHED]);
+    file.read_at(start, &mut tail).ok().map(|len| end_in(start, &tail[..len]))
 }
 
 /// The end of the last witness in `data`, which is at `offset`.

@@ -291,13 +291,19 @@ fn closing_fails_if_another_program_has_removed_or_emptied_the_file() {
 }
 
 #[test]
-fn emptying_is_noticed_after_a_cut_too() {
+fn emptying_is_noticed_before_and_after_a_cut() {
     on_ranks(&[2], |job| {
         let setup = default_setups(job).next().unwrap();
         let mut file = appending(job, &setup, b"a,1\nb,torn");
         file.set_len(4).unwrap();
         setup.fill(job, b"");
         file.write_shared(b"c,3\n").unwrap();
+        assert_says(&file.close().unwrap_err(), "emptied");
+
+        let mut file = appending(job, &setup, b"a,1\n");
+        setup.fill(job, b"");
+        file.write_ordered(b"c,3\n").unwrap();
+        file.set_len(8).unwrap();
         assert_says(&file.close().unwrap_err(), "emptied");
     });
 }
