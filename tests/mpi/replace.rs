@@ -1,6 +1,6 @@
 //! Replacing a file in one step. Kills and failing disks are in `tests/faults`.
 
-use std::io::ErrorKind::{self, InvalidInput, IsADirectory, NotFound};
+use std::io::ErrorKind::{self, InvalidInput, IsADirectory, NotFound, StaleNetworkFileHandle};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
 use std::path::Path;
 use std::time::Duration;
@@ -449,8 +449,12 @@ fn jobs_race(series: &Series<'_>, form: Form) {
     for round in 0..rounds {
         match &readers {
             Some(readers) => (0..4).for_each(|_| {
-                let read = reader_of(form).open(readers, path).map(|file| read_all(&file));
-                whole_generation(&read.unwrap());
+                let file = reader_of(form).open(readers, path).unwrap();
+                let mut bytes = vec![0; 1 << 15];
+                match file.read_at(0, &mut bytes) {
+                    Err(error) if is_on_nfs_3() && error.kind() == StaleNetworkFileHandle => {}
+                    read => _ = whole_generation(&bytes[..read.unwrap().bytes]),
+                }
             }),
             None => {
                 let file = series.options(form).client_caches(true).open(&alone, path);

@@ -73,6 +73,11 @@ pub fn has_windows(job: &Rank) -> bool {
     AtomicWindow::allocate(&Comm::duplicate(&job.world).unwrap(), 1).is_ok()
 }
 
+/// It has no extended attributes, and its server does not know which files are open.
+pub fn is_on_nfs_3() -> bool {
+    cluster::file_system().is_some_and(|it| it.starts_with("nfs3"))
+}
+
 /// Where locks bind one host only, no opening can know of another host's.
 pub fn hosts_share_locks() -> bool {
     cluster::file_system().as_deref() != Some("nfs3-nolock")

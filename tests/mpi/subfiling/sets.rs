@@ -213,6 +213,9 @@ fn a_filled_stub_never_reads_as_its_old_set(it: &Scene<'_>) {
     let config = config(&it.stub);
     on_rank_0(it.job, || fs::write(&it.stub, "newer").unwrap());
     let result = reading(it.way(Subfiling::new())).open(&it.job.world, &it.stub);
+    if is_on_nfs_3() {
+        return it.assert_names(result, ErrorKind::NotFound, &it.stub);
+    }
     it.assert_names(result, ErrorKind::InvalidInput, &config);
     on_rank_0(it.job, || fs::write(&it.stub, "").unwrap());
     it.assert_holds(&it.stub, &old());
