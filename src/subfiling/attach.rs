@@ -8,8 +8,8 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use super::copies::check_copies;
 use super::found::missing;
-use super::open::check_copies;
 use crate::context::server::{Client, SetAside};
 use crate::context::transport::SERVER_HINT;
 use crate::context::{Call, Team};

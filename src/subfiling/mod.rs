@@ -5,6 +5,7 @@
 
 mod attach;
 pub mod config;
+mod copies;
 mod delete;
 mod find;
 mod found;
@@ -22,11 +23,12 @@ mod stub;
 
 use std::path::PathBuf;
 
+pub use self::copies::check_copies;
 pub use self::delete::delete;
 pub use self::find::refuse_stub;
 pub use self::join::SubfileSet;
 pub use self::lookup::searching;
-pub use self::open::{Request, check_copies, open, retry_if_replaced};
+pub use self::open::{Request, open, retry_if_replaced};
 pub use self::orphans::OrphanedSet;
 pub use self::replace::{Replacement, open_past_commit};
 
