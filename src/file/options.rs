@@ -123,7 +123,7 @@ impl OpenOptions {
     /// | It names a folder, a device or a pipe | Opening fails. |
     /// | `create`, `truncate`; `append`, `create_new`, `delete_on_close` | The first two add nothing, and the others are refused. |
     /// | Another job opens the file during a commit | All its ranks get the old file, or all get the new one. On NFS and FUSE the name is missing for a moment if the old file is open on rank 0's host. Our openings wait for it, unless they may create the file. |
-    /// | A reader has the old file open | It keeps the old bytes. On NFS and GlusterFS, one on another host may get an error instead. On a FUSE mount that knows files by path, such as bindfs, that one may get the new file's bytes once its host has opened it. |
+    /// | A reader has the old file open | It keeps the old bytes. On NFS and FUSE, one on another host may get an error instead. |
     ///
     /// # What a kill leaves
     ///

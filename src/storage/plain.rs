@@ -1,5 +1,5 @@
 use std::cell::OnceCell;
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
@@ -240,10 +240,29 @@ impl PlainFile {
             true => read_without_padding((at, rest), |at, copy| self.read_fully(at, copy)),
             false => self.read_fully(at, rest),
         };
-        self.locked(Kind::Read, offset, buffer.len(), || match &self.client_cache {
+        let wanted = buffer.len();
+        let len = self.locked(Kind::Read, offset, wanted, || match &self.client_cache {
             Some(cache) => cache.read(&*self.file()?, (offset, buffer), read),
             None => read(offset, buffer, self.access.write),
-        })
+        })?;
+        // The kernel ends a read at the length that it has cached.
+        if len < wanted && self.may_be_confused() {
+            self.file()?.metadata().map_or(Ok(()), |metadata| self.check_own(&metadata))?;
+        }
+        Ok(len)
+    }
+
+    fn may_be_confused(&self) -> bool {
+        self.has_client_cache() && self.identity.file_system().may_confuse_files()
+    }
+
+    /// Fails if the `metadata` of its descriptor is that of a file which has replaced it.
+    fn check_own(&self, metadata: &Metadata) -> Result<()> {
+        if self.may_be_confused() && !self.identity.is(metadata) {
+            let cause = "another host has replaced the file, and this mount has lost its length";
+            return Err(Error::new(ErrorKind::StaleNetworkFileHandle, cause).hint("open it again"));
+        }
+        Ok(())
     }
 
     fn read_fully(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
@@ -314,7 +333,8 @@ impl PlainFile {
 
     pub fn len(&self) -> Result<u64> {
         self.refresh()?;
-        Ok(self.file()?.metadata().map_err(Error::os)?.len())
+        let metadata = self.file()?.metadata().map_err(Error::os)?;
+        self.check_own(&metadata).map(|()| metadata.len())
     }
 
     /// Fails if the file is known to be unable to reach `len` bytes, and changes nothing.

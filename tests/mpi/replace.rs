@@ -385,8 +385,7 @@ fn readers_and_rivals_never_meet_a_mixed_file() {
     on_ranks(&[4], |job| {
         for form in FORMS {
             let series = series(job, &format!("{form:?}"));
-            series.commit(form, 0);
-            a_reader_keeps_the_old_file(&series, form);
+            series.commit(form, 1);
 
             let (earlier, later) = (series.draft(form, 2).unwrap(), series.draft(form, 3).unwrap());
             let error = earlier.commit().unwrap_err();
@@ -425,16 +424,34 @@ fn an_opening_waits_for_the_name_that_a_commit_has_taken_away() {
     });
 }
 
-fn a_reader_keeps_the_old_file(series: &Series<'_>, form: Form) {
-    let reader = reader_of(form).open(&series.job.world, &series.path).unwrap();
-    series.commit(form, 1);
-    assert_eq!(series.current(), Some(1));
-    // A server may free a file that only other hosts have open.
-    let mut bytes = vec![0; content(0).len()];
-    match reader.read_exact_at(0, &mut bytes) {
-        Ok(_) => assert_eq!(whole_generation(&bytes), 0),
-        Err(error) => assert!(cluster::is_running(), "{error}"),
-    }
+#[test]
+fn a_reader_keeps_the_old_file() {
+    on_ranks(&[2], |job| {
+        // The second new file is the shorter one.
+        for (form, old, new) in FORMS.into_iter().flat_map(|it| [(it, 4, 1), (it, 1, 4)]) {
+            let series = series(job, &format!("{form:?}-{old}"));
+            series.commit(form, old);
+            let reader = reader_of(form).open(&job.world, &series.path).unwrap();
+            series.commit(form, new);
+            let later = reader_of(form).open(&job.world, &series.path).unwrap();
+            // Each reads after the other, since a host's cache may take the two files for one.
+            for _ in 0..2 {
+                let mut bytes = vec![0; 1 << 15];
+                let read =
+                    reader.read_at(0, &mut bytes).map(|it| bytes[..it.bytes] == content(old));
+                let len = reader.len().map(|len| len == content(old).len() as u64);
+                // A server may free a file that only other hosts have open.
+                for is_old in [read, len] {
+                    assert!(is_old.clone().unwrap_or(cluster::is_running()), "{is_old:?}");
+                }
+                assert_eq!(read_all(&later), content(new));
+                let mut number = [0; 8];
+                if reader.read_exact_at(0, &mut number).is_ok() {
+                    assert_eq!(number, old.to_le_bytes());
+                }
+            }
+        }
+    });
 }
 
 fn reader_of(form: Form) -> OpenOptions {
@@ -446,13 +463,18 @@ fn jobs_race(series: &Series<'_>, form: Form) {
     let (job, readers) = (series.job, only(series.job, &[1, 2]));
     let (alone, path) = (SimpleCommunicator::self_comm(), &series.path);
     let rounds = if cluster::is_running() && form != Plain { 4 } else { 15 };
+    // These file systems do not keep a file that only other hosts have open.
+    let is_lost = |kind| match cluster::file_system().as_deref() {
+        Some("caching") => matches!(kind, StaleNetworkFileHandle | NotFound),
+        _ => is_on_nfs_3() && kind == StaleNetworkFileHandle,
+    };
     for round in 0..rounds {
         match &readers {
             Some(readers) => (0..4).for_each(|_| {
                 let file = reader_of(form).open(readers, path).unwrap();
                 let mut bytes = vec![0; 1 << 15];
                 match file.read_at(0, &mut bytes) {
-                    Err(error) if is_on_nfs_3() && error.kind() == StaleNetworkFileHandle => {}
+                    Err(error) if is_lost(error.kind()) => {}
                     read => _ = whole_generation(&bytes[..read.unwrap().bytes]),
                 }
             }),

@@ -79,7 +79,8 @@ impl ClientCache {
             return read(offset, buffer, true);
         }
         let is_busy = self.wants_direct_io.load(Relaxed);
-        let is_direct = is_busy && self.file_system.has_unaligned_direct_io();
+        let is_direct = is_busy && self.file_system.has_unaligned_direct_io()
+            || self.file_system.may_confuse_files();
         let (mut done, mut deadline) = (0, None);
         loop {
             let (at, rest) = (offset + done as u64, &mut buffer[done..]);

@@ -150,6 +150,12 @@ impl FileSystem {
         self == Self::Nfs
     }
 
+    /// Whether its client may know files by path. The kernel then has one set of cached pages and
+    /// attributes for an open file and for the one with which another host has replaced it.
+    pub fn may_confuse_files(self) -> bool {
+        self == Self::Fuse
+    }
+
     /// Whether `O_DIRECT` takes transfers of any length and alignment.
     fn has_unaligned_direct_io(self) -> bool {
         matches!(self, Self::Nfs | Self::Gluster | Self::Fuse)
