@@ -131,9 +131,10 @@ impl OpenOptions {
     /// |---|---|
     /// | `.sharedfp-*.draft` | The new file, or its stub. It is named `.discarded` on its way out. |
     /// | `.sharedfp-*.journal` | A note of the draft, and of the subfiles of both |
+    /// | `.sharedfp-*.old` | On NFS and FUSE, a hard link to the old file, which the next commit removes. If the kill came in the moment when the name was missing, rename it back. |
     /// | `NAME.subfile_*` | Parts of the new set, or of an old one whose removal was cut short |
     ///
-    /// The next replacement of that name clears them on all nodes that it runs on, with what a failed
+    /// The next replacement of that name clears the others on all nodes that it runs on, with what a failed
     /// rank could not reach alone. It removes a set only if the journal names it, its config still has
     /// its id, and no stub in the folder claims it. So `ln state state.old` keeps the old set. One
     /// whose config is damaged, that may not be removed, or that only a name ties to its stub, stays as

@@ -2,7 +2,7 @@
 
 use std::io::ErrorKind::{self, InvalidInput, IsADirectory, NotFound, StaleNetworkFileHandle};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, fs, panic, thread};
 
@@ -11,6 +11,7 @@ use mpi::topology::SimpleCommunicator;
 use mpi::traits::Communicator;
 use nix::libc;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
 use seccompiler::SeccompCmpArgLen::Dword;
 use seccompiler::SeccompCmpOp::Eq;
 use seccompiler::{SeccompCondition, SeccompRule, apply_filter_all_threads};
@@ -421,6 +422,39 @@ fn an_opening_waits_for_the_name_that_a_commit_has_taken_away() {
             assert_eq!(read_all(&open().unwrap()), content(0));
         });
         draft.commit().unwrap();
+    });
+}
+
+/// That client does not give the name back if the second rename fails.
+#[test]
+fn an_open_file_keeps_its_name_if_the_server_refuses_the_commit() {
+    on_ranks(&[2], |job| {
+        let series = series(job, "refused");
+        series.commit(Plain, 0);
+        let reader = fs::File::open(&series.path).unwrap();
+        let mut file = series.draft(Plain, 1).unwrap();
+        file.sync().unwrap();
+        let is_draft = |path: &PathBuf| path.extension().is_some_and(|it| it == "draft");
+        let draft = listing(series.path.parent().unwrap()).into_iter().find(is_draft).unwrap();
+        let at_server = fs::File::open(stored(&draft)).unwrap();
+        // Only root can make a file immutable, and a cluster has root.
+        let set_immutable = |is_immutable| {
+            let mut flags = ioctl_getflags(&at_server).unwrap();
+            flags.set(IFlags::IMMUTABLE, is_immutable);
+            ioctl_setflags(&at_server, flags).unwrap();
+        };
+        job.barrier();
+        on_rank_0(job, || match cluster::is_running() {
+            true => set_immutable(true),
+            false => fs::remove_file(&draft).unwrap(),
+        });
+        let committed = file.commit();
+        on_rank_0(job, || _ = cluster::is_running().then(|| set_immutable(false)));
+        committed.unwrap_err();
+        drop(reader);
+        assert_eq!(series.current(), Some(0));
+        series.commit(Plain, 2);
+        series.assert_tidy(Some(Plain));
     });
 }
 

@@ -156,6 +156,11 @@ impl FileSystem {
         self == Self::Fuse
     }
 
+    /// Whether its client may give an open file a hidden name, in place of removing it.
+    pub fn hides_open_files(self) -> bool {
+        matches!(self, Self::Nfs | Self::Fuse)
+    }
+
     /// Whether `O_DIRECT` takes transfers of any length and alignment.
     fn has_unaligned_direct_io(self) -> bool {
         matches!(self, Self::Nfs | Self::Gluster | Self::Fuse)

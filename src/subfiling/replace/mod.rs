@@ -252,7 +252,7 @@ impl Replacement {
             }
         }
         let folder = Folder::of(&target)?;
-        fs::rename(draft, target).map(|()| folder).map_err(|error| explain(Error::os(error)))
+        target::rename_over(&draft, &self.target).map(|()| folder).map_err(explain)
     }
 
     /// Collective.

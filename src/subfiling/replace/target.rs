@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{self, Path};
+use std::path::{self, Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -20,18 +20,52 @@ use crate::{Error, Result};
 const LONGEST_COMMIT: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_millis(10);
 
-/// Opens a file that another host may be replacing. If that host has the old file open, its NFS or
-/// FUSE client first renames it away, and for a moment nothing has the name.
+/// Gives `draft` the name of `target`.
+///
+/// If this host has the old file open, its NFS or FUSE client first renames that away, and does not
+/// undo it if the rest fails. So meanwhile the old file has a *spare* name, from which to get it back.
+pub fn rename_over(draft: &Path, target: &Stub) -> Result<()> {
+    let (path, spare) = (target.path(), spare_name(target));
+    if !FileSystem::holding(&path).hides_open_files() {
+        return fs::rename(draft, path).map_err(Error::os);
+    }
+    // A kill may have left one.
+    if lookup::exists(&spare) && lookup::exists(&path) {
+        let _ = fs::remove_file(&spare);
+    }
+    // There may be no old file, or no links.
+    let has_spare = fs::hard_link(&path, &spare).is_ok();
+    let renamed = fs::rename(draft, &path).map_err(Error::os);
+    match (has_spare && renamed.is_err()).then(|| fs::hard_link(&spare, &path)) {
+        Some(Err(error)) if error.kind() != ErrorKind::AlreadyExists => {
+            let hint = format!("if the old file has lost its name, it is now {spare:?}");
+            return renamed.map_err(|error| error.hint(hint));
+        }
+        None if renamed.is_err() => {}
+        _ => _ = fs::remove_file(&spare),
+    }
+    renamed
+}
+
+fn spare_name(target: &Stub) -> PathBuf {
+    Journal::path(target).with_extension("old")
+}
+
+/// Opens a file that another host may be [replacing](rename_over), so that for a moment nothing has
+/// the name.
 pub fn open_past_commit(path: &Path, access: Access, creation: Creation) -> Result<PlainFile> {
     let open = || PlainFile::open(path, access, creation);
-    let has_journal = || resolve(path).is_ok_and(|it| lookup::exists(&Journal::path(&it)));
+    // A rival's opening removes the journal.
+    let signs = |target| [Journal::path(&target), spare_name(&target)];
+    let is_under_way =
+        || resolve(path).is_ok_and(|it| signs(it).iter().any(|it| lookup::exists(it)));
     let deadline = Instant::now() + LONGEST_COMMIT;
     loop {
         let opened = open();
         let is_missing = opened.as_ref().is_err_and(|it| it.kind() == ErrorKind::NotFound);
         if !is_missing || !FileSystem::holding(path).needs_care(access.trust) {
             return opened;
-        } else if !has_journal() || Instant::now() > deadline {
+        } else if !is_under_way() || Instant::now() > deadline {
             // The commit may have ended since.
             return open();
         }
