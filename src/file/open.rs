@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::Communicator;
+use nix::errno::Errno;
 
 use super::description::Subfiles;
 use super::{Description, File, OpenOptions, OwnPointer, side_file};
@@ -290,10 +291,12 @@ fn open_everywhere(
             let is_unsure =
                 may_retry && team.nodes() > 1 && !of_rank_0.file_system().has_common_inodes();
             let differs = later.as_ref().is_some_and(|it| it.identity().differs_from(of_rank_0));
-            let is_refused = differs && access.write
-                || is_unsure && first.as_ref().is_some_and(PlainFile::was_replaced);
             let own = iter::once(later.as_ref().or(first.as_ref()));
-            let differs = if is_refused { Err(other()) } else { Ok(differs) };
+            let differs = match &first {
+                _ if differs && access.write => Err(other()),
+                Some(first) if is_unsure && first.was_replaced() => Err(Error::os(Errno::ESTALE)),
+                _ => Ok(differs),
+            };
             subfiling::check_copies(team, differs, own, no_copy).map(|()| later)
         });
         if checked.is_err() {

@@ -1,6 +1,7 @@
 //! Opening a set, in an order in which no failure costs the user a byte.
 
 use std::fs;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -24,6 +25,8 @@ use crate::{Error, Result};
 
 /// How often an opening starts again because a commit came between its steps.
 const RETRIES: usize = 16;
+/// How often it does so on a mere suspicion, since something may be missing for good.
+const RETRIES_IF_MISSING: usize = 3;
 
 /// What the options ask of an opening.
 #[derive(Debug, Clone, Copy)]
@@ -80,8 +83,15 @@ pub fn retry_if_replaced<T>(
         };
         // A server frees a replaced file at once, so any step after a look-up may find it gone.
         // The error's kind would not do: a refresh that has timed out has that too.
+        // A commit that fails takes the name away too, and then gives it back to the same file.
+        let was_hidden = |file: &PlainFile| {
+            error.kind() == ErrorKind::NotFound
+                && RETRIES - retries < RETRIES_IF_MISSING
+                && !file.is_new()
+                && file.identity().file_system().hides_open_files()
+        };
         let was_replaced = error.raw_os_error() == Some(Errno::ESTALE as i32)
-            || first.is_some_and(|it| it.was_replaced());
+            || first.is_some_and(|it| was_hidden(&it) || it.was_replaced());
         if team.count(Call::Open, was_replaced).unwrap_or(0) == 0 {
             return Err(error);
         }
