@@ -131,7 +131,7 @@ impl OpenOptions {
     /// |---|---|
     /// | `.sharedfp-*.draft` | The new file, or its stub. It is named `.discarded` on its way out. |
     /// | `.sharedfp-*.journal` | A note of the draft, and of the subfiles of both |
-    /// | `.sharedfp-*.old` | On NFS and FUSE, a hard link to the old file, which the next commit removes. If the kill came in the moment when the name was missing, rename it back. |
+    /// | `.sharedfp-*.old` | On NFS and FUSE, a hard link to the old file, which the next commit or `delete` removes. If the kill came while the name was missing, opening the file fails with a message that names this link, and not with `NotFound`. |
     /// | `NAME.subfile_*` | Parts of the new set, or of an old one whose removal was cut short |
     ///
     /// The next replacement of that name clears the others on all nodes that it runs on, with what a failed

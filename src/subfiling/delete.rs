@@ -7,10 +7,12 @@ use std::path::{Path, PathBuf};
 use super::found::{Evidence, Found};
 use super::locations::Locations;
 use super::lookup;
+use super::replace::remove_spare;
 use super::settings::Folders;
 use super::stub::{Content, Stub};
 use crate::context::server::SetAside;
 use crate::context::{Call, Team};
+use crate::storage::FileSystem;
 use crate::{Error, Result};
 
 /// Removes the file at rank 0's `path`, and the rest of its set if it is a stub. Collective.
@@ -36,6 +38,9 @@ pub fn delete(team: &mut Team, path: &Path) -> Result<()> {
     let remove = || {
         if let Some(Found { config_path, .. }) = &found {
             fs::remove_file(config_path).map_err(|error| Error::os(error).about(config_path))?;
+        }
+        if FileSystem::holding(path).hides_open_files() {
+            remove_spare(&Stub::at(path)?);
         }
         fs::remove_file(path).map_err(Error::os)
     };

@@ -46,7 +46,7 @@ impl Stub {
         let files = entries.filter(|it| {
             it.file_type.is_none_or(|it| it.is_file())
                 && config::stem_of(&it.name).is_none()
-                && !replace::is_discarded(&it.name)
+                && !replace::is_left_over(&it.name)
         });
         Ok(files.map(|it| (Self { folder: folder.into(), name: it.name }, it.inode)).collect())
     }

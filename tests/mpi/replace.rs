@@ -458,6 +458,25 @@ fn an_open_file_keeps_its_name_if_the_server_refuses_the_commit() {
     });
 }
 
+/// A kill between those two renames leaves the old file only under its spare name.
+#[test]
+fn a_file_that_a_killed_commit_has_hidden_does_not_pass_for_missing() {
+    on_ranks(&[2], |job| {
+        let series = series(job, "killed");
+        series.commit(Plain, 0);
+        let draft = series.draft(Plain, 1).unwrap();
+        let is_journal = |path: &PathBuf| path.extension().is_some_and(|it| it == "journal");
+        let journal = listing(series.path.parent().unwrap()).into_iter().find(is_journal).unwrap();
+        let spare = journal.with_extension("old");
+        draft.discard().unwrap();
+        on_rank_0(job, || fs::rename(&series.path, &spare).unwrap());
+        let opened = reader_of(Plain).client_caches(true).open(&job.world, &series.path);
+        assert_says(&same_error(job, opened, ErrorKind::Other), spare.to_str().unwrap());
+        on_rank_0(job, || fs::rename(&spare, &series.path).unwrap());
+        assert_eq!(series.current(), Some(0));
+    });
+}
+
 #[test]
 fn a_reader_keeps_the_old_file() {
     on_ranks(&[2], |job| {

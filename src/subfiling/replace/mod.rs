@@ -31,7 +31,7 @@ use sharedfp_rma::sync::lock;
 
 use self::journal::Journal;
 pub use self::parts::Parts;
-pub use self::target::open_past_commit;
+pub use self::target::{open_past_commit, remove_spare};
 use super::locations::Locations;
 use super::lookup::{self, searching};
 use super::settings::Folders;
@@ -371,10 +371,10 @@ impl Closing for Replacement {
     }
 }
 
-/// Whether this is the name of a discarded draft, which is no stub of its set any more.
-pub fn is_discarded(name: &OsStr) -> bool {
+/// Whether this is the name of a discarded draft, or a spare one. Neither keeps a set.
+pub fn is_left_over(name: &OsStr) -> bool {
     name.as_bytes().starts_with(HIDDEN.as_bytes())
-        && name.as_bytes().ends_with(DISCARDED.as_bytes())
+        && [DISCARDED, target::SPARE].iter().any(|it| name.as_bytes().ends_with(it.as_bytes()))
 }
 
 /// Removes rank 0's `set`, if it has one. Collective.
