@@ -3,7 +3,7 @@
 #   make demo [FILE=...] [PATTERN=...] [RANKS=...]   a parallel search, checked against grep
 #   make install [PREFIX=/usr/local] [DESTDIR=...]   the drop-in, and the sharedfp command
 #   make test             the tests, as real MPI jobs
-#   make test-hosts [CONTRACT=...]   the MPI tests across network namespaces; needs root
+#   make test-hosts [CONTRACT=...] [SUITES=contract]   the MPI tests across network namespaces; needs root
 #   make test-cluster [FILE_SYSTEMS=...] [CONTRACT=...]   the contract and the examples on GlusterFS
 #                         and on a caching mount; needs root and FUSE
 #   make test-nfs [FILE_SYSTEMS=...] [CONTRACT=...] [SUITES='contract check drop-in']   on NFS 4.2 and 3,
@@ -58,13 +58,15 @@ test:
 	@scripts/setup tests
 	cargo test $(TEST_FLAGS)
 
-# All lines name the same packages, so that they share one build.
-test-hosts: across = TESTKIT_HOSTS=1 cargo test -p sharedfp -p sharedfp-preload -p sharedfp-subfiles --no-fail-fast
+# No target names packages, so all share one build.
+test-hosts: across = TESTKIT_HOSTS=1 cargo test --no-fail-fast
+test-hosts: SUITES ?= contract script drop-in
 test-hosts:
 	@scripts/setup hosts
-	$(across) --test mpi --test faults -- $(CONTRACT)
-	$(across) --test hosts
-	$(across) --test drop_in any_hosts
+	$(if $(filter-out contract script drop-in,$(SUITES)),$(error SUITES takes contract, script and drop-in))
+	$(if $(filter contract,$(SUITES)),$(across) --test mpi --test faults -- $(CONTRACT))
+	$(if $(filter script,$(SUITES)),$(across) --test hosts)
+	$(if $(filter drop-in,$(SUITES)),$(across) --test drop_in any_hosts)
 
 test-cluster:
 	@scripts/setup cluster
@@ -81,7 +83,7 @@ test-nfs:
 
 test-applications:
 	@scripts/setup applications
-	cargo test -p sharedfp -p sharedfp-preload --test applications
+	cargo test --test applications
 
 test-libraries:
 	@scripts/test-libraries
