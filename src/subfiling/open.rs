@@ -81,8 +81,6 @@ pub fn retry_if_replaced<T>(
             Err(error) if retries > 0 => error,
             opened => return opened,
         };
-        // A server frees a replaced file at once, so any step after a look-up may find it gone.
-        // The error's kind would not do: a refresh that has timed out has that too.
         // A commit that fails takes the name away too, and then gives it back to the same file.
         let was_hidden = |file: &PlainFile| {
             error.kind() == ErrorKind::NotFound
@@ -90,6 +88,8 @@ pub fn retry_if_replaced<T>(
                 && !file.is_new()
                 && file.identity().file_system().hides_open_files()
         };
+        // A server frees a replaced file at once, so any step after a look-up may find it gone.
+        // The error's kind would not do: a refresh that has timed out has that too.
         let was_replaced = error.raw_os_error() == Some(Errno::ESTALE as i32)
             || first.is_some_and(|it| was_hidden(&it) || it.was_replaced());
         if team.count(Call::Open, was_replaced).unwrap_or(0) == 0 {
