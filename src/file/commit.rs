@@ -14,7 +14,7 @@ impl File {
     /// The data is made durable first, and then the name. So after a kill or a power cut at any
     /// moment, the name gives the whole old file or the whole new one. Once this has returned, it
     /// gives the new one on every rank's host. On NFS and FUSE, a kill can leave the old one
-    /// [under another name](crate::OpenOptions::replace) if rank 0's host had it open.
+    /// [under another name](crate::OpenOptions::replace).
     ///
     /// It fails if any rank has failed to store bytes in the file, even if they were written again
     /// since; a call that was merely refused does not count. After an error the old file stays and the

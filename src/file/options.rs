@@ -122,7 +122,7 @@ impl OpenOptions {
     /// | The path names a file | That and its folder must be writable. The new one gets its mode and ACL, and its group and owner where the system allows. Other attributes do not pass on, and other hard links keep the old file. |
     /// | It names a folder, a device or a pipe | Opening fails. |
     /// | `create`, `truncate`; `append`, `create_new`, `delete_on_close` | The first two add nothing, and the others are refused. |
-    /// | Another job opens the file during a commit | All its ranks get the old file, or all get the new one. On NFS and FUSE the name is missing for a moment if the old file is open on rank 0's host. Our openings wait for it, unless they may create the file. |
+    /// | Another job opens the file during a commit | All its ranks get the old file, or all get the new one. On NFS and FUSE the name is missing for a moment if the old file is open on rank 0's host, or if there are no hard links. Our openings wait for it, unless they may create the file. |
     /// | A reader has the old file open | It keeps the old bytes. On NFS and FUSE, one on another host may get an error instead. |
     ///
     /// # What a kill leaves
@@ -131,7 +131,8 @@ impl OpenOptions {
     /// |---|---|
     /// | `.sharedfp-*.draft` | The new file, or its stub. It is named `.discarded` on its way out. |
     /// | `.sharedfp-*.journal` | A note of the draft, and of the subfiles of both |
-    /// | `.sharedfp-*.old` | On NFS and FUSE, a hard link to the old file, which the next commit or `delete` removes. If the kill came while the name was missing, opening the file fails with a message that names this link, and not with `NotFound`. |
+    /// | `.sharedfp-*.old` | On NFS and FUSE, a spare name of the old file, which the next commit or `delete` removes. If the kill came while the name was missing, opening the file fails with a message that gives this one, and not with `NotFound`. |
+    /// | `.sharedfp-*.lock` | There too, an empty file, which the next commit removes |
     /// | `NAME.subfile_*` | Parts of the new set, or of an old one whose removal was cut short |
     ///
     /// The next replacement of that name clears the others on all nodes that it runs on, with what a failed

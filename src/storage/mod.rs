@@ -6,6 +6,7 @@ pub mod concentrator;
 mod file_system;
 mod folder;
 mod identity;
+mod lock_file;
 mod mark;
 mod permissions;
 mod plain;
@@ -32,6 +33,7 @@ pub use self::file_system::{
 };
 pub use self::folder::Folder;
 pub use self::identity::Identity;
+pub use self::lock_file::LockFile;
 pub use self::mark::Mark;
 pub use self::permissions::Permissions;
 pub use self::plain::{PlainFile, check_size_limit};

@@ -11,7 +11,7 @@ use mpi::topology::SimpleCommunicator;
 use mpi::traits::Communicator;
 use nix::libc;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
+use rustix::fs::{FlockOperation, IFlags, fcntl_lock, ioctl_getflags, ioctl_setflags};
 use seccompiler::SeccompCmpArgLen::Dword;
 use seccompiler::SeccompCmpOp::Eq;
 use seccompiler::{SeccompCondition, SeccompRule, apply_filter_all_threads};
@@ -20,7 +20,7 @@ use sharedfp::{
 };
 use sharedfp_testkit::{Job, Rank, cluster, on_ranks, stored};
 
-use crate::failures::breaking;
+use crate::failures::{break_system_calls, breaking};
 use crate::generations::Form::{Plain, Set, SetApart};
 use crate::generations::*;
 use crate::parts::{config, creating, on_rank_0, only, read_all, reading, reread, striped};
@@ -428,14 +428,13 @@ fn an_opening_waits_for_the_name_that_a_commit_has_taken_away() {
 /// That client does not give the name back if the second rename fails.
 #[test]
 fn an_open_file_keeps_its_name_if_the_server_refuses_the_commit() {
-    on_ranks(&[2], |job| {
-        let series = series(job, "refused");
+    let refuse = |job: &Rank, has_links: bool| {
+        let series = series(job, &format!("refused-{has_links}"));
         series.commit(Plain, 0);
         let reader = fs::File::open(&series.path).unwrap();
         let mut file = series.draft(Plain, 1).unwrap();
         file.sync().unwrap();
-        let is_draft = |path: &PathBuf| path.extension().is_some_and(|it| it == "draft");
-        let draft = listing(series.path.parent().unwrap()).into_iter().find(is_draft).unwrap();
+        let draft = beside(&series, "draft");
         let at_server = fs::File::open(stored(&draft)).unwrap();
         // Only root can make a file immutable, and a cluster has root.
         let set_immutable = |is_immutable| {
@@ -448,26 +447,66 @@ fn an_open_file_keeps_its_name_if_the_server_refuses_the_commit() {
             true => set_immutable(true),
             false => fs::remove_file(&draft).unwrap(),
         });
-        let committed = file.commit();
+        let commit = || {
+            if !has_links {
+                break_system_calls([(libc::SYS_linkat, vec![])].into(), libc::EPERM);
+            }
+            file.commit()
+        };
+        let committed = thread::scope(|scope| scope.spawn(commit).join().unwrap());
         on_rank_0(job, || _ = cluster::is_running().then(|| set_immutable(false)));
         committed.unwrap_err();
         drop(reader);
         assert_eq!(series.current(), Some(0));
         series.commit(Plain, 2);
         series.assert_tidy(Some(Plain));
+    };
+    on_ranks(&[2], |job| [true, false].into_iter().for_each(|has_links| refuse(job, has_links)));
+}
+
+/// Else the rival's rename, which is bound to fail, could take this file's name away.
+#[test]
+fn a_commit_does_not_pass_a_rival_that_is_about_to_rename() {
+    on_ranks(&[2], |job| {
+        let series = series(job, "rival");
+        series.commit(Plain, 0);
+        let file = series.draft(Plain, 1).unwrap();
+        let path = beside(&series, "journal").with_extension("lock");
+        job.barrier();
+        let rival = (job.rank == 1).then(|| fs::File::create(&path).unwrap());
+        rival.iter().for_each(|it| fcntl_lock(it, FlockOperation::LockExclusive).unwrap());
+        job.barrier();
+        let committed = file.commit();
+        // The others rename in one step, or have no locks.
+        if matches!(
+            cluster::file_system().as_deref(),
+            Some("caching" | "nfs4" | "nfs3" | "nfs3-coarse")
+        ) {
+            same_error(job, committed, ErrorKind::ResourceBusy);
+            assert_eq!(series.current(), Some(0));
+        } else {
+            committed.unwrap();
+        }
+        drop(rival);
+        job.barrier();
+        series.commit(Plain, 2);
     });
 }
 
-/// A kill between those two renames leaves the old file only under its spare name.
+/// The hidden file of a replacement that has this `ending`.
+fn beside(series: &Series<'_>, ending: &str) -> PathBuf {
+    let mut paths = listing(series.path.parent().unwrap()).into_iter();
+    paths.find(|path| path.extension().is_some_and(|it| it == ending)).unwrap()
+}
+
+/// A kill between a client's two renames leaves the old file only under its spare name.
 #[test]
 fn a_file_that_a_killed_commit_has_hidden_does_not_pass_for_missing() {
     on_ranks(&[2], |job| {
         let series = series(job, "killed");
         series.commit(Plain, 0);
         let draft = series.draft(Plain, 1).unwrap();
-        let is_journal = |path: &PathBuf| path.extension().is_some_and(|it| it == "journal");
-        let journal = listing(series.path.parent().unwrap()).into_iter().find(is_journal).unwrap();
-        let spare = journal.with_extension("old");
+        let spare = beside(&series, "journal").with_extension("old");
         draft.discard().unwrap();
         on_rank_0(job, || fs::rename(&series.path, &spare).unwrap());
         let opened = reader_of(Plain).client_caches(true).open(&job.world, &series.path);

@@ -8,12 +8,13 @@
 //! | The target | A commit | The old set |
 //! | A *discarded* name | A close, or the next replacement | The new set, and the draft |
 //!
-//! Only one of the two can succeed, and no name of a draft or its parts is ever used again. So no
-//! lock is needed, and nobody has to know whether the draft's job is still alive. The [`journal`]
+//! Only one of the two can succeed, and no name of a draft or its parts is ever used again. So nobody
+//! has to know whether the draft's job is still alive. The [`journal`]
 //! names the draft and both sets before they need clearing, and is removed last.
 
 mod journal;
 mod parts;
+mod spare;
 mod target;
 
 use std::ffi::OsStr;
@@ -31,7 +32,7 @@ use sharedfp_rma::sync::lock;
 
 use self::journal::Journal;
 pub use self::parts::Parts;
-pub use self::target::{open_past_commit, remove_spare};
+pub use self::spare::{open_past_commit, remove_spare};
 use super::locations::Locations;
 use super::lookup::{self, searching};
 use super::settings::Folders;
@@ -252,7 +253,7 @@ impl Replacement {
             }
         }
         let folder = Folder::of(&target)?;
-        target::rename_over(&draft, &self.target).map(|()| folder).map_err(explain)
+        spare::rename_over(&draft, &self.target).map(|()| folder).map_err(explain)
     }
 
     /// Collective.
@@ -374,7 +375,7 @@ impl Closing for Replacement {
 /// Whether this is the name of a discarded draft, or a spare one. Neither keeps a set.
 pub fn is_left_over(name: &OsStr) -> bool {
     name.as_bytes().starts_with(HIDDEN.as_bytes())
-        && [DISCARDED, target::SPARE].iter().any(|it| name.as_bytes().ends_with(it.as_bytes()))
+        && [DISCARDED, spare::SPARE].iter().any(|it| name.as_bytes().ends_with(it.as_bytes()))
 }
 
 /// Removes rank 0's `set`, if it has one. Collective.
