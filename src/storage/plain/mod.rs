@@ -1,27 +1,27 @@
+mod name;
+mod open;
+
 use std::cell::OnceCell;
-use std::fs::{self, File, Metadata};
-use std::io::{self, ErrorKind};
+use std::fs::{File, Metadata};
+use std::io::ErrorKind;
 use std::ops::Range;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
-use std::path::{self, Path, PathBuf};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use nix::errno::Errno;
-use nix::fcntl::{self, FcntlArg, OFlag};
+use nix::fcntl;
 use nix::sys::resource::{self, Resource};
 use nix::unistd::{self, Whence};
 use sharedfp_rma::sync::lock;
 
 use super::Witness;
-use super::file_system::{ClientCache, forget_missing, read_without_padding, reopen_for_mapping};
+use super::file_system::{ClientCache, read_without_padding, reopen_for_mapping};
 use super::preallocate::preallocate;
 use super::range_lock::{self, Kind};
-use super::{
-    Access, Claim, Creation, FileSystem, Folder, Identity, Permissions, Role, Trust, refresh_name,
-};
+use super::{Access, Claim, Creation, FileSystem, Folder, Identity, Permissions};
 use crate::hash::fingerprint;
 use crate::{Error, Result};
 
@@ -62,77 +62,6 @@ pub struct PlainFile {
 }
 
 impl PlainFile {
-    pub fn open(path: &Path, access: Access, creation: Creation) -> Result<Self> {
-        let absolute = path::absolute(path).map_err(Error::os)?;
-        refresh_name(path, access.trust)?;
-        let opened = match open_or_create(path, access, creation) {
-            // Even a job on one node may follow another host's removal of the file.
-            Err(error) if error.kind() == ErrorKind::StaleNetworkFileHandle => {
-                refresh_name(path, Trust::None)?;
-                open_or_create(path, access, creation)
-            }
-            Err(error) if error.kind() == ErrorKind::NotFound && forget_missing(path) => {
-                open_or_create(path, access, creation)
-            }
-            opened => opened,
-        };
-        let (file, is_new) = opened.map_err(Error::os)?;
-        Self::new(file, absolute, access, is_new).map_err(|error| match error.kind() {
-            // The server has freed the file since. Its name may well lead to another.
-            ErrorKind::NotFound if !is_new => Error::os(Errno::ESTALE),
-            _ => error,
-        })
-    }
-
-    fn new(file: File, path: PathBuf, access: Access, is_new: bool) -> Result<Self> {
-        let size_limit = size_limit()?;
-        let metadata = file.metadata().map_err(Error::os)?;
-        if metadata.is_dir() {
-            return Err(Error::os(Errno::EISDIR));
-        } else if metadata.file_type().is_fifo() {
-            return Err(Error::os(Errno::ESPIPE).hint("a pipe has no offsets, so name a file"));
-        }
-        let identity = Identity::of(&file, &metadata)?;
-        let file_system = identity.file_system();
-        let needs_care = metadata.is_file() && file_system.needs_care(access.trust);
-        // Whatever is trusted, and on one node too: an opening elsewhere may write the next byte.
-        let is_direct = metadata.is_file() && access.write && file_system.needs_direct_writes();
-        if is_direct {
-            fcntl::fcntl(&file, FcntlArg::F_SETFL(OFlag::O_DIRECT)).map_err(Error::os)?;
-        }
-        let opened = Self {
-            identity,
-            client_cache: needs_care.then(|| ClientCache::new(file_system, is_direct)),
-            file: Mutex::new(Some(Arc::new(file))),
-            mappable: Mutex::default(),
-            path,
-            block_size: metadata.blksize(),
-            is_regular: metadata.is_file(),
-            is_new,
-            name_is_durable: (!is_new).into(),
-            access,
-            locks_transfers: false,
-            size_limit: if metadata.is_file() { size_limit } else { u64::MAX },
-            failed_sync: OnceLock::new(),
-            first_loss: OnceLock::new(),
-            witness: None,
-            claim: Mutex::default(),
-        };
-        if !access.write {
-            // Gluster puts the real opening off until now, and the file must outlast its name.
-            opened.refresh()?;
-        }
-        Ok(opened)
-    }
-
-    /// Takes a [`Claim`]. A failure leaves even a new file, since that is the other opening's by now.
-    pub fn claimed(self, role: Option<Role>) -> Result<Self> {
-        let role = role.filter(|&it| self.is_regular && (self.is_new || it != Role::CreatorIfNew));
-        *lock(&self.claim) =
-            role.map(|role| Claim::new(&self.path, self.identity, role)).transpose()?;
-        Ok(self)
-    }
-
     /// A number that is the same for copies of a file. It covers the length and the first bytes, and
     /// the modification time in place of the rest.
     pub fn digest(&self) -> Result<u64> {
@@ -417,51 +346,6 @@ impl PlainFile {
         self.failed_sync.get().cloned().map_or(published.and(closed), Err)
     }
 
-    /// Whether its name has passed to another file, or to none, since it was opened.
-    pub fn was_replaced(&self) -> bool {
-        refresh_name(&self.path, self.access.trust).is_ok()
-            && match fs::metadata(&self.path) {
-                Ok(named) => !self.identity.is(&named),
-                // So it seems when the name passes on once more during this look-up. A new
-                // file is left out, since an opening that fails removes it.
-                Err(error) => {
-                    !self.is_new
-                        && matches!(
-                            error.kind(),
-                            ErrorKind::NotFound | ErrorKind::StaleNetworkFileHandle
-                        )
-                }
-            }
-    }
-
-    /// Whether it has no name left. One that was only renamed has.
-    pub fn was_removed(&self) -> bool {
-        let Some(file) = self.file().ok().filter(|_| self.is_regular) else { return false };
-        // A client keeps an open file that its own host removes under such a name.
-        let link = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).unwrap_or_default();
-        let name = link.file_name().unwrap_or_default().to_string_lossy();
-        let is_hidden = [".nfs", ".fuse_hidden"].iter().any(|start| name.starts_with(start));
-        match self.refresh_len().and_then(|()| file.metadata().map_err(Error::os)) {
-            Ok(metadata) => metadata.nlink() == 0 || is_hidden && link != self.path,
-            Err(error) => {
-                matches!(error.kind(), ErrorKind::NotFound | ErrorKind::StaleNetworkFileHandle)
-            }
-        }
-    }
-
-    /// Removes the file's name, unless that is gone or has passed to another file.
-    pub fn remove(&self) -> Result<()> {
-        refresh_name(&self.path, self.access.trust)?;
-        let removed = fs::metadata(&self.path).and_then(|named| {
-            let is_ours = self.is_regular && self.identity.is(&named);
-            if is_ours { fs::remove_file(&self.path) } else { Ok(()) }
-        });
-        match removed {
-            Err(error) if error.kind() != ErrorKind::NotFound => Err(Error::os(error)),
-            _ => Ok(()),
-        }
-    }
-
     #[inline]
     fn locked<T>(
         &self,
@@ -494,24 +378,4 @@ pub fn check_size_limit(size: u64) -> Result<()> {
 
 fn size_limit() -> Result<u64> {
     Ok(resource::getrlimit(Resource::RLIMIT_FSIZE).map_err(Error::os)?.0)
-}
-
-/// Also tells whether it made the file.
-fn open_or_create(path: &Path, access: Access, creation: Creation) -> io::Result<(File, bool)> {
-    let mut options = File::options();
-    // Without this flag, opening a pipe waits for its other end.
-    options.read(access.read).write(access.write).custom_flags(OFlag::O_NONBLOCK.bits());
-    if creation != Creation::Never {
-        match options.clone().create_new(true).open(path) {
-            Err(error)
-                if error.kind() == ErrorKind::AlreadyExists && creation != Creation::Always => {}
-            made => return Ok((made?, true)),
-        }
-    }
-    match options.create(creation != Creation::Never).open(path) {
-        // Only a regular file can have a lease, whose holder has now been told to give it up.
-        Err(error) if error.kind() == ErrorKind::WouldBlock => options.custom_flags(0).open(path),
-        opened => opened,
-    }
-    .map(|file| (file, false))
 }
