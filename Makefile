@@ -11,7 +11,6 @@
 #   make test-applications   HDF5, PnetCDF and h5py under the drop-in; needs one of Debian's MPIs
 #   make test-libraries   both on Open MPI and MPICH 4 and 5, and HDF5's h5fuse; needs micromamba too
 #   make test-package     the README's example, from the packaged crates and from git
-#   make test-release     the first release's API and examples, on today's code
 #   make mutants          cargo-mutants on the protocols and policies; takes hours
 #   make test-valgrind    the MPI tests under valgrind's memcheck, on Open MPI
 #   make soak [RECORDS=100000000] [RANKS=8] [SEED=1]   mixed calls, with every record checked
@@ -22,7 +21,7 @@
 # CONTRACT='shared:: locks::' keeps only the contract and fault tests with one of these in their names.
 
 .PHONY: demo install test test-hosts test-libraries test-package mutants lint bench setup
-.PHONY: test-release test-applications test-cluster test-nfs test-valgrind soak fuzz
+.PHONY: test-applications test-cluster test-nfs test-valgrind soak fuzz
 
 # MPI jobs that share the cores crawl, and two installers cannot run at once.
 .NOTPARALLEL:
@@ -50,9 +49,9 @@ demo: setup
 install: built = "$${CARGO_TARGET_DIR:-target}"
 install: setup
 	@case $$DESTDIR$$PREFIX in '~'*) echo 'install: your shell left a ~ in the path; use $$HOME' >&2; exit 1 ;; esac
-	$(CARGO) build --release --target-dir $(built) -p sharedfp-preload -p sharedfp-subfiles
+	$(CARGO) build --release --target-dir $(built) -p sharedfp-preload -p sharedfp-cli
 	install -D -- $(built)/release/libsharedfp_preload.so "$$DESTDIR$$PREFIX/lib/libsharedfp_preload.so"
-	install -D -t "$$DESTDIR$$PREFIX/bin" -- $(built)/release/sharedfp $(built)/release/sharedfp-subfiles
+	install -D -t "$$DESTDIR$$PREFIX/bin" -- $(built)/release/sharedfp
 
 test:
 	@scripts/setup tests
@@ -90,10 +89,6 @@ test-libraries:
 
 test-package: setup
 	scripts/test-package
-
-test-release:
-	@scripts/setup tests
-	scripts/test-release
 
 mutants: setup
 	@scripts/mutants

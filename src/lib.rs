@@ -62,7 +62,7 @@ pub use file::{
     BatchWriter, BufferResult, Chunk, Chunks, Description, File, LogSink, MetadataCache,
     OpenOptions, OrderedWriter, PointerGuard, Request, SharedWriter, Transfer,
 };
-pub use io::{Buffering, Exchange};
+pub use io::Buffering;
 pub use layout::{Order, View};
 pub use protocol::pointer::Strategy;
 pub use run::run;
@@ -73,8 +73,8 @@ pub use subfiling::{Concentrators, OrphanedSet, SubfileSet, Subfiling};
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals {
+    pub use sharedfp_rma::Backoff;
     pub use sharedfp_rma::sync::{Gate, Memory, Monitor, Word};
-    pub use sharedfp_rma::{AtomicOp, Backoff};
 
     pub use crate::context::variables::Variable;
     pub use crate::layout::MAX_OFFSET;
@@ -92,6 +92,7 @@ pub mod internals {
     pub use crate::protocol::sequence::{Limits, Sequence};
     pub use crate::protocol::turnstile::Turnstile;
     pub use crate::protocol::waiting::{Attempt, Blocked, Timeout};
+    pub use crate::protocol::words::AtomicOp;
     pub use crate::protocol::{agreement, cohort, lending, recycle};
 
     /// For the fuzzers.

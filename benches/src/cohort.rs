@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use mpi::collective::SystemOperation;
 use serde::{Deserialize, Serialize};
 use sharedfp::lock::{Algorithm, LockOptions, RwGuarded};
-use sharedfp_rma::typed::{LockKind, LockWindow};
+use sharedfp_rma::{LockKind, LockWindow};
 
 use crate::job::Job;
 use crate::locks::Counter;

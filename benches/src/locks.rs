@@ -18,8 +18,8 @@ use nix::libc;
 use sharedfp::File;
 use sharedfp::lock::{Algorithm, LockOptions, LockTable, Mode, RwLock};
 use sharedfp_rma::stock::StockLock;
-use sharedfp_rma::typed::{LockKind, LockWindow};
 use sharedfp_rma::{Comm, SharedMemory};
+use sharedfp_rma::{LockKind, LockWindow};
 
 use crate::folder::Folder;
 use crate::job::Job;

@@ -36,6 +36,6 @@ fn main() -> ExitCode {
         Command::Check { dir, json, time_limit } => {
             check::main(&dir, json, Duration::from_secs(time_limit.into()))
         }
-        Command::Subfiles(command) => subfiles::main("sharedfp", command),
+        Command::Subfiles(command) => subfiles::main(command),
     }
 }

@@ -66,12 +66,11 @@ impl Source {
     }
 }
 
-/// Runs `command`, and names `program` in an error.
-pub fn main(program: &str, command: Command) -> ExitCode {
+pub fn main(command: Command) -> ExitCode {
     match run(command) {
         // A reader such as `head` may stop when it has seen enough.
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-            let _ = writeln!(io::stderr(), "{program}: {error}");
+            let _ = writeln!(io::stderr(), "sharedfp: {error}");
             ExitCode::FAILURE
         }
         _ => ExitCode::SUCCESS,

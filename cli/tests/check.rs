@@ -130,11 +130,3 @@ fn an_interrupted_check_reports_and_cleans_up() {
     assert!(!job.success && report["passed"] == false, "{job}");
     assert_eq!(step(&report, "interrupted")["title"], "the MPI library");
 }
-
-#[test]
-fn it_has_the_subfile_commands() {
-    let stub = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/striped/state");
-    let [new, old] = [PROGRAM, env!("CARGO_BIN_EXE_sharedfp-subfiles")]
-        .map(|program| Command::new(program).args(["info", stub]).output().unwrap());
-    assert!(new.status.success() && new == old, "{new:?}");
-}

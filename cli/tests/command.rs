@@ -16,7 +16,7 @@ use nix::unistd::mkfifo;
 use sets::{FIXTURE_BYTES, Set, assert_is_hdf5s, contents, copy_files, pattern};
 use tempfile::{TempDir, tempdir};
 
-const PROGRAM: &str = env!("CARGO_BIN_EXE_sharedfp-subfiles");
+const PROGRAM: &str = env!("CARGO_BIN_EXE_sharedfp");
 const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/striped");
 
 fn fixture_copy() -> TempDir {
@@ -48,7 +48,7 @@ fn fails(command: &mut Command, says: &str) {
     let Output { status, stdout, stderr } = command.output().unwrap();
     let stderr = String::from_utf8(stderr).unwrap();
     assert!(status.code() == Some(1) && stdout.is_empty(), "{status}: {stderr}");
-    assert!(stderr.starts_with("sharedfp-subfiles: ") && stderr.contains(says), "{stderr}");
+    assert!(stderr.starts_with("sharedfp: ") && stderr.contains(says), "{stderr}");
 }
 
 #[test]

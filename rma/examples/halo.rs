@@ -7,7 +7,7 @@ use sharedfp_rma::Result;
 use sharedfp_rma::mpi::collective::SystemOperation;
 use sharedfp_rma::mpi::topology::SimpleCommunicator;
 use sharedfp_rma::mpi::traits::{Communicator, CommunicatorCollectives};
-use sharedfp_rma::typed::{PscwWindow, Strided};
+use sharedfp_rma::{PscwWindow, Strided};
 
 /// The rows of the plate. The first is kept hot, and the last cold.
 pub const ROWS: usize = 24;

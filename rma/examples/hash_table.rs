@@ -7,8 +7,8 @@ use std::num::NonZeroU64;
 
 use sharedfp_rma::mpi::topology::SimpleCommunicator;
 use sharedfp_rma::mpi::traits::{Communicator, CommunicatorCollectives};
-use sharedfp_rma::typed::{LockAllWindow, Op};
 use sharedfp_rma::{Error, Result};
+use sharedfp_rma::{LockAllWindow, Op};
 
 /// The key of a slot that is free.
 const FREE: u64 = 0;

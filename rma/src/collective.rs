@@ -18,11 +18,8 @@ pub(crate) enum Operation {
     AllGather,
     Broadcast,
     Clone,
-    Exchange,
+
     Window,
-    SharedWindow,
-    AtomicWindow,
-    TypedWindow,
     Neighbours,
     LocalAccess,
     FreeWindow,

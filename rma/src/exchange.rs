@@ -3,44 +3,21 @@ use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
 use std::slice;
 
-use crate::collective::Operation;
 use crate::error::count;
 use crate::runtime::Permit;
 use crate::{Comm, Error, Result, Tag, ffi};
 
-/// How the messages of an [exchange](Comm::exchange) travel.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Pattern {
-    /// By one `MPI_Ialltoallv`.
-    AllToAll,
-    /// By a message, with this tag, for each part that is not empty.
-    PointToPoint(Tag),
-}
-
 impl Comm {
     /// Sends each rank its part of `outgoing`, and receives a part of `incoming` from each, while
-    /// `meanwhile` runs. Collective, with the same pattern on all ranks and lengths that match.
+    /// `meanwhile` runs, which may fill the rest of `incoming`. Lengths must match at both ends.
     ///
     /// Each list has one range of its buffer for every rank. Those that are not empty are apart, and
-    /// below 2 GiB. A send ends only once it is being received, so no rank is flooded. If `meanwhile`
+    /// under 2 GiB long. A send ends only once it is being received, so no rank is flooded. If `meanwhile`
     /// finalizes MPI, the process aborts.
     #[doc(hidden)]
     pub fn exchange<R>(
         &self,
-        pattern: Pattern,
-        (outgoing, sent): (&[u8], &[Range<usize>]),
-        (incoming, received): (&mut [u8], &[Range<usize>]),
-        meanwhile: impl FnOnce() -> R,
-    ) -> Result<R> {
-        self.exchange_filling(pattern, (outgoing, sent), (incoming, received), |_| meanwhile())
-    }
-
-    /// [`exchange`](Self::exchange), in which `meanwhile` may fill the rest of `incoming`.
-    #[doc(hidden)]
-    pub fn exchange_filling<R>(
-        &self,
-        pattern: Pattern,
+        tag: Tag,
         (outgoing, sent): (&[u8], &[Range<usize>]),
         (incoming, received): (&mut [u8], &[Range<usize>]),
         meanwhile: impl FnOnce(&mut Unreceived<'_>) -> R,
@@ -48,13 +25,7 @@ impl Comm {
         let len = incoming.len();
         let sends = self.parts(sent, outgoing.len())?;
         let receives = self.parts(received, incoming.len())?;
-        let _call = (pattern == Pattern::AllToAll)
-            .then(|| self.enter(Operation::Exchange, [0; 2]))
-            .transpose()?;
-        // An empty slice's address is 1, which Open MPI takes for `MPI_IN_PLACE`.
-        let (no_bytes, mut no_room) = ([0], [0]);
-        let outgoing = if outgoing.is_empty() { &no_bytes } else { outgoing }.as_ptr();
-        let incoming = if incoming.is_empty() { &mut no_room } else { incoming }.as_mut_ptr();
+        let (outgoing, incoming) = (outgoing.as_ptr(), incoming.as_mut_ptr());
         let (comm, byte, permit) = (self.raw(), ffi::SHAREDFP_BYTE, Permit::get()?);
         let mut requests = Vec::new();
         let mut start = |name, call: &dyn Fn(*mut ffi::MPI_Request) -> c_int| {
@@ -63,23 +34,14 @@ impl Comm {
         // SAFETY: `parts` checked the ranges, and every request is finished below, even in a
         // panic or after a failed start, before the buffers and the lists can go.
         let started = unsafe {
-            if let Pattern::PointToPoint(tag) = pattern {
-                let posted = nonempty(&receives).try_for_each(|(rank, at, len)| {
-                    let (to, tag) = (incoming.offset(at).cast(), tag.into());
-                    start("MPI_Irecv", &|it| ffi::MPI_Irecv(to, len, byte, rank, tag, comm, it))
-                });
-                posted.and(nonempty(&sends).try_for_each(|(rank, at, len)| {
-                    let (from, tag) = (outgoing.offset(at).cast(), tag.into());
-                    start("MPI_Issend", &|it| ffi::MPI_Issend(from, len, byte, rank, tag, comm, it))
-                }))
-            } else {
-                let [from_at, lens] = sends.each_ref().map(|list| list.as_ptr());
-                let [to_at, room] = receives.each_ref().map(|list| list.as_ptr());
-                let (from, to) = (outgoing.cast(), incoming.cast());
-                start("MPI_Ialltoallv", &|it| {
-                    ffi::MPI_Ialltoallv(from, lens, from_at, byte, to, room, to_at, byte, comm, it)
-                })
-            }
+            let posted = receives.into_iter().try_for_each(|(rank, at, len)| {
+                let (to, tag) = (incoming.add(at).cast(), tag.into());
+                start("MPI_Irecv", &|it| ffi::MPI_Irecv(to, len, byte, rank, tag, comm, it))
+            });
+            posted.and(sends.into_iter().try_for_each(|(rank, at, len)| {
+                let (from, tag) = (outgoing.add(at).cast(), tag.into());
+                start("MPI_Issend", &|it| ffi::MPI_Issend(from, len, byte, rank, tag, comm, it))
+            }))
         };
         let mut rest = Unreceived { start: incoming, len, received: &sorted(received) };
         let result = panic::catch_unwind(AssertUnwindSafe(|| meanwhile(&mut rest)));
@@ -89,18 +51,16 @@ impl Comm {
         finished.map(|()| result)
     }
 
-    /// The starts and lengths of `ranges`, if they are fit for an exchange.
-    fn parts(&self, ranges: &[Range<usize>], len: usize) -> Result<[Vec<c_int>; 2]> {
+    /// The rank, start and length of each of `ranges` that is not empty, if they are fit for an exchange.
+    fn parts(&self, ranges: &[Range<usize>], len: usize) -> Result<Vec<(c_int, usize, c_int)>> {
         let edges = sorted(ranges).into_iter().flat_map(|range| [range.start, range.end]);
         if ranges.len() != self.size() || !edges.chain([len]).is_sorted() {
             return Err(Error::Invalid(
                 "an exchange needs a range of its buffer for each rank, all apart".into(),
             ));
         }
-        let starts =
-            ranges.iter().map(|range| count(if range.is_empty() { 0 } else { range.start }));
-        let lens = ranges.iter().map(|range| count(range.len()));
-        Ok([starts.collect::<Result<_>>()?, lens.collect::<Result<_>>()?])
+        let parts = (0..).zip(ranges).filter(|(_, range)| !range.is_empty());
+        parts.map(|(rank, range)| Ok((rank, range.start, count(range.len())?))).collect()
     }
 }
 
@@ -132,9 +92,4 @@ fn sorted(ranges: &[Range<usize>]) -> Vec<Range<usize>> {
     let mut ranges: Vec<_> = ranges.iter().filter(|range| !range.is_empty()).cloned().collect();
     ranges.sort_unstable_by_key(|range| range.start);
     ranges
-}
-
-fn nonempty([starts, lens]: &[Vec<c_int>; 2]) -> impl Iterator<Item = (c_int, isize, c_int)> {
-    let parts = (0..).zip(starts).zip(lens).map(|((rank, &at), &len)| (rank, at as isize, len));
-    parts.filter(|&(_, _, len)| len > 0)
 }

@@ -229,3 +229,8 @@ extern "C" fn on_finalize() {
     FINALIZING.store(true, SeqCst);
     PERMITS.close();
 }
+
+/// Whether the library's name and version start like this.
+pub(crate) fn library_is(start: &str) -> bool {
+    mpi::environment::library_version().is_ok_and(|name| name.starts_with(start))
+}

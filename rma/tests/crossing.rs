@@ -10,27 +10,26 @@ use std::{fs, ptr, thread};
 use mpi::raw::AsRaw;
 use mpi::topology::SimpleCommunicator;
 use mpi::{Threading, ffi};
-use sharedfp_rma::{AtomicWindow, Comm, Error, Pattern, Window};
+use sharedfp_rma::{Comm, Error, LockKind, LockWindow};
 use sharedfp_testkit::{Job, on_ranks};
 
 #[test]
 fn windows_that_threads_make_at_once_have_their_own_bounds() {
     on_ranks(&[2], |job| {
-        let comm = Comm::duplicate(&job.world).unwrap();
-        for allocate in [Window::allocate, Window::allocate_shared].repeat(4) {
-            let make = |len| (allocate(&comm, len).unwrap(), len);
-            let mut made = thread::scope(|scope| {
-                [8, 1 << 20].map(|len| scope.spawn(move || make(len))).map(|it| it.join().unwrap())
+        for _ in 0..8 {
+            let comms = [8, 1 << 20].map(|len| (Comm::duplicate(&job.world).unwrap(), len));
+            let make = |(comm, len)| LockWindow::<usize>::allocate_on(comm, len).unwrap();
+            let made = thread::scope(|scope| {
+                comms.map(|it| scope.spawn(move || make(it))).map(|it| it.join().unwrap())
             });
-            // Rank 0's lengths tell the windows apart, so that all ranks free them in one order.
-            made.sort_by_key(|(window, _)| window.len_of(0));
-            for (mut window, len) in made {
-                let (other, mut told) = (1 - job.rank, [0usize]);
-                let end = window.len_of(other).unwrap() - 8;
-                window.exclusive(other).unwrap().put(end, &[end + 8]).unwrap();
-                comm.barrier().unwrap();
-                window.exclusive(job.rank).unwrap().get(len - 8, &mut told).unwrap();
-                assert_eq!(told, [len]);
+            for mut window in made {
+                let other = 1 - job.rank;
+                let len = window.len_of(other).unwrap();
+                window
+                    .lock(other, LockKind::Exclusive, |it| it.write(other, len - 1, &[len]))
+                    .unwrap();
+                job.barrier();
+                window.local(|own| assert_eq!(own.last(), Some(&own.len()))).unwrap();
             }
         }
     });
@@ -38,16 +37,13 @@ fn windows_that_threads_make_at_once_have_their_own_bounds() {
 
 #[test]
 fn different_collective_calls_fail_on_all_ranks() {
-    let calls: [fn(&Comm) -> Option<Error>; 9] = [
+    let calls: [fn(&Comm) -> Option<Error>; 6] = [
         |comm| comm.barrier().err(),
         |comm| comm.all_gather(0u8).err(),
         |comm| comm.all_gather(usize::MAX).err(),
         |comm| comm.broadcast(0, 0u64).err(),
         |comm| comm.broadcast(1, 0u64).err(),
         |comm| comm.try_clone().err(),
-        |comm| Window::allocate(comm, 8).err(),
-        |comm| Window::allocate_shared(comm, 8).err(),
-        |comm| AtomicWindow::allocate(comm, 1).err(),
     ];
     on_ranks(&[3], |job| {
         let comm = Comm::duplicate(&job.world).unwrap();
@@ -60,23 +56,19 @@ fn different_collective_calls_fail_on_all_ranks() {
 }
 
 /// Swaps one byte between two ranks.
-fn swap<R>(comm: &Comm, pattern: Pattern, got: &mut [u8; 1], meanwhile: impl FnOnce() -> R) -> R {
+fn swap<R>(comm: &Comm, got: &mut [u8; 1], meanwhile: impl FnOnce() -> R) -> R {
     let parts: Vec<_> = (0..2).map(|rank| 0..usize::from(rank != comm.rank())).collect();
-    comm.exchange(pattern, (&[7], &parts), (got, &parts), meanwhile).unwrap()
+    comm.exchange(1, (&[7], &parts), (got, &parts), |_| meanwhile()).unwrap()
 }
 
 #[test]
 fn an_exchange_survives_what_its_closure_does() {
     on_ranks(&[2], |job| {
         let comm = Comm::duplicate(&job.world).unwrap();
-        let nested = swap(&comm, Pattern::AllToAll, &mut [0], || comm.barrier());
-        assert!(matches!(nested, Err(Error::Invalid(_))));
-        for pattern in [Pattern::AllToAll, Pattern::PointToPoint(1)] {
-            let mut got = [0];
-            let unwind = || swap(&comm, pattern, &mut got, || panic::resume_unwind(Box::new(())));
-            assert!(panic::catch_unwind::<_, ()>(AssertUnwindSafe(unwind)).is_err());
-            assert_eq!(got, [7]);
-        }
+        let mut got = [0];
+        let unwind = || swap(&comm, &mut got, || panic::resume_unwind(Box::new(())));
+        assert!(panic::catch_unwind::<_, ()>(AssertUnwindSafe(unwind)).is_err());
+        assert_eq!(got, [7]);
         comm.barrier().unwrap();
     });
 }
@@ -86,7 +78,7 @@ fn finalizing_within_an_exchange_ends_the_job() {
     Job::new(&[2]).threading(Threading::Funneled).run_to_failure(
         |job| {
             let comm = Comm::duplicate(&job.world).unwrap();
-            swap(&comm, Pattern::PointToPoint(1), &mut [0], || {
+            swap(&comm, &mut [0], || {
                 fs::write(job.dir.join("entered"), "").unwrap();
                 job.finalize();
                 fs::write(job.dir.join("finalized"), "").unwrap();

@@ -10,7 +10,7 @@ use bytemuck::Pod;
 use spin::mutex::SpinMutex;
 
 use super::File;
-use super::record::Record;
+use super::record;
 use crate::context::closing::background;
 use crate::io::{Batch, lock_spinning};
 use crate::{Error, Result, Strategy};
@@ -128,11 +128,11 @@ impl<F: Borrow<File>> Write for BatchWriter<F> {
     }
 
     fn write_vectored(&mut self, pieces: &[IoSlice<'_>]) -> io::Result<usize> {
-        self.write(&Record::join(pieces))
+        self.write(&record::join(pieces))
     }
 
     fn write_fmt(&mut self, text: fmt::Arguments<'_>) -> io::Result<()> {
-        Ok(self.append(&Record::format(text)?)?)
+        Ok(self.append(&record::format(text)?)?)
     }
 
     fn flush(&mut self) -> io::Result<()> {

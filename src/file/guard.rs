@@ -98,33 +98,6 @@ impl PointerGuard<'_> {
         self.held.offset
     }
 
-    /// Appends bytes to `buffer` up to and including `delimiter`, or to the end of the file, and
-    /// returns how many. After an error, `buffer` and the pointer are as they were.
-    ///
-    /// Like `read`, it sees the writes that other ranks make while the guard is held, where those
-    /// [need no sync](File::needs_sync). The calls of [`BufRead`] may have read ahead of them.
-    pub fn read_until(&mut self, delimiter: u8, buffer: &mut Vec<u8>) -> Result<usize> {
-        self.catch_up();
-        let (start, kept) = (self.held.offset, buffer.len());
-        loop {
-            let ahead = match self.ahead() {
-                Ok(ahead) => ahead,
-                Err(error) => {
-                    self.held.offset = start;
-                    buffer.truncate(kept);
-                    return Err(error);
-                }
-            };
-            let found = memchr::memchr(delimiter, ahead);
-            let taken = found.map_or(ahead.len(), |at| at + 1);
-            buffer.extend_from_slice(&ahead[..taken]);
-            self.consume(taken);
-            if found.is_some() || taken == 0 {
-                return Ok(buffer.len() - kept);
-            }
-        }
-    }
-
     /// Releases the pointer, and reports what dropping the guard would hide.
     pub fn release(mut self) -> Result<()> {
         self.file.independent("release", || self.release_fence().and(self.held.release()))
@@ -170,6 +143,13 @@ impl Drop for PointerGuard<'_> {
 impl BufRead for PointerGuard<'_> {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
         Ok(self.ahead()?)
+    }
+
+    /// Like `read`, this sees the writes that other ranks make while the guard is held, where those
+    /// [need no sync](File::needs_sync). The trait's other calls may have read ahead of them.
+    fn read_until(&mut self, delimiter: u8, buffer: &mut Vec<u8>) -> io::Result<usize> {
+        self.catch_up();
+        self.take(u64::MAX).read_until(delimiter, buffer)
     }
 
     fn consume(&mut self, amount: usize) {

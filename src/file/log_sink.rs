@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use sharedfp_rma::sync::lock;
 
 use super::File;
-use super::record::Record;
+use super::record;
 use crate::context::Call;
 use crate::context::closing::background;
 use crate::io::{Log, Writer};
@@ -174,11 +174,11 @@ impl Write for LogSink {
     }
 
     fn write_vectored(&mut self, pieces: &[IoSlice<'_>]) -> io::Result<usize> {
-        self.write(&Record::join(pieces))
+        self.write(&record::join(pieces))
     }
 
     fn write_fmt(&mut self, text: fmt::Arguments<'_>) -> io::Result<()> {
-        self.write_all(&Record::format(text)?)
+        self.write_all(&record::format(text)?)
     }
 
     /// Hands this rank's whole lines to the operating system.
@@ -196,11 +196,11 @@ impl Write for &LogSink {
     }
 
     fn write_vectored(&mut self, pieces: &[IoSlice<'_>]) -> io::Result<usize> {
-        self.write(&Record::join(pieces))
+        self.write(&record::join(pieces))
     }
 
     fn write_fmt(&mut self, text: fmt::Arguments<'_>) -> io::Result<()> {
-        self.write_all(&Record::format(text)?)
+        self.write_all(&record::format(text)?)
     }
 
     /// Hands this rank's whole lines to the operating system.

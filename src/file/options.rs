@@ -8,7 +8,7 @@ use crate::context::Routing;
 use crate::io::Tuning;
 use crate::io::gather::LEAST_GATHERED;
 use crate::storage::{Access, Creation, Holes, Role, Trust};
-use crate::{Buffering, Error, Exchange, Result, Strategy, Subfiling, Transport};
+use crate::{Buffering, Error, Result, Strategy, Subfiling, Transport};
 
 /// How to open a [`File`]. All ranks must give the same options.
 ///
@@ -255,12 +255,6 @@ impl OpenOptions {
     /// file are filled in.
     pub fn rewrite_holes(&mut self, rewrite_holes: bool) -> &mut Self {
         self.tuning.holes = if rewrite_holes { Holes::Rewritten } else { Holes::Spared };
-        self
-    }
-
-    /// Forces how ranks and aggregators exchange data.
-    pub fn exchange(&mut self, exchange: Exchange) -> &mut Self {
-        self.tuning.exchange = exchange;
         self
     }
 

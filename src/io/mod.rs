@@ -28,7 +28,7 @@ pub use self::gather::Gather;
 pub use self::log::{Log, Writer};
 pub use self::pool::Pool;
 pub use self::steps::{Occasion, Steps};
-pub use self::two_phase::{Exchange, Overlap, Tuning, TwoPhase};
+pub use self::two_phase::{Overlap, Tuning, TwoPhase};
 
 use sharedfp_rma::Backoff;
 use spin::mutex::{SpinMutex, SpinMutexGuard};

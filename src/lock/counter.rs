@@ -1,5 +1,4 @@
 use mpi::traits::Communicator;
-use sharedfp_rma::AtomicOp;
 
 use super::LockOptions;
 use super::handle::{LockHandle, common_calls};
@@ -7,6 +6,7 @@ use crate::Result;
 use crate::context::Home;
 use crate::context::{Call, Contribution};
 use crate::protocol::fabric::{Fabric, Layout};
+use crate::protocol::words::AtomicOp;
 
 /// A number that all ranks add to, atomically. It starts at 0.
 ///

@@ -59,9 +59,8 @@ pub struct LockOptions {
 }
 
 /// Naming the default algorithm is the same as leaving it out.
-// The parameter has the name that a derive gives it, which is in the snapshot of the API.
 impl Hash for LockOptions {
-    fn hash<__H: Hasher>(&self, state: &mut __H) {
+    fn hash<H: Hasher>(&self, state: &mut H) {
         (self.algorithm.unwrap_or_default(), self.capacity, self.routing).hash(state);
     }
 }

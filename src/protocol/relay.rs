@@ -3,11 +3,10 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use sharedfp_rma::AtomicOp;
-
 use super::waiting::{Attempt, Blocked, Timeout};
 use crate::Result;
 use crate::protocol::fabric::Fabric;
+use crate::protocol::words::AtomicOp;
 
 /// One rank's side of the relay. One thread of the rank uses it at a time.
 #[derive(Debug)]

@@ -2,7 +2,6 @@
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
-use sharedfp_rma::AtomicOp;
 use sharedfp_rma::sync::Word;
 
 /// Bytes in a word.
@@ -44,4 +43,15 @@ pub fn load_bytes(words: &[impl Word], bytes: &mut [u8]) {
         let last = words[whole.len()].load(Relaxed).to_le_bytes();
         rest.iter_mut().zip(last).for_each(|(byte, loaded)| *byte = loaded);
     }
+}
+
+/// What to do to a word, atomically.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum AtomicOp {
+    /// Leaves it as it is.
+    Load,
+    /// Adds to it, wrapping around.
+    Add(u64),
+    /// Replaces it.
+    Swap(u64),
 }

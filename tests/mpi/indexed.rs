@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 
 use fastrand::Rng;
 use nix::libc;
-use sharedfp::{Exchange, File, View};
+use sharedfp::{File, View};
 use sharedfp_testkit::{Rank, on_ranks};
 
 use crate::buffering::io_count;
@@ -12,8 +12,6 @@ use crate::failures::break_system_calls;
 use crate::parts::pattern;
 use crate::support::*;
 use crate::ways::Way;
-
-const EXCHANGES: [Exchange; 3] = [Exchange::Auto, Exchange::AllToAll, Exchange::PointToPoint];
 
 /// Bytes that tell an item from its neighbours, and from the same item in another call.
 fn item<const N: usize>(id: u64, salt: u64) -> [u8; N] {
@@ -60,9 +58,9 @@ fn write_and_read<const N: usize>(
 fn random_ids_match_a_byte_by_byte_model() {
     on_ranks(&[1, 3, 4], |job| {
         let mut random = Rng::with_seed(job.size as u64);
-        for exchange in EXCHANGES {
+        for _ in 0..3 {
             let mut setup = default_setups(job).next().unwrap();
-            setup.options.exchange(exchange).aggregators(random.usize(1..=job.size));
+            setup.options.aggregators(random.usize(1..=job.size));
             setup.options.collective_buffer(random.usize(200..500)).collective_alignment(7);
             let mut model = vec![0xff; 300];
             let mut file = setup.open(job, &model);
@@ -71,7 +69,7 @@ fn random_ids_match_a_byte_by_byte_model() {
             write_and_read::<21>(job, &mut file, (&mut random, 50), &mut model);
             // These are longer than a domain.
             write_and_read::<600>(job, &mut file, (&mut random, 3), &mut model);
-            assert!(setup.finish(file) == model, "{exchange:?}");
+            assert!(setup.finish(file) == model);
         }
     });
 }
@@ -239,9 +237,9 @@ fn long_lists_of_blocks_match_a_byte_by_byte_model() {
     const PERIOD: u64 = 1500;
     on_ranks(&[2, 4], |job| {
         let mut random = Rng::with_seed(job.size as u64);
-        for (exchange, is_padded) in EXCHANGES.into_iter().zip([false, true, false]) {
+        for is_padded in [false, true, false] {
             let mut setup = default_setups(job).next().unwrap();
-            setup.options.exchange(exchange).collective_buffer(random.usize(400..900));
+            setup.options.collective_buffer(random.usize(400..900));
             let mut model = vec![0xff; 700];
             let mut file = setup.open(job, &model);
             // Each block is one rank's, or a hole.
@@ -276,8 +274,8 @@ fn long_lists_of_blocks_match_a_byte_by_byte_model() {
             let read = file.read_at_all_into(11, &mut back, &memory).unwrap();
             assert_eq!(read.bytes, wanted().filter(|&at| at < model.len()).count());
             let expected = wanted().map(|at| model.get(at).copied().unwrap_or(0xee));
-            assert!(back.into_iter().eq(expected.flat_map(pad)), "{exchange:?}");
-            assert!(setup.finish(file) == model, "{exchange:?}");
+            assert!(back.into_iter().eq(expected.flat_map(pad)));
+            assert!(setup.finish(file) == model);
         }
     });
 }

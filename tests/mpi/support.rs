@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytemuck::Pod;
 use sharedfp::lock::LockOptions;
 use sharedfp::{Buffering, Error, File, OpenOptions, Strategy, Transport};
-use sharedfp_rma::{AtomicWindow, Comm};
+use sharedfp_rma::{Comm, LockAllWindow};
 use sharedfp_testkit::{Rank, across_hosts, cluster, stored};
 
 /// Across hosts these are 2 hosts of 1 rank, 3 of 1, and 2 of 2.
@@ -70,7 +70,7 @@ fn transports(job: &Rank) -> Vec<Transport> {
 
 /// Debian's Open MPI 4.1 has none over TCP.
 pub fn has_windows(job: &Rank) -> bool {
-    AtomicWindow::allocate(&Comm::duplicate(&job.world).unwrap(), 1).is_ok()
+    LockAllWindow::<u64>::allocate(&job.world, 1).is_ok()
 }
 
 /// It has no extended attributes, and its server does not know which files are open.

@@ -8,7 +8,7 @@ use nix::libc;
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
-use sharedfp::{Exchange, File, Order, View};
+use sharedfp::{File, Order, View};
 use sharedfp_testkit::shapes::{Shape, shape};
 use sharedfp_testkit::{Rank, cluster, on_ranks, seeded, view_of};
 
@@ -55,11 +55,11 @@ fn random_views_match_a_byte_by_byte_model() {
         let calls = || prop::collection::vec(part.clone(), job.size);
         let tuning = (1..4usize, 16..300usize, 1..8usize);
         let mut runner = TestRunner::new(seeded(0));
-        for exchange in [Exchange::Auto, Exchange::AllToAll, Exchange::PointToPoint].repeat(4) {
+        for _ in 0..12 {
             let case = (tuning.clone(), calls(), calls()).new_tree(&mut runner).unwrap().current();
             let ((aggregators, buffer, alignment), writes, reads) = &case;
             let mut setup = default_setups(job).next().unwrap();
-            setup.options.exchange(exchange).aggregators(*aggregators);
+            setup.options.aggregators(*aggregators);
             setup.options.collective_buffer(*buffer).collective_alignment(*alignment);
             let mut model = vec![0xff; 200];
             let mut file = setup.open(job, &model);

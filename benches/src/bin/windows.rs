@@ -9,9 +9,9 @@ use mpi::Threading;
 use mpi::collective::SystemOperation;
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives};
+use sharedfp_rma::LockKind::{Exclusive, Shared};
 use sharedfp_rma::Result;
-use sharedfp_rma::typed::LockKind::{Exclusive, Shared};
-use sharedfp_rma::typed::{
+use sharedfp_rma::{
     Epoch, FenceWindow, LockAll, LockAllWindow, LockWindow, Op, PscwWindow, Strided,
 };
 

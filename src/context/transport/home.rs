@@ -1,8 +1,8 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use sharedfp_rma::Backoff;
 use sharedfp_rma::sync::Memory;
-use sharedfp_rma::{AtomicOp, Backoff};
 
 use super::lent::Servers;
 use super::rma::RmaWindow;
@@ -16,6 +16,7 @@ use crate::protocol::fabric::{
 };
 use crate::protocol::lending::Lending;
 use crate::protocol::words;
+use crate::protocol::words::AtomicOp;
 use crate::{Result, wire};
 
 /// The fabric that the ranks chose at opening.

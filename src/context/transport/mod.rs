@@ -13,7 +13,6 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use sharedfp_rma::AtomicOp;
 use sharedfp_rma::sync::lock;
 
 use self::home::AnyWindow;
@@ -34,6 +33,7 @@ use super::{Block, Call, Contribution, Environment, Team};
 use crate::protocol::combiner::Combiner;
 use crate::protocol::fabric::Layout;
 use crate::protocol::queue_lock::QueueLock;
+use crate::protocol::words::AtomicOp;
 use crate::{Error, Result};
 
 /// What a program's options say about the route. Variables fill in the rest.

@@ -1,18 +1,21 @@
 //! A window of MPI's own: `MPI_Fetch_and_op` on the words, and exclusive `MPI_Win_lock` epochs on
 //! the bytes.
 
+use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use sharedfp_rma::sync::lock;
-use sharedfp_rma::{AtomicOp, AtomicWindow, Comm, Window};
+use sharedfp_rma::{Comm, Lock, LockAllWindow, LockKind, LockWindow, Op};
+use smallvec::SmallVec;
 
 use super::served::ServedWindow;
 use crate::Result;
 use crate::context::server::{ALERT, Client};
 use crate::protocol::fabric::{Epoch, Layout, Payload, Transaction, outside_layout};
+use crate::protocol::words::AtomicOp;
 
 /// How many [`Windows`] this process has.
 static COUNT: AtomicUsize = AtomicUsize::new(0);
@@ -20,7 +23,7 @@ static COUNT: AtomicUsize = AtomicUsize::new(0);
 /// Those that the layout uses, until they are freed. A process has one epoch on a target at a time,
 /// so its threads take turns.
 #[derive(Debug)]
-pub struct Windows(Mutex<(Option<AtomicWindow>, Option<Window>)>);
+pub struct Windows(Mutex<(Option<LockAllWindow<u64>>, Option<LockWindow<u8>>)>);
 
 impl Windows {
     /// Gives each of `homes` that layout. Collective.
@@ -30,15 +33,16 @@ impl Windows {
         homes: &[usize],
     ) -> Result<Arc<Self>> {
         let at_home = |len| if homes.contains(&comm.rank()) { len } else { 0 };
-        let words =
-            (words > 0).then(|| AtomicWindow::allocate(comm, at_home(words))).transpose()?;
-        let bytes = (bytes > 0).then(|| Window::allocate(comm, at_home(bytes))).transpose()?;
+        let make_words = || LockAllWindow::allocate_on(comm.try_clone()?, at_home(words));
+        let make_bytes = || LockWindow::allocate_on(comm.try_clone()?, at_home(bytes));
+        let words = (words > 0).then(make_words).transpose()?;
+        let bytes = (bytes > 0).then(make_bytes).transpose()?;
         COUNT.fetch_add(1, Relaxed);
         Ok(Arc::new(Self(Mutex::new((words, bytes)))))
     }
 
     /// Whether this process has so many that it should make no more by choice. MPICH aborts at about
-    /// 2,000, and the program needs some too.
+    /// 1,000, and the program needs some too.
     pub fn are_many() -> bool {
         COUNT.load(Relaxed) >= 256
     }
@@ -46,7 +50,7 @@ impl Windows {
     /// Collective.
     pub fn free(&self) -> Result<()> {
         let (words, bytes) = std::mem::take(&mut *lock(&self.0));
-        Ok(words.map_or(Ok(()), AtomicWindow::free).and(bytes.map_or(Ok(()), Window::free))?)
+        Ok(words.map_or(Ok(()), LockAllWindow::free).and(bytes.map_or(Ok(()), LockWindow::free))?)
     }
 }
 
@@ -75,11 +79,13 @@ impl RmaWindow {
 
     pub fn atomic(&self, word: usize, op: AtomicOp) -> Result<u64> {
         self.keep_home_awake()?;
-        Ok(lock(&self.windows.0)
-            .0
-            .as_ref()
-            .ok_or_else(outside_layout)?
-            .fetch(self.home, word, op)?)
+        let (op, operand) = match op {
+            AtomicOp::Load => (Op::SUM, 0),
+            AtomicOp::Add(amount) => (Op::SUM, amount),
+            AtomicOp::Swap(value) => (Op::REPLACE, value),
+        };
+        let words = &mut lock(&self.windows.0).0;
+        Ok(words.as_mut().ok_or_else(outside_layout)?.fetch_and_op(self.home, word, op, operand)?)
     }
 
     pub fn transact<T: Transaction>(
@@ -88,11 +94,10 @@ impl RmaWindow {
         payload: Payload<'_>,
     ) -> Result<T::Reply> {
         self.keep_home_awake()?;
-        let mut windows = lock(&self.windows.0);
-        let mut epoch = windows.1.as_mut().ok_or_else(outside_layout)?.exclusive(self.home)?;
-        let reply = transaction.run(&mut epoch, payload)?;
-        epoch.close()?;
-        Ok(reply)
+        let (bytes, home) = (&mut lock(&self.windows.0).1, self.home);
+        bytes.as_mut().ok_or_else(outside_layout)?.lock(home, LockKind::Exclusive, |epoch| {
+            Ok(transaction.run(&mut Exclusive { epoch, home, in_flight: SmallVec::new() }, payload))
+        })?
     }
 
     /// The thread cannot see the RMA calls that its polling moves along, so it needs a request.
@@ -107,12 +112,36 @@ impl RmaWindow {
     }
 }
 
-impl Epoch for sharedfp_rma::Epoch<'_> {
+/// An exclusive epoch on the home.
+struct Exclusive<'e, 'scope, 'buf> {
+    epoch: &'e sharedfp_rma::Epoch<'scope, 'buf, u8, Lock>,
+    home: usize,
+    /// The bytes of the puts that may not have arrived.
+    in_flight: SmallVec<[Range<usize>; 32]>,
+}
+
+impl Exclusive<'_, '_, '_> {
+    /// MPI leaves overlapping transfers undefined, so the earlier one is completed first.
+    fn order(&mut self, bytes: &Range<usize>) -> Result<()> {
+        let overlaps = self.in_flight.iter().any(|it| it.start < bytes.end && bytes.start < it.end);
+        if overlaps || self.in_flight.len() == self.in_flight.inline_size() {
+            self.epoch.flush(self.home)?;
+            self.in_flight.clear();
+        }
+        Ok(())
+    }
+}
+
+impl Epoch for Exclusive<'_, '_, '_> {
     fn read(&mut self, at: usize, buffer: &mut [u8]) -> Result<()> {
-        Ok(self.get(at, buffer)?)
+        self.order(&(at..at + buffer.len()))?;
+        self.in_flight.clear();
+        Ok(self.epoch.read(self.home, at, buffer)?)
     }
 
     fn write(&mut self, at: usize, data: &[u8]) -> Result<()> {
-        Ok(self.put(at, data)?)
+        self.order(&(at..at + data.len()))?;
+        self.in_flight.push(at..at + data.len());
+        Ok(self.epoch.flush_local(self.home, |batch| batch.put(self.home, at, data))?)
     }
 }

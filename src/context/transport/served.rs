@@ -5,7 +5,6 @@ use std::marker::PhantomData;
 use std::sync::Mutex;
 
 use bytemuck::{Pod, Zeroable};
-use sharedfp_rma::AtomicOp;
 use sharedfp_rma::sync::{Memory, lock};
 
 use crate::Result;
@@ -15,6 +14,7 @@ use crate::protocol::fabric::{
     Fabric, Layout, MemoryFabric, Payload, Registry, Transaction, outside_layout,
 };
 use crate::protocol::words;
+use crate::protocol::words::AtomicOp;
 
 #[derive(Debug)]
 pub struct ServedWindow {

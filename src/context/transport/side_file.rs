@@ -4,12 +4,12 @@
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use sharedfp_rma::AtomicOp;
 use sharedfp_rma::sync::Memory;
 
 use crate::Result;
 use crate::context::{Block, Call, Team};
 use crate::protocol::fabric::{Epoch, Layout, outside_layout};
+use crate::protocol::words::AtomicOp;
 use crate::protocol::words::WORD;
 
 /// A file that has all windows of one handle, and reads as zeros where it was never written.

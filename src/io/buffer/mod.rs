@@ -8,7 +8,6 @@ mod sizes;
 
 use std::sync::Arc;
 
-use sharedfp_rma::AtomicOp;
 use spin::mutex::{SpinMutex, SpinMutexGuard};
 
 use self::across::Across;
@@ -20,6 +19,7 @@ use crate::context::transport::{Servers, Stations};
 use crate::context::{Block, Call, Team};
 use crate::protocol::lending::{Lending, Placement, Shape};
 use crate::protocol::ring::{Cursor, Geometry, Ring, Sink};
+use crate::protocol::words::AtomicOp;
 use crate::storage::{Access, Viewed};
 use crate::{Result, Strategy, wire};
 

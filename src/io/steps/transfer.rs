@@ -4,7 +4,7 @@
 use std::iter;
 use std::ops::Range;
 
-use sharedfp_rma::{Comm, Pattern};
+use sharedfp_rma::{Comm, Tag};
 
 use super::CALL;
 use super::plan::{Len, Plan};
@@ -24,7 +24,7 @@ pub struct Scratch {
 /// One rank's records in a write-out.
 pub struct Transfer<'t> {
     contents: &'t Contents,
-    pattern: Pattern,
+    tag: Tag,
     bytes: &'t [u8],
     /// Where each starts in `bytes`, and where the last ends.
     edges: Vec<u64>,
@@ -36,7 +36,7 @@ impl<'t> Transfer<'t> {
         let edges = running_sums(0, lens.iter().copied());
         // A length that this cuts short is in no run.
         let lens = lens.iter().map(|&len| len as Len).collect();
-        Self { contents, pattern: Pattern::PointToPoint(tag), bytes, edges, lens }
+        Self { contents, tag, bytes, edges, lens }
     }
 
     /// Writes steps of these `totals` from position `start` on. Collective. A rank adds a failed write
@@ -82,7 +82,7 @@ impl<'t> Transfer<'t> {
         let received: Vec<_> = (0..ranks).map(row).map(in_bytes).collect();
         resize(lens, ranks * count);
         let incoming = (bytemuck::cast_slice_mut(lens), &received[..]);
-        comm.exchange(self.pattern, (bytemuck::cast_slice(&self.lens), &sent), incoming, || ())?;
+        comm.exchange(self.tag, (bytemuck::cast_slice(&self.lens), &sent), incoming, |_| ())?;
 
         let sum = |rank| lens[row(rank)].iter().map(|&len| u64::from(len)).sum();
         let edges = running_sums(0, (0..ranks).map(sum));
@@ -90,7 +90,7 @@ impl<'t> Transfer<'t> {
         let mut received: Vec<_> =
             edges.windows(2).map(|it| it[0] as usize..it[1] as usize).collect();
         resize(records, edges[ranks] as usize);
-        comm.exchange(self.pattern, (self.bytes, &sent), (records, &received), || ())?;
+        comm.exchange(self.tag, (self.bytes, &sent), (records, &received), |_| ())?;
 
         joined.clear();
         joined.reserve_exact(records.len());

@@ -3,9 +3,8 @@
 use std::io::ErrorKind;
 use std::ops::Range;
 
-use sharedfp_rma::{Comm, Pattern, Tag};
+use sharedfp_rma::{Comm, Tag};
 
-use super::Exchange;
 use super::outbox::Outboxes;
 use crate::Result;
 use crate::context::{Block, Call, Team};
@@ -15,19 +14,15 @@ pub(super) type Part = (usize, Range<usize>);
 
 #[derive(Debug, Default)]
 pub(super) struct Channel {
-    /// For [`Exchange::AllToAll`].
-    comm: Option<Comm>,
     /// The ranks of this node, and their outboxes.
     node: Option<(Vec<usize>, Outboxes<Block>)>,
 }
 
 impl Channel {
     /// For rounds in which a rank sends up to `capacity` bytes within its node. Collective.
-    pub fn new(team: &mut Team, call: Call, exchange: Exchange, capacity: usize) -> Result<Self> {
+    pub fn new(team: &mut Team, call: Call, capacity: usize) -> Result<Self> {
         let mut channel = Self::default();
-        if exchange == Exchange::AllToAll {
-            channel.comm = Some(team.duplicate(call)?);
-        } else if exchange == Exchange::Auto && team.topology().most_ranks_on_a_node() > 1 {
+        if team.topology().most_ranks_on_a_node() > 1 {
             let ranks = team.topology().neighbours().to_vec();
             let own = ranks.partition_point(|&rank| rank < team.rank());
             let count = ranks.len();
@@ -41,11 +36,6 @@ impl Channel {
             }
         }
         Ok(channel)
-    }
-
-    /// Whether all ranks must take part in each exchange.
-    pub fn is_collective(&self) -> bool {
-        self.comm.is_some()
     }
 
     /// Whether the bytes for `rank` count towards the capacity.
@@ -68,17 +58,13 @@ impl Channel {
             far.for_each(|(rank, place)| by_rank[*rank] = place.clone());
             by_rank
         });
-        let (comm, pattern) = match &self.comm {
-            Some(own) => (own, Pattern::AllToAll),
-            None => (comm, Pattern::PointToPoint(tag)),
-        };
         let Some((ranks, outboxes)) = &mut self.node else {
             let (outgoing, incoming) = ((outgoing, &far_sent[..]), (incoming, &far_received[..]));
-            return Ok(comm.exchange(pattern, outgoing, incoming, meanwhile)?);
+            return Ok(comm.exchange(tag, outgoing, incoming, |_| meanwhile())?);
         };
         let near = |(rank, place): &Part| Some((ranks.binary_search(rank).ok()?, place.clone()));
         sent.iter().filter_map(near).for_each(|(to, place)| outboxes.send(to, &outgoing[place]));
-        comm.exchange_filling(pattern, (outgoing, &far_sent), (incoming, &far_received), |free| {
+        comm.exchange(tag, (outgoing, &far_sent), (incoming, &far_received), |free| {
             meanwhile();
             // Before the wait for other nodes, which may in turn be waiting for these neighbours.
             for (from, place) in received.iter().filter_map(near) {

@@ -21,8 +21,6 @@ mod rounds;
 
 use std::ops::Range;
 
-use sharedfp_rma::Pattern;
-
 use self::channel::Channel;
 use self::domains::{DEFAULT_BUFFER, Domains};
 use self::listed::LEAST_ROOM;
@@ -32,27 +30,13 @@ use crate::layout::{Items, Owners, SortedItems, View};
 use crate::storage::{Holes, Storage};
 use crate::{Error, Result};
 
-/// How ranks and aggregators exchange data in [`write_at_all`](crate::File::write_at_all),
-/// [`read_at_all`](crate::File::read_at_all) and the [indexed calls](crate::File::write_indexed_all).
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Exchange {
-    /// Shared memory within a node if enough can be had, and otherwise `PointToPoint`.
-    #[default]
-    Auto,
-    /// One collective call for each round, on a communicator that the file makes for it.
-    AllToAll,
-    /// A message for each pair that has data, also within a node.
-    PointToPoint,
-}
-
 /// What a program's options say about collective transfers.
 #[derive(Debug, Clone, Copy, Default, Hash)]
 pub struct Tuning {
     pub aggregators: Option<usize>,
     pub buffer: Option<usize>,
     pub alignment: Option<usize>,
-    pub exchange: Exchange,
+
     pub holes: Holes,
 }
 
@@ -147,7 +131,7 @@ impl TwoPhase {
     /// The caller puts it back. Collective.
     fn take_channel(&mut self, team: &mut Team, call: Call) -> Result<Channel> {
         let capacity = self.domains.len as usize + LEAST_ROOM * team.topology().neighbours().len();
-        let open = || Channel::new(team, call, self.tuning.exchange, capacity);
+        let open = || Channel::new(team, call, capacity);
         self.channel.take().map_or_else(open, Ok)
     }
 
@@ -181,12 +165,7 @@ impl TwoPhase {
             sent[aggregator] = 0..lens[comm.rank()];
             let received = if aggregator == comm.rank() { &parts } else { &nothing };
             let incoming = (bytemuck::cast_slice_mut(&mut words), &received[..]);
-            comm.exchange(
-                Pattern::PointToPoint(tag),
-                (bytemuck::cast_slice(&own), &sent),
-                incoming,
-                || (),
-            )?;
+            comm.exchange(tag, (bytemuck::cast_slice(&own), &sent), incoming, |_| ())?;
         }
         let decode = |part: &Range<usize>| View::decode(&words[part.start / 8..part.end / 8]);
         let views: Option<_> = parts.iter().filter(|_| is_aggregator).map(decode).collect();

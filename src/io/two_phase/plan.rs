@@ -43,7 +43,7 @@ impl Plan<'_> {
     /// Writes the bytes that `memory` shows of `data`. Collective, but each rank has its own result.
     pub fn write(self, team: &mut Team, file: &Storage, data: &[u8], memory: &View) -> Result<()> {
         match self {
-            Self::Derived(plan) => plan.write(team, file, data, memory),
+            Self::Derived(plan) => plan.write(file, data, memory),
             Self::Listed(plan) => plan.write(team, file, data, memory),
         }
     }
@@ -57,7 +57,7 @@ impl Plan<'_> {
         memory: &View,
     ) -> Result<()> {
         match self {
-            Self::Derived(plan) => plan.read(team, file, buffer, memory),
+            Self::Derived(plan) => plan.read(file, buffer, memory),
             Self::Listed(plan) => plan.read(team, file, buffer, memory),
         }
     }
@@ -75,7 +75,6 @@ pub struct Derived<'c> {
 /// The rounds of a call that this rank has not yet begun.
 pub(super) struct Schedule<'c> {
     domains: &'c Domains,
-    call: Call,
     rank: usize,
     view: &'c View,
     views: &'c [View],
@@ -85,15 +84,11 @@ pub(super) struct Schedule<'c> {
     /// The pieces that are left of one row.
     pieces: VecDeque<Piece>,
     next_row: u64,
-    /// Whether all ranks must have the same rounds, and if so whether those are over.
-    is_in_step: bool,
-    is_over: bool,
 }
 
 #[derive(Debug)]
 pub(super) struct Piece {
-    /// Its row, and its place in that.
-    order: [u64; 2],
+    lane: usize,
     pub rank: usize,
     pub owner: usize,
     /// Under the view of `rank`.
@@ -162,7 +157,6 @@ impl TwoPhase {
         let channel = self.take_channel(team, call)?;
         let schedule = Schedule {
             domains: &self.domains,
-            call,
             rank: team.rank(),
             view,
             views: &self.views,
@@ -170,8 +164,6 @@ impl TwoPhase {
             positions: requests.iter().map(|it| it.positions[0]..it.positions[1]).collect(),
             pieces: VecDeque::new(),
             next_row: 0,
-            is_in_step: channel.is_collective(),
-            is_over: false,
         };
         Ok(Some(Plan::Derived(Derived {
             channel: self.channel.insert(channel),
@@ -201,31 +193,14 @@ impl Schedule<'_> {
     }
 
     /// The next round, in which this rank's bytes for the ranks that it `copies_for` take no more
-    /// room than a domain. Collective only if the exchange is.
-    pub fn next_round(
-        &mut self,
-        team: &mut Team,
-        copies_for: impl Fn(usize) -> bool,
-    ) -> Result<Option<Round>> {
+    /// room than a domain.
+    pub fn next_round(&mut self, copies_for: impl Fn(usize) -> bool) -> Option<Round> {
         self.refill();
-        let mut count = self.fitting(copies_for);
-        if self.is_in_step && !self.is_over {
-            // The first piece that some rank cannot take. The least number has the largest complement.
-            let after_row = self.pieces.front().map_or([u64::MAX; 2], |it| [it.order[0], u64::MAX]);
-            let [row, place] = self.pieces.get(count).map_or(after_row, |piece| piece.order);
-            let least_row = !team.max(self.call, &[!row])?[0];
-            let least_place =
-                !team.max(self.call, &[if row == least_row { !place } else { 0 }])?[0];
-            count = self.pieces.partition_point(|piece| piece.order < [least_row, least_place]);
-            self.is_over = least_row == u64::MAX;
-        }
-        if if self.is_in_step { self.is_over } else { count == 0 } {
-            return Ok(None);
-        }
+        let count = Some(self.fitting(copies_for)).filter(|&count| count > 0)?;
         let pieces: Vec<_> = self.pieces.drain(..count).collect();
         let span = pieces.iter().find(|it| it.owner == self.rank).map(|it| it.span.clone());
         let is_continued = self.pieces.front().is_some_and(|it| Some(&it.span) == span.as_ref());
-        Ok(Some(Round { pieces, span, is_continued }))
+        Some(Round { pieces, span, is_continued })
     }
 
     /// How many of the next pieces one round can take: at least one, if there is any.
@@ -257,17 +232,17 @@ impl Schedule<'_> {
                 self.domains.skip(self.next_row, lane, self.view_of(rank), &self.positions[rank])
             };
             let Some(row) = self.lanes_and_ranks().filter_map(skip).min() else { return };
-            let (owners, ranks) = (self.domains.owners.ranks(), self.positions.len());
+
             let piece = |(lane, rank): (usize, usize)| {
                 let offsets = self.domains.offsets(row, lane);
                 let positions = self.view_of(rank).clip(&self.positions[rank], &offsets);
-                let (order, owner) = ([row, (lane * ranks + rank) as u64], owners[lane]);
+                let owner = self.domains.owners.ranks()[lane];
                 let span = self.view_of(rank).span(&positions);
-                (!positions.is_empty()).then_some(Piece { order, rank, owner, positions, span })
+                (!positions.is_empty()).then_some(Piece { lane, rank, owner, positions, span })
             };
             let mut pieces: Vec<_> = self.lanes_and_ranks().filter_map(piece).collect();
-            let lane = |piece: &Piece| piece.order[1] / ranks as u64;
-            for domain in pieces.chunk_by_mut(|a, b| lane(a) == lane(b)) {
+
+            for domain in pieces.chunk_by_mut(|a, b| a.lane == b.lane) {
                 let hull = |all: Range<u64>, it: &Piece| {
                     all.start.min(it.span.start)..all.end.max(it.span.end)
                 };

@@ -8,7 +8,7 @@ use super::buffers::{Domain, grow};
 use super::channel::Part;
 use super::plan::{Derived, Piece, Round};
 use crate::Result;
-use crate::context::Team;
+
 use crate::layout::View;
 use crate::storage::Storage;
 
@@ -28,18 +28,12 @@ struct Parts {
 
 impl Derived<'_> {
     /// Writes the bytes that `memory` shows of `data`. Collective.
-    pub fn write(
-        mut self,
-        team: &mut Team,
-        file: &Storage,
-        data: &[u8],
-        memory: &View,
-    ) -> Result<()> {
+    pub fn write(mut self, file: &Storage, data: &[u8], memory: &View) -> Result<()> {
         let (mut domain, mut inbox, mut packed) = (Domain::default(), Vec::new(), Vec::new());
-        let (rank, packs) = (team.rank(), memory.as_contiguous().is_none());
+        let (rank, packs) = (self.comm.rank(), memory.as_contiguous().is_none());
         let (mut written, mut is_whole) = (Ok(()), false);
         while let Some(round) =
-            self.schedule.next_round(team, |owner| packs || self.channel.copies_for(owner))?
+            self.schedule.next_round(|owner| packs || self.channel.copies_for(owner))
         {
             let parts = self.parts(&round, memory);
             if packs {
@@ -73,19 +67,13 @@ impl Derived<'_> {
     }
 
     /// Fills the bytes that `memory` shows of `buffer`, all of which the file has. Collective.
-    pub fn read(
-        mut self,
-        team: &mut Team,
-        file: &Storage,
-        buffer: &mut [u8],
-        memory: &View,
-    ) -> Result<()> {
+    pub fn read(mut self, file: &Storage, buffer: &mut [u8], memory: &View) -> Result<()> {
         let (mut domain, mut outbox, mut packed) = (Domain::default(), Vec::new(), Vec::new());
-        let (rank, packs) = (team.rank(), memory.as_contiguous().is_none());
-        let mut next = self.schedule.next_round(team, |_| packs)?;
+        let (rank, packs) = (self.comm.rank(), memory.as_contiguous().is_none());
+        let mut next = self.schedule.next_round(|_| packs);
         let mut loaded = domain.read(file, next.as_ref().and_then(|next| next.span.as_ref()));
         while let Some(round) = next {
-            next = self.schedule.next_round(team, |_| packs)?;
+            next = self.schedule.next_round(|_| packs);
             let parts = self.parts(&round, memory);
             grow(&mut packed, if packs { parts.own.end } else { 0 });
             let own = &mut (if packs { &mut packed[..] } else { &mut *buffer })[parts.own.clone()];

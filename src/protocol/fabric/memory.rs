@@ -2,11 +2,12 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Instant;
 
+use sharedfp_rma::Backoff;
 use sharedfp_rma::sync::{Memory, Word};
-use sharedfp_rma::{AtomicOp, Backoff};
 
 use super::{Epoch, Fabric, Layout, Payload, Transaction, is_past};
 use crate::Result;
+use crate::protocol::words::AtomicOp;
 use crate::protocol::words::{self, LINE, WORD};
 
 /// The fabric of one node: CPU atomics on shared memory, so nobody waits for the home.

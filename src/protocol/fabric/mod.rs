@@ -11,9 +11,10 @@ mod memory;
 use std::time::Instant;
 
 use bytemuck::Pod;
-use sharedfp_rma::{AtomicOp, Backoff};
+use sharedfp_rma::Backoff;
 
 pub use self::memory::MemoryFabric;
+use crate::protocol::words::AtomicOp;
 use crate::{Error, Result};
 
 /// The size of the home's window, which starts zeroed.

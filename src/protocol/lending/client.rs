@@ -3,8 +3,8 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 
+use sharedfp_rma::Backoff;
 use sharedfp_rma::sync::{Memory, Word};
-use sharedfp_rma::{AtomicOp, Backoff};
 
 use super::station::{BORROWER, COLLECTIONS, COLLECTOR, Found};
 use super::{Agents, Placement, Reply, Request, Shape, Station};
@@ -12,6 +12,7 @@ use crate::protocol::combiner::Combiner;
 use crate::protocol::fabric::{Fabric, Payload};
 use crate::protocol::queue_lock::QueueLock;
 use crate::protocol::ring::{Cursor, Failure, Sink};
+use crate::protocol::words::AtomicOp;
 use crate::{Result, wire};
 
 /// One rank's side of the protocol. One thread at a time makes the calls that take the cursor.

@@ -6,11 +6,12 @@
 //! and try again. Each of them has added at most [`MAX_RESERVATION`](super::MAX_RESERVATION), so
 //! the word cannot wrap round to a valid offset with fewer than 2²³ callers.
 
-use sharedfp_rma::{AtomicOp, Backoff};
+use sharedfp_rma::Backoff;
 
 use crate::Result;
 use crate::layout::end_within;
 use crate::protocol::fabric::Fabric;
+use crate::protocol::words::AtomicOp;
 
 const OFFSET: usize = 0;
 

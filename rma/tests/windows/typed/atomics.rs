@@ -5,7 +5,7 @@ use std::env;
 use std::fmt::Debug;
 
 use sharedfp_rma::Comm;
-use sharedfp_rma::typed::{Epoch, FenceWindow, Integer, LockAllWindow, Number, Op, PscwWindow};
+use sharedfp_rma::{Epoch, FenceWindow, Integer, LockAllWindow, Number, Op, PscwWindow};
 use sharedfp_testkit::{Rank, is_open_mpi};
 
 use super::{assert_refused, is_open_mpi_4, job, with_component};

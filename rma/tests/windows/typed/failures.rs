@@ -6,8 +6,8 @@ use std::time::Duration;
 use std::{env, fs, mem, thread};
 
 use mpi::Threading;
-use sharedfp_rma::typed::{FenceWindow, LockAllWindow, LockKind, LockWindow, PscwWindow};
 use sharedfp_rma::{Comm, Error, Result, Window};
+use sharedfp_rma::{FenceWindow, LockAllWindow, LockKind, LockWindow, PscwWindow};
 use sharedfp_testkit::{Job, is_open_mpi};
 
 use super::{assert_refused, is_open_mpi_4, job};
@@ -55,11 +55,9 @@ fn a_window_that_the_ranks_disagree_on_is_refused_on_all() {
 #[test]
 fn a_window_beyond_the_memory_is_refused_on_all() {
     job(&[4]).run(|job| {
-        let comm = Comm::duplicate(&job.world).unwrap();
         // The first lengths add up to a few pages, modulo 2^64.
         for len in [1 << 62, (job.rank % 2) << 50] {
             assert_refused(FenceWindow::<u8>::allocate(&job.world, len), "too large a window");
-            assert_refused(Window::allocate(&comm, len), "too large a window");
         }
     });
 }

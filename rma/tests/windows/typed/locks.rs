@@ -3,8 +3,8 @@
 use std::thread;
 use std::time::Duration;
 
-use sharedfp_rma::typed::LockKind::{Exclusive, Shared};
-use sharedfp_rma::typed::{LockAllWindow, LockWindow, Op};
+use sharedfp_rma::LockKind::{Exclusive, Shared};
+use sharedfp_rma::{LockAllWindow, LockWindow, Op};
 use sharedfp_testkit::Rank;
 
 use super::{give_signal, job, take_signal, with_component};

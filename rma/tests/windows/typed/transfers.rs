@@ -5,9 +5,7 @@ use std::{mem, thread};
 
 use bytemuck::{Pod, Zeroable};
 use mpi::traits::{Communicator, Source};
-use sharedfp_rma::typed::{
-    FenceWindow, LockAllWindow, LockKind, LockWindow, Op, PscwWindow, Strided,
-};
+use sharedfp_rma::{FenceWindow, LockAllWindow, LockKind, LockWindow, Op, PscwWindow, Strided};
 
 use super::{assert_refused, give_signal, job, take_signal};
 

@@ -8,7 +8,7 @@ use sharedfp_rma::{Comm, Tag};
 use super::parcel::Header;
 use super::rows::Row;
 use crate::Result;
-use crate::context::{Call, Team};
+
 use crate::io::two_phase::back_to_back;
 use crate::io::two_phase::buffers::grow;
 use crate::io::two_phase::channel::{Channel, Part};
@@ -17,7 +17,6 @@ use crate::layout::Cursor;
 pub struct Courier<'c> {
     channel: &'c mut Channel,
     comm: (Arc<Comm>, Tag),
-    call: Call,
     /// Parcels, and then replies.
     outgoing: Vec<u8>,
     incoming: Vec<u8>,
@@ -27,18 +26,9 @@ pub struct Courier<'c> {
 }
 
 impl<'c> Courier<'c> {
-    pub fn new(channel: &'c mut Channel, comm: (Arc<Comm>, Tag), call: Call) -> Self {
+    pub fn new(channel: &'c mut Channel, comm: (Arc<Comm>, Tag)) -> Self {
         let (outgoing, incoming, sent, received) = Default::default();
-        Self { channel, comm, call, outgoing, incoming, sent, received }
-    }
-
-    /// Whether `row` has another round for this rank. Collective only if the exchange is.
-    pub fn has_round(&self, team: &mut Team, row: &Row) -> Result<bool> {
-        let has_more = row.is_new || !row.pieces.is_empty() || !row.senders.is_empty();
-        if self.channel.is_collective() && !row.is_new {
-            return Ok(team.count(self.call, has_more)? > 0);
-        }
-        Ok(has_more)
+        Self { channel, comm, outgoing, incoming, sent, received }
     }
 
     /// Sends a parcel that it has `pack` fill for each piece that is not empty, and receives those

@@ -67,7 +67,7 @@ impl TwoPhase {
         let comm = (Arc::clone(team.comm()), all[2] as u16);
         Ok(Listed {
             domains: (&self.domains, &self.aggregators),
-            courier: Courier::new(self.channel.insert(channel), comm, call),
+            courier: Courier::new(self.channel.insert(channel), comm),
             list,
             span: !all[0]..all[1],
             call,
@@ -97,7 +97,7 @@ impl<L: List> Listed<'_, L> {
                     extent.len
                 });
             }
-            while courier.has_round(team, &row)? {
+            while row.has_round() {
                 let pack = |cursor: &mut _, parcel: &mut _| {
                     pack((list, cursor), None, parcel, Payload::None, |_, _| 0)
                 };
@@ -131,7 +131,7 @@ impl<L: List> Listed<'_, L> {
         };
         while let Some(mut row) = rows.next(team, self.call)? {
             let mut own = row.own.take();
-            while courier.has_round(team, &row)? {
+            while row.has_round() {
                 let pack = |cursor: &mut _, parcel: &mut _| {
                     pack((list, cursor), Some(data), parcel, Payload::Bytes, fill)
                 };
@@ -171,7 +171,7 @@ impl<L: List> Listed<'_, L> {
         let mut source = Source::new(file);
         while let Some(mut row) = rows.next(team, self.call)? {
             let mut own = row.own.take();
-            while courier.has_round(team, &row)? {
+            while row.has_round() {
                 let mut asked = Vec::new();
                 let pack = |cursor: &mut _, parcel: &mut _| {
                     asked.push(Clone::clone(cursor));

@@ -32,6 +32,13 @@ pub struct Row {
     pub is_new: bool,
 }
 
+impl Row {
+    /// Whether it has another round for this rank.
+    pub fn has_round(&self) -> bool {
+        self.is_new || !self.pieces.is_empty() || !self.senders.is_empty()
+    }
+}
+
 /// This rank's bytes in another's domain.
 pub struct Piece {
     pub owner: usize,

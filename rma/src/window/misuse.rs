@@ -9,7 +9,7 @@ macro_rules! cases {
     (@test $kind:expr, $($body:tt)*) => {
         concat!(
             "```", $kind, "\n",
-            "use sharedfp_rma::typed::{LockKind::*, *};\n",
+            "use sharedfp_rma::{LockKind::*, *};\n",
             "fn case(\n",
             "    world: &sharedfp_rma::mpi::topology::SimpleCommunicator,\n",
             "    mut fenced: FenceWindow<u32>,\n",

@@ -3,17 +3,26 @@
 use bytemuck::Pod;
 
 use super::epoch::{Epoch, Targets};
+use super::lifecycle::{Core, Mode, Window};
 use super::scope::{finally, or_abort};
-use super::window::{Core, Mode};
-use crate::Result;
 use crate::error::unsigned;
+use crate::raw::op::{Integer, Number, Op};
+use crate::raw::window::Place;
 use crate::runtime::Permit;
-use crate::window::op::{Integer, Number, Op};
-use crate::window::raw::Place;
+use crate::{Comm, Result};
 
 /// A mode in which targets take no part, and transfers can be completed before the epoch ends:
 /// [`Lock`](super::Lock) or [`LockAll`](super::LockAll).
 pub trait Passive: Mode {}
+
+impl<T: Pod, M: Passive> Window<T, M> {
+    /// Like `allocate`, on a communicator that is private already. Collective.
+    #[doc(hidden)]
+    pub fn allocate_on(comm: Comm, len: usize) -> Result<Self> {
+        // The header is a byte that can be read from any rank, however short its part.
+        Self::create(comm, len, |_| 1)
+    }
+}
 
 impl<T: Pod, M: Passive> Epoch<'_, '_, T, M> {
     /// Completes the transfers to `target` at both ends, by `MPI_Win_flush`.
@@ -28,7 +37,11 @@ impl<T: Pod, M: Passive> Epoch<'_, '_, T, M> {
         match self.targets {
             // MPI has no epoch then, and would refuse.
             Targets::Locked([]) => Ok(()),
-            _ => self.window.raw.flush_all(self.permit).map(|()| self.pending.clear()),
+            _ => self
+                .window
+                .raw
+                .flush_all(self.permit)
+                .map(|()| self.pending.targets.borrow_mut().clear()),
         }
     }
 

@@ -12,8 +12,8 @@ use std::sync::{Mutex, MutexGuard, TryLockError};
 use std::thread;
 use std::time::Duration;
 
-use super::raw::{Flavor, library_is};
 use crate::collective::Collective;
+use crate::runtime::library_is;
 use crate::{Error, Result};
 
 static MAKING: Mutex<()> = Mutex::new(());
@@ -28,8 +28,8 @@ pub(super) struct CreationLock {
 
 impl CreationLock {
     /// Takes the locks in every process and on every node of the call.
-    pub(super) fn take(call: &Collective<'_>, flavor: Flavor) -> Result<Self> {
-        let names_collide = flavor == Flavor::Allocated && library_is("Open MPI v4");
+    pub(super) fn take(call: &Collective<'_>, is_allocated: bool) -> Result<Self> {
+        let names_collide = is_allocated && library_is("Open MPI v4");
         let locks_node = names_collide && matches!(call.rank_on_node()?, (0, 2..));
         loop {
             // Wait for all ranks with no lock held, since a late rank may need that lock first.

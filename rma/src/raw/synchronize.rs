@@ -4,19 +4,10 @@
 
 use std::ffi::c_int;
 
-use super::raw::RawWindow;
+use super::window::{LockKind, RawWindow};
 use crate::error::count;
 use crate::runtime::Permit;
 use crate::{Result, ffi};
-
-/// Whom a lock on a rank's part keeps out.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum LockKind {
-    /// Holders of an exclusive lock.
-    Shared,
-    /// Everyone else.
-    Exclusive,
-}
 
 /// Calls an MPI function whose last argument is the window.
 macro_rules! call {
@@ -37,13 +28,6 @@ impl<T> RawWindow<T> {
             LockKind::Exclusive => ffi::SHAREDFP_LOCK_EXCLUSIVE,
         };
         call!(self, permit, MPI_Win_lock(kind, rank, 0))
-    }
-
-    /// Opens an exclusive epoch, for a caller that keeps the other ranks out by its own means.
-    #[inline(always)]
-    pub(crate) fn lock_uncontended(&self, permit: &Permit, rank: c_int) -> Result<()> {
-        let (kind, promise) = (ffi::SHAREDFP_LOCK_EXCLUSIVE, ffi::SHAREDFP_MODE_NOCHECK);
-        call!(self, permit, MPI_Win_lock(kind, rank, promise))
     }
 
     #[inline(always)]

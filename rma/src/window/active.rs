@@ -12,11 +12,11 @@ use bytemuck::Pod;
 
 use super::datatypes::Datatypes;
 use super::epoch::{Epoch, Targets};
+use super::lifecycle::{Core, Mode, Window};
 use super::scope::or_abort;
-use super::window::{Core, Mode, TypedWindow};
 use crate::Result;
+use crate::raw::op::Op;
 use crate::runtime::Permit;
-use crate::window::op::Op;
 
 /// A mode in which targets take part in each epoch: [`Fence`](super::Fence) or
 /// [`Pscw`](super::Pscw).
@@ -25,7 +25,7 @@ pub trait Active: Mode {}
 /// A word of a header: 0, or one more than the rank that failed.
 pub(super) type Mark = u32;
 
-impl<T: Pod, M: Active> TypedWindow<T, M> {
+impl<T: Pod, M: Active> Window<T, M> {
     /// Lends this rank's own part to `body`. Not collective.
     ///
     /// Other ranks reach that part only while this rank is in an epoch, so this waits for nobody.

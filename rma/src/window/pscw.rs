@@ -14,12 +14,12 @@ use mpi::topology::Communicator;
 
 use super::active::{Active, Mark};
 use super::epoch::{Epoch, Targets};
+use super::lifecycle::{Core, Mode, Window, sealed};
 use super::scope::{or_abort, or_abort_after};
-use super::window::{Core, Mode, TypedWindow, sealed};
 use crate::collective::Operation;
+use crate::raw::synchronize::Group;
 use crate::runtime::Permit;
-use crate::window::synchronize::Group;
-use crate::{Error, Result};
+use crate::{Comm, Error, Result};
 
 /// The mode of a [`PscwWindow`].
 #[derive(Debug, Default)]
@@ -53,9 +53,9 @@ impl Active for Pscw {}
 
 /// A window in whose epochs a rank waits only for its neighbours, by `MPI_Win_post`, `start`,
 /// `complete` and `wait`.
-pub type PscwWindow<T> = TypedWindow<T, Pscw>;
+pub type PscwWindow<T> = Window<T, Pscw>;
 
-impl<T: Pod> TypedWindow<T, Pscw> {
+impl<T: Pod> Window<T, Pscw> {
     /// Exposes `len` zeroed elements on this rank. Collective; lengths may differ.
     ///
     /// Two ranks are neighbours if either names the other. The list may be empty, repeat a rank, or
@@ -65,7 +65,8 @@ impl<T: Pod> TypedWindow<T, Pscw> {
         len: usize,
         neighbours: &[usize],
     ) -> Result<Self> {
-        let mut window = Self::create(comm, len, |ranks| ranks * size_of::<Mark>())?;
+        let mut window =
+            Self::create(Comm::duplicate(comm)?, len, |ranks| ranks * size_of::<Mark>())?;
         let call = window.enter(Operation::Neighbours)?;
         let mut named = vec![0; window.size()];
         call.agree(

@@ -8,7 +8,7 @@
 use std::ffi::c_int;
 
 use super::op::{Integer, Number, Op};
-use super::raw::{Layout, Place, RawWindow};
+use super::window::{Layout, Place, RawWindow};
 use crate::request::Request;
 use crate::runtime::Permit;
 use crate::{Result, ffi};

@@ -6,12 +6,12 @@ use bytemuck::Pod;
 use mpi::topology::Communicator;
 
 use super::epoch::{Epoch, Targets};
+use super::lifecycle::{Core, Mode, Window, sealed};
 use super::passive::Passive;
 use super::scope::{finally, or_abort};
-use super::window::{Core, Mode, TypedWindow, sealed};
+use crate::raw::window::LockKind;
 use crate::runtime::Permit;
-use crate::window::synchronize::LockKind;
-use crate::{Error, Result};
+use crate::{Comm, Error, Result};
 
 /// The mode of a [`LockWindow`].
 #[derive(Debug, Default)]
@@ -27,13 +27,12 @@ impl Passive for Lock {}
 /// A window on whose parts any rank takes shared and exclusive locks, by `MPI_Win_lock`.
 ///
 /// On many networks an epoch waits until its target enters MPI.
-pub type LockWindow<T> = TypedWindow<T, Lock>;
+pub type LockWindow<T> = Window<T, Lock>;
 
-impl<T: Pod> TypedWindow<T, Lock> {
+impl<T: Pod> Window<T, Lock> {
     /// Exposes `len` zeroed elements on this rank. Collective; lengths may differ.
     pub fn allocate(comm: &(impl Communicator + ?Sized), len: usize) -> Result<Self> {
-        // The header is a byte that can be read from any rank, however short its part.
-        Self::create(comm, len, |_| 1)
+        Self::allocate_on(Comm::duplicate(comm)?, len)
     }
 
     /// Runs `body` with a lock on `target`'s part. Not collective.

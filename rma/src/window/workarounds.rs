@@ -1,34 +1,15 @@
 //! What an epoch does around its transfers on a library with [defects](super::defects).
 
-use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
-
 use super::active::Mark;
 use super::epoch::Epoch;
+use super::lifecycle::Core;
 use super::scope::or_abort;
-use super::window::Core;
+use crate::raw::op::Op;
 use crate::runtime::Permit;
-use crate::window::op::Op;
 use crate::{Error, Result};
 
 /// Transfers between two waits for their targets. MPICH's requests suffice for 32 epochs at once.
 const BATCH: usize = 4096;
-
-/// An epoch's transfers that may be in flight.
-#[derive(Debug, Default)]
-pub(super) struct Pending {
-    started: Cell<usize>,
-    /// Those of the first batch are left out, so that a short epoch allocates nothing.
-    targets: RefCell<BTreeSet<usize>>,
-    /// The target and the element of each compare-and-swap.
-    swaps: RefCell<BTreeSet<(usize, usize)>>,
-}
-
-impl Pending {
-    pub(super) fn clear(&self) {
-        self.targets.borrow_mut().clear();
-    }
-}
 
 impl<T> Core<T> {
     /// Comes before a call on `target`. Another rank's lock request must be served while this rank has

@@ -7,13 +7,13 @@ use bytemuck::Pod;
 use super::active::Active;
 use super::epoch::{Epoch, check_same_len};
 use crate::error::count;
-use crate::window::raw::{Layout, Place};
+use crate::raw::window::{Layout, Place};
 use crate::{Error, Result, ffi};
 
 /// Evenly spaced blocks of elements, such as a column of a matrix. A range converts to one block.
 ///
 /// ```
-/// # use sharedfp_rma::typed::Strided;
+/// # use sharedfp_rma::Strided;
 /// let (rows, columns) = (100, 50);
 /// let last_column = Strided { start: columns - 1, blocks: rows, block_len: 1, stride: columns };
 /// ```

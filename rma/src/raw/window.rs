@@ -5,15 +5,24 @@ use std::{mem, ptr, thread};
 
 use mpi::Threading;
 
-use super::one_at_a_time::CreationLock;
-use super::synchronize::LockKind;
+use super::creation_lock::CreationLock;
+
 use crate::collective::Collective;
 use crate::error::{count, member, no_such_rank, unsigned};
 use crate::memory::page_size;
-use crate::runtime::{Permit, thread_level};
+use crate::runtime::{Permit, library_is, thread_level};
 use crate::{Error, Result, ffi};
 
 const CACHE_LINE: usize = 64;
+
+/// Whom a lock on a rank's part keeps out.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum LockKind {
+    /// Holders of an exclusive lock.
+    Shared,
+    /// Everyone else.
+    Exclusive,
+}
 
 /// The call that makes a window.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -92,7 +101,7 @@ impl<T> RawWindow<T> {
                 "rank {rank} asks for too large a window: its node has less memory"
             )));
         }
-        let _lock = CreationLock::take(call, flavor)?;
+        let _lock = CreationLock::take(call, flavor == Flavor::Allocated)?;
         let (handle, base) = call.agree(create(call, flavor, bytes_for(len).unwrap_or(0)))?;
         let start = (base.addr() + header_len).next_multiple_of(alignment) - base.addr();
         let own = ptr::slice_from_raw_parts_mut(base.wrapping_add(start).cast(), len);
@@ -173,18 +182,6 @@ impl<T> RawWindow<T> {
         assert!(at + len <= self.header_len);
         let header = self.check_bounds(target, 0, 0)? - self.header_len;
         Ok(Place::new(target, header + at, Layout::bytes(len)?))
-    }
-
-    /// Where `target`'s elements are mapped in this process, if the flavor is `Shared`.
-    pub(super) fn shared_address(&self, target: usize) -> Result<*mut T> {
-        let (rank, start) = (self.rank(target)?, self.check_bounds(target, 0, 0)?);
-        let (mut len, mut unit, mut base) = (0, 0, ptr::null_mut::<T>());
-        // SAFETY: see `handle`; the call fills only these three.
-        Permit::get()?.call("MPI_Win_shared_query", || unsafe {
-            let base = (&raw mut base).cast();
-            ffi::MPI_Win_shared_query(self.handle, rank, &mut len, &mut unit, base)
-        })?;
-        Ok(base.wrapping_byte_add(start))
     }
 
     /// Frees the window if that is still to do. Collective.
@@ -283,11 +280,6 @@ fn with_hint(mut error: Error, flavor: Flavor) -> Error {
         });
     }
     error
-}
-
-/// Whether the library's name and version start like this.
-pub(crate) fn library_is(start: &str) -> bool {
-    mpi::environment::library_version().is_ok_and(|name| name.starts_with(start))
 }
 
 /// The bytes of memory and swap, if the system tells. A window cannot have more, since it is zeroed.

@@ -5,10 +5,10 @@ use std::{env, mem};
 use crate::collective::Collective;
 use crate::error::{count, unsigned};
 use crate::memory::page_size;
-use crate::runtime::Permit;
-use crate::window::op::sealed::Family;
-use crate::window::op::{Number, Op};
-use crate::window::raw::{RawWindow, library_is};
+use crate::raw::op::sealed::Family;
+use crate::raw::op::{Number, Op};
+use crate::raw::window::RawWindow;
+use crate::runtime::{Permit, library_is};
 use crate::{Error, Result, ffi};
 
 #[derive(Debug, Clone, Copy)]

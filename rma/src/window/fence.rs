@@ -7,10 +7,10 @@ use mpi::topology::Communicator;
 
 use super::active::{Active, Mark};
 use super::epoch::{Epoch, Targets};
+use super::lifecycle::{Mode, Window, sealed};
 use super::scope::or_abort;
-use super::window::{Mode, TypedWindow, sealed};
 use crate::runtime::Permit;
-use crate::{Error, Result};
+use crate::{Comm, Error, Result};
 
 /// The mode of a [`FenceWindow`].
 #[derive(Debug, Default)]
@@ -22,12 +22,12 @@ impl Mode for Fence {}
 impl Active for Fence {}
 
 /// A window whose epochs all ranks enter together, by `MPI_Win_fence`.
-pub type FenceWindow<T> = TypedWindow<T, Fence>;
+pub type FenceWindow<T> = Window<T, Fence>;
 
-impl<T: Pod> TypedWindow<T, Fence> {
+impl<T: Pod> Window<T, Fence> {
     /// Exposes `len` zeroed elements on this rank. Collective; lengths may differ.
     pub fn allocate(comm: &(impl Communicator + ?Sized), len: usize) -> Result<Self> {
-        Self::create(comm, len, |_| size_of::<Mark>())
+        Self::create(Comm::duplicate(comm)?, len, |_| size_of::<Mark>())
     }
 
     /// Runs `body` between two fences, with every rank as a target. Collective.

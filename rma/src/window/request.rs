@@ -7,11 +7,11 @@ use std::{fmt, slice};
 use bytemuck::Pod;
 
 use super::epoch::{Epoch, check_same_len};
+use super::lifecycle::Core;
 use super::passive::Passive;
-use super::window::Core;
+use crate::raw::op::{Number, Op};
+use crate::raw::window::Place;
 use crate::runtime::Permit;
-use crate::window::op::{Number, Op};
-use crate::window::raw::Place;
 use crate::{Error, Result, request};
 
 /// A transfer in flight, which gives its buffer back when it is complete on this rank.

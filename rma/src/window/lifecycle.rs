@@ -1,4 +1,4 @@
-//! What all typed windows have in common: their making and their end.
+//! What all windows have in common: their making and their end.
 
 use std::any::type_name;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -6,14 +6,13 @@ use std::sync::Mutex;
 use std::{mem, thread};
 
 use bytemuck::Pod;
-use mpi::topology::Communicator;
 
 use super::datatypes::DatatypeCache;
 use super::defects::{Defects, check_backing_space};
 use super::scope::or_abort_after;
 use crate::collective::{Collective, Operation};
-use crate::runtime::{before_finalize, check_thread};
-use crate::window::raw::{Flavor, RawWindow, library_is};
+use crate::raw::window::{Flavor, RawWindow};
+use crate::runtime::{before_finalize, check_thread, library_is};
 use crate::{Comm, Error, Result, sync};
 
 /// How the ranks of a window synchronize: [`Fence`](super::Fence), [`Pscw`](super::Pscw),
@@ -23,7 +22,7 @@ pub trait Mode: sealed::Mode {}
 pub(super) mod sealed {
     pub trait Mode: Default + Send + 'static {
         /// What a rank owes the others before it waits for them to free the window.
-        fn leave<T: bytemuck::Pod>(_: &mut super::TypedWindow<T, Self>) -> crate::Result<()>
+        fn leave<T: bytemuck::Pod>(_: &mut super::Window<T, Self>) -> crate::Result<()>
         where
             Self: super::Mode,
         {
@@ -38,7 +37,7 @@ pub(super) mod sealed {
 /// a panic, or on a thread that may not call MPI, waits for nobody, and leaves that to
 /// `MPI_Finalize`.
 #[derive(Debug)]
-pub struct TypedWindow<T: Pod, M: Mode> {
+pub struct Window<T: Pod, M: Mode> {
     /// Invariant: every rank has this same `T` and `M`.
     pub(super) core: Core<T>,
     pub(super) datatypes: DatatypeCache,
@@ -56,16 +55,11 @@ pub(super) struct Core<T> {
     pub defects: Defects,
 }
 
-impl<T: Pod, M: Mode> TypedWindow<T, M> {
+impl<T: Pod, M: Mode> Window<T, M> {
     /// Collective. `header_len` gives the bytes that the mode needs for a number of ranks.
-    pub(super) fn create(
-        comm: &(impl Communicator + ?Sized),
-        len: usize,
-        header_len: fn(usize) -> usize,
-    ) -> Result<Self> {
-        let comm = Comm::duplicate(comm)?;
+    pub(super) fn create(comm: Comm, len: usize, header_len: fn(usize) -> usize) -> Result<Self> {
         let (rank, size) = (comm.rank(), comm.size());
-        let call = comm.enter(Operation::TypedWindow, [0; 2])?;
+        let call = comm.enter(Operation::Window, [0; 2])?;
         let identity = (type_name::<Self>(), size_of::<T>(), align_of::<T>());
         let identity = BuildHasherDefault::<DefaultHasher>::new().hash_one(identity);
         if call.all_gather(identity)?.iter().any(|&other| other != identity) {
@@ -131,7 +125,7 @@ impl<T: Pod, M: Mode> TypedWindow<T, M> {
     }
 }
 
-impl<T: Pod, M: Mode> Drop for TypedWindow<T, M> {
+impl<T: Pod, M: Mode> Drop for Window<T, M> {
     fn drop(&mut self) {
         // Waiting here could keep a panic from reaching code that aborts the job.
         let must_defer = thread::panicking() || matches!(check_thread(), Err(Error::WrongThread));
