@@ -1,10 +1,9 @@
 //! What preload/ uses of this crate beyond its public API: agreement among a file's ranks, type maps,
 //! the reading of variables, and what it knows of file systems. Not a supported API.
 
-use std::fs;
 use std::hash::Hash;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::MetadataExt;
+
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -13,14 +12,15 @@ use mpi::traits::Communicator;
 use sharedfp_rma::Comm;
 use sharedfp_rma::sync::lock;
 
-pub use crate::context::closing::registry::{rescue_at_exit, rescue_in_time};
+pub use crate::context::closing::{rescue_at_exit, rescue_in_time};
 pub use crate::context::server::is_progress_thread;
 use crate::context::variables::CLIENT_CACHES;
 pub use crate::context::variables::{Variable, one_of};
 use crate::context::{Call, Contribution, Team};
 pub use crate::hash::fingerprint;
 pub use crate::layout::{Axis, Part, TypeMap};
-use crate::storage::{FileSystem, Trust, has_local_locks, refresh_name};
+pub use crate::store::forget_stale_name;
+use crate::store::is_coherent_under_locks;
 use crate::{Error, Result};
 
 const CALL: Call = Call::DropIn;
@@ -46,26 +46,10 @@ impl Refusal {
     }
 }
 
-/// Comes before the library's own opening of `path`, which fails on a host whose GlusterFS client still
-/// has the name of a removed file. On others it must not be looked up, since they would remember that it
-/// was missing just now.
-pub fn forget_stale_name(path: &Path) {
-    if path
-        .parent()
-        .is_some_and(|folder| FileSystem::holding(&folder.join(".")) == FileSystem::Gluster)
-    {
-        // The opening reports what is still wrong.
-        let _ = refresh_name(path, Trust::Known);
-    }
-}
-
 /// Whether a library's shared pointer can lose records of `path` between hosts. It is a word in a file
 /// beside that, which the library locks, and trusts the lock to keep the hosts' caches in step.
 pub fn breaks_stock_pointer(path: &Path) -> bool {
-    CLIENT_CACHES.read().ok().flatten().unwrap_or_else(|| match FileSystem::holding(path) {
-        FileSystem::Nfs => fs::metadata(path).map_or(true, |it| has_local_locks(it.dev())),
-        other => other.needs_care(Trust::Known),
-    })
+    CLIENT_CACHES.read().ok().flatten().unwrap_or_else(|| !is_coherent_under_locks(path))
 }
 
 /// The ranks of one opening. Dropping it is collective.

@@ -32,7 +32,7 @@ pub struct Error(Box<Inner>);
 pub struct Parts(Option<usize>, Inner);
 
 /// The kinds that errors without an error number have.
-pub const OWN_KINDS: [ErrorKind; 14] = [
+pub const OWN_KINDS: [ErrorKind; 15] = [
     ErrorKind::Other,
     ErrorKind::InvalidInput,
     ErrorKind::PermissionDenied,
@@ -47,6 +47,7 @@ pub const OWN_KINDS: [ErrorKind; 14] = [
     ErrorKind::StaleNetworkFileHandle,
     ErrorKind::UnexpectedEof,
     ErrorKind::ResourceBusy,
+    ErrorKind::Interrupted,
 ];
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -120,6 +121,15 @@ impl Error {
         Self::new(ErrorKind::Unsupported, cause)
     }
 
+    /// Fails a round so that all ranks do something else first. It never reaches the program.
+    pub(crate) fn retry() -> Self {
+        Self::new(ErrorKind::Interrupted, "the call is to be repeated")
+    }
+
+    pub(crate) fn is_retry(&self) -> bool {
+        self.kind() == ErrorKind::Interrupted && self.0.os_code.is_none()
+    }
+
     // Not `From`: that would be public, and would make `?` ambiguous in users' closures.
     #[cold]
     pub(crate) fn os(error: impl Into<io::Error>) -> Self {
@@ -147,8 +157,10 @@ impl Error {
         Self(Box::new(Inner { kind: kind.unwrap_or(inner.kind), ..inner }))
     }
 
-    pub(crate) fn cause(&self) -> &str {
-        &self.0.cause
+    /// Puts `subject` before the cause.
+    pub(crate) fn concerning(mut self, kind: ErrorKind, subject: &str) -> Self {
+        (self.0.kind, self.0.cause) = (kind, format!("{subject}: {}", self.0.cause));
+        self
     }
 
     /// Names a file other than the one that the call was on.

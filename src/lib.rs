@@ -35,10 +35,17 @@ mod protocol;
 
 mod context;
 
-mod storage;
+mod store;
+
 mod subfiling;
 
-mod io;
+mod replace;
+
+mod aggregate;
+
+mod stage;
+
+mod engine;
 
 mod procedures;
 
@@ -62,11 +69,11 @@ pub use file::{
     BatchWriter, BufferResult, Chunk, Chunks, Description, File, LogSink, MetadataCache,
     OpenOptions, OrderedWriter, PointerGuard, Request, SharedWriter, Transfer,
 };
-pub use io::Buffering;
 pub use layout::{Order, View};
 pub use protocol::pointer::Strategy;
 pub use run::run;
 pub use set_aside::{Workers, set_aside};
+pub use stage::Buffering;
 pub use subfiling::{Concentrators, OrphanedSet, SubfileSet, Subfiling};
 
 /// The protocols and their seams, for this workspace's models, fuzzers and benchmarks. Not a supported API.
@@ -82,7 +89,7 @@ pub mod internals {
     pub use crate::protocol::chunks::Passes;
     pub use crate::protocol::combiner::Combiner;
     pub use crate::protocol::fabric::{Epoch, Fabric, Layout, MemoryFabric, Payload, Transaction};
-    pub use crate::protocol::fifo_lock::FifoLock;
+
     pub use crate::protocol::leases::{Leased, Leases};
     pub use crate::protocol::pointer::Pointer;
     pub use crate::protocol::queue_lock::QueueLock;

@@ -5,16 +5,16 @@ use std::sync::Once;
 
 use crate::context::server::SetAside;
 use crate::context::transport::Transactions;
-use crate::io::gather;
-use crate::protocol::{cache, chunks, cohort, fifo_lock, queue_lock, range_table, sequence};
-use crate::storage::concentrator;
+use crate::protocol::{cache, chunks, cohort, queue_lock, range_table, sequence};
+use crate::stage::gather;
+use crate::store::concentrator;
 
 pub fn register() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
         let transactions = &mut Transactions::new();
         queue_lock::register(transactions);
-        fifo_lock::register(transactions);
+
         range_table::steps::register(transactions);
         cohort::register(transactions);
         cache::steps::register(transactions);

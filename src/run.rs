@@ -16,8 +16,7 @@ use mpi::traits::{Communicator, CommunicatorCollectives};
 use nix::libc;
 use sharedfp_rma::Termination;
 
-use crate::context::closing::background::{self, IS_IN_RUN};
-use crate::context::closing::registry::{self, RESCUE_TIME};
+use crate::context::closing::{self, IS_IN_RUN, RESCUE_TIME};
 use crate::context::{Call, IS_FAILING, Team, threads};
 use crate::error::{HAS_FAILED_IN_A_DROP, say};
 use crate::{Result, set_aside};
@@ -43,11 +42,7 @@ const TIME_FOR_OTHERS: Duration = Duration::from_secs(1);
 /// Writing out gets 5 s. The launcher then kills the other ranks, [with what they
 /// hold](crate#bytes-that-wait-in-memory).
 ///
-/// So that an error gets here while other ranks are busy, dropping a file or a lock waits only 2 s
-/// for them. Its own bytes are written by then, and a thread does the rest. To be sure that all
-/// ranks are done with a file, call [`close`](crate::File::close). Past 64 such threads, the close
-/// waits for the next opening or the end of `run`. Likewise, a dropped `BatchWriter` waits 2 s for a
-/// rank that holds the shared pointer, and a thread then writes the batch.
+/// A drop waits for no other rank, so an error gets here while they are busy.
 ///
 /// Join the threads that use a file or a lock before `job` ends. Their calls fail once `run` begins to
 /// close it. Across hosts, a call that is waiting by then may never return, and the job with it.
@@ -125,8 +120,8 @@ impl End {
         // Another thread may never unlock it.
         let _ = thread::Builder::new().spawn(|| io::stdout().flush());
         match self {
-            Self::Error => registry::abort(1),
-            Self::Panic => registry::abort(101),
+            Self::Error => closing::abort(1),
+            Self::Panic => closing::abort(101),
             // The launcher and the shell then see what they would have without us.
             Self::Signal(signal) => {
                 thread::sleep(TIME_FOR_OTHERS);
@@ -155,7 +150,7 @@ fn fail(cause: std::fmt::Arguments<'_>, end: End) {
     if IS_FAILING.swap(true, SeqCst) {
         return;
     }
-    registry::refuse_calls();
+    closing::refuse_calls();
     let has_threads = sharedfp_rma::thread_level() == Threading::Multiple;
     // With no threads only this one may call MPI. After an error, the job has let go of its locks.
     let rescues_here = !has_threads && end == End::Error;
@@ -163,14 +158,14 @@ fn fail(cause: std::fmt::Arguments<'_>, end: End) {
         if rescues_here {
             thread::sleep(RESCUE_TIME)
         } else {
-            registry::rescue_in_time(has_threads)
+            closing::rescue_in_time(has_threads)
         }
         end.end_job();
     };
     if thread::Builder::new().spawn(watch).is_err() {
         end.end_job();
     } else if rescues_here {
-        registry::rescue_all();
+        closing::rescue_all();
         end.end_job();
     }
 }
@@ -187,11 +182,11 @@ fn start(world: &SimpleCommunicator) -> Result<()> {
 fn finish(world: &SimpleCommunicator) -> Result<()> {
     // First, since a rank that is still serving takes no part in closing the world's handles.
     set_aside::release_all();
-    registry::close_all()?;
+    closing::close_all()?;
     let call = Call::EndRun;
     let mut team =
         Team::open(world, call, String::new(), Ok(0)).map_err(|it| it.during(call, None))?;
-    background::join_all();
+
     if HAS_FAILED_IN_A_DROP.load(SeqCst) {
         return Err(crate::Error::new(io::ErrorKind::Other, "see above").during("a drop", None));
     }

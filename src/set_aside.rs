@@ -5,7 +5,7 @@ use mpi::topology::{Color, SimpleCommunicator};
 use mpi::traits::Communicator;
 use sharedfp_rma::sync::lock;
 
-use crate::context::closing::background;
+use crate::context::closing;
 use crate::context::server::SetAside;
 use crate::context::{Call, Team};
 use crate::{Error, Result, procedures};
@@ -88,7 +88,7 @@ impl Hold {
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        background::free_set_aside_ranks();
+        closing::free_set_aside_ranks();
         // Dropped after the lock, since its drop sends a request.
         let _server = self.0.upgrade();
         lock(&HELD).retain(|other| Arc::as_ptr(other) != self.0.as_ptr());

@@ -1,7 +1,6 @@
 //! `sharedfp check`, as real jobs. Under `scripts/cluster` they are on its hosts and file system.
 
 use std::fs;
-use std::process::Command;
 
 use serde_json::Value;
 use sharedfp_testkit::cluster::{self, shared_dir};

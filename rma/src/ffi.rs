@@ -16,7 +16,7 @@ unsafe extern "C" {
     pub(crate) safe static SHAREDFP_LOCK_SHARED: c_int;
     pub(crate) safe static SHAREDFP_MAX_OBJECT_NAME: c_int;
     pub(crate) safe static SHAREDFP_MAX_ERROR_STRING: c_int;
-    pub(crate) fn sharedfp_at_finalize(hook: extern "C" fn()) -> c_int;
+    pub(crate) fn sharedfp_at_finalize(hook: extern "C" fn(c_int)) -> c_int;
     pub(crate) fn sharedfp_create_key(
         on_delete: extern "C" fn(MPI_Comm, c_int, *mut c_void, *mut c_void) -> c_int,
         key: *mut c_int,

@@ -102,7 +102,7 @@ pub fn before_finalize(last_call: fn()) {
 
 /// Does now what this crate does at the start of `MPI_Finalize`, after which its types no longer work.
 pub fn finalize_early() {
-    on_finalize();
+    on_finalize(0);
 }
 
 /// Has `hook` run when the process exits, before the hooks that MPI registered at its start. Tells
@@ -206,7 +206,7 @@ fn admit_thread() -> Result<Access> {
     Ok(access)
 }
 
-extern "C" fn on_finalize() {
+extern "C" fn on_finalize(has_begun: c_int) {
     if FINALIZING.load(SeqCst) {
         return;
     }
@@ -223,7 +223,7 @@ extern "C" fn on_finalize() {
         );
         process::abort();
     }
-    IN_LAST_CALLS.store(true, SeqCst);
+    IN_LAST_CALLS.store(has_begun != 0, SeqCst);
     let last_calls = mem::take(&mut *sync::lock(&LAST_CALLS));
     last_calls.into_iter().for_each(|last_call| last_call());
     FINALIZING.store(true, SeqCst);

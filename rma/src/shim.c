@@ -30,16 +30,23 @@ __attribute__((weak)) int MPI_Init_thread(int *argc, char ***argv, int required,
   return sharedfp_starting_mpi(next ? next : PMPI_Init_thread, argc, argv, required, provided);
 }
 
-static void (*finalize_hook)(void);
+static void (*finalize_hook)(int has_begun);
+
+/* MPICH takes no locks once its own has begun, so our threads must have left MPI before. */
+__attribute__((weak)) int MPI_Finalize(void) {
+  int (*next)(void) = (int (*)(void))dlsym(RTLD_NEXT, "MPI_Finalize");
+  if (finalize_hook) finalize_hook(0);
+  return next ? next() : PMPI_Finalize();
+}
 
 static int run_finalize_hook(MPI_Comm comm, int key, void *value, void *state) {
   (void)comm, (void)key, (void)value, (void)state;
-  finalize_hook();
+  finalize_hook(1);
   return MPI_SUCCESS;
 }
 
 /* MPI_Finalize deletes the attributes of MPI_COMM_SELF before it does anything else. */
-int sharedfp_at_finalize(void (*hook)(void)) {
+int sharedfp_at_finalize(void (*hook)(int)) {
   int key;
   int code = MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, run_finalize_hook, &key, 0);
   if (code != MPI_SUCCESS) return code;

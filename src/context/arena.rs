@@ -56,6 +56,8 @@ struct State {
     segments: Vec<Arc<SharedMemory>>,
     /// On the leader, the words of the last segment that were ever handed out.
     used: usize,
+    /// Those that all ranks of the node have agreed that they have.
+    common: Vec<MemoryKey>,
 }
 
 /// By size, the blocks that the leader has dropped.
@@ -86,6 +88,16 @@ impl Arena {
         Ok(self.block(Arc::clone(&segments[index]), start, words, None))
     }
 
+    pub fn is_attached_by_all(&self, address: Address) -> bool {
+        lock(&self.state).common.contains(&address.key)
+    }
+
+    pub fn note_attached_by_all(&self, address: Address) {
+        if !self.is_attached_by_all(address) {
+            lock(&self.state).common.push(address.key);
+        }
+    }
+
     fn block(
         &self,
         segment: Arc<SharedMemory>,
@@ -111,7 +123,7 @@ impl Arena {
     }
 
     fn extend(&self, size: usize, is_shared: bool) -> Result<(Arc<SharedMemory>, usize)> {
-        let State { segments, used } = &mut *lock(&self.state);
+        let State { segments, used, .. } = &mut *lock(&self.state);
         let last = segments.last().filter(|segment| !(is_shared && segment.is_private()));
         let last = last.map_or(0, |segment| segment.len());
         if *used + size > last {

@@ -17,102 +17,61 @@
 //! ranks, so the rank that is absent from it [breaks](Break) its handle.
 
 use std::io::ErrorKind;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use mpi::Threading;
-use serde::{Deserialize, Serialize};
 
+use super::Call;
+use super::channel::{Break, Channel, Kind, Notice, Question, Sure, Wait};
 use super::handle::DEPARTED_EARLY;
-use super::inbox::{Break, Channel, Notice};
 use super::{Context, Handle, threads};
 use crate::error::say;
 use crate::hash::{fingerprint, unique_number};
 use crate::{Error, Result};
+use sharedfp_rma::Backoff;
 
+/// A shorter wait is not worth a look for a deadlock.
+const LONG_WAIT: Duration = Duration::from_millis(20);
 /// Threads often wait for each other for a moment, which is not worth a message.
 const TELL_AFTER: Duration = Duration::from_secs(1);
 /// Ranks may close in any order, also beside a pool of threads. That fails no call, so after this long
 /// it is enough that no other thread has used the handles.
 const CLOSE_ALONE_AFTER: Duration = Duration::from_secs(5);
 
-/// What a rank waits for. The first kind in a cycle gives way, since that costs the least.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub enum Kind {
-    Lock,
-    Round,
-    /// For a rank to close a broken handle.
-    Departure,
-    /// A round of closing.
-    Close,
-    /// A round in which a close writes data, which would be lost.
-    Save,
-}
-
-/// Whether a wait must end before the wait that asked can.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-enum Sure {
-    /// Another thread may end that one.
-    No,
-    /// The same, but this is a close that can lose nothing, and no other thread has used the handle
-    /// that is waited on.
-    ForClosing,
-    Yes,
-}
-
-/// Which of the program's threads have used a handle: 0 for none, the number of one, or `SEVERAL`.
-#[derive(Debug, Default)]
-pub struct Users(AtomicU64);
-
-impl Users {
-    const SEVERAL: u64 = u64::MAX;
-
-    /// The first is the one that opens the handle, before any other can have it.
+impl Handle {
+    /// Polls until there is a value, or the wait gives way in a deadlock.
+    /// `awaited` tells which rank is in the way now.
     #[inline]
-    pub fn add_this_thread(&self) {
-        match self.0.load(Relaxed) {
-            known if known == Self::SEVERAL || known == Self::this_thread() => {}
-            0 => self.0.store(Self::this_thread(), Relaxed),
-            _ if threads::is_ours() => {}
-            _ => self.0.store(Self::SEVERAL, Relaxed),
-        }
+    pub(super) fn wait<T>(
+        &self,
+        (kind, call): (Kind, Option<Call>),
+        awaited: impl Fn() -> Result<Option<usize>>,
+        mut poll: impl FnMut(&Backoff) -> Result<Option<T>>,
+    ) -> Result<T> {
+        let mut watch = None;
+        let is_long = |it: &Backoff| it.waited() >= LONG_WAIT || DEPARTED_EARLY.load(Relaxed) > 0;
+        let mut step = |backoff: &Backoff| match backoff.is_spinning() || !is_long(backoff) {
+            true => poll(backoff),
+            false => {
+                let watch =
+                    watch.get_or_insert_with(|| Watch::new(self, kind, self.describe(call)));
+                watch.listen()?;
+                let polled = poll(backoff);
+                match (&polled, self.channel.broken.get()) {
+                    (Ok(None), _) => watch.act(backoff.waited(), &awaited)?,
+                    (Err(_), Some(broken)) => watch.break_victims_handle(&broken.cycle)?,
+                    _ => {}
+                }
+                polled
+            }
+        };
+        self.backoff().repeat(|backoff| step(backoff).transpose(), Backoff::pause)
     }
-
-    #[inline]
-    fn this_thread() -> u64 {
-        static NEXT: AtomicU64 = AtomicU64::new(1);
-        thread_local!(static NUMBER: u64 = NEXT.fetch_add(1, Relaxed));
-        NUMBER.with(|number| *number)
-    }
-}
-
-/// One wait of one rank.
-#[derive(Debug, Clone, Hash, Serialize, Deserialize)]
-pub struct Wait {
-    id: u64,
-    /// Its handle's.
-    key: u64,
-    kind: Kind,
-    /// Such as `close of "run.log"`.
-    call: String,
-    /// In its handle's communicator.
-    rank: usize,
-    sure: Sure,
-}
-
-/// Asks for a chain that differs from the one that is known.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub struct Question {
-    wait: u64,
-    known: u64,
-    kind: Kind,
-    /// The handle's next round. Once that is over, nobody listens for the answer.
-    round: u64,
 }
 
 /// The state of one long wait.
-pub struct Watch<'h> {
+struct Watch<'h> {
     handle: &'h Handle,
     /// It starts with this wait, and ends before a second repetition.
     chain: Vec<Wait>,
@@ -178,7 +137,7 @@ impl<'h> Watch<'h> {
             return Ok(());
         }
         let cycle = &cycle[..];
-        self.break_handle_behind(cycle)?;
+        self.break_victims_handle(cycle)?;
         match self.awaited {
             Some(rank)
                 if matches!(cycle[0].kind, Kind::Lock | Kind::Departure) && gives_way(cycle, 0) =>
@@ -224,8 +183,8 @@ impl<'h> Watch<'h> {
         }
     }
 
-    /// If the wait that is behind this one in `cycle` is a round that gives way, breaks its handle.
-    pub fn break_handle_behind(&self, cycle: &[Wait]) -> Result<()> {
+    /// If the deadlock's victim is a collective call that waits for this rank, breaks its handle.
+    pub fn break_victims_handle(&self, cycle: &[Wait]) -> Result<()> {
         let Some(own) = cycle.iter().position(|wait| wait.id == self.chain[0].id) else {
             return Ok(());
         };
@@ -240,9 +199,8 @@ impl<'h> Watch<'h> {
                 let cause = format!("rank {rank} is in {} instead", cycle[own].call);
                 let error = Error::new(ErrorKind::Deadlock, cause)
                     .hint("all ranks must make their collective calls in the same order");
-                let round = channel.completed_rounds.load(Relaxed) + 1;
                 let broken =
-                    Break { round, error: error.on_rank(rank).parts(), cycle: cycle.into() };
+                    Break { cycle: cycle.into(), ..channel.break_now(error.on_rank(rank)) };
                 context
                     .announce(key, Notice::Broken(channel.broken.get_or_init(|| broken).clone()))?;
             }
@@ -264,16 +222,18 @@ impl<'h> Watch<'h> {
     /// program's.
     fn holds_up(&self, channel: &Channel, kind: Kind, waited: Duration) -> Option<Sure> {
         let is_run_here = channel.requests.is_run_here();
-        if is_run_here && kind != Kind::Lock {
+        let locks_briefly = kind == Kind::Lock && channel.locks_briefly.load(Relaxed);
+        // Nobody will release a lock of a handle that was dropped.
+        if is_run_here && (kind != Kind::Lock || channel.requests.lingers() && !locks_briefly) {
             return Some(Sure::Yes);
         } else if !self.blocks_a_thread || !is_run_here && channel.requests.is_busy() {
             return None;
-        } else if self.blocks_all && !(kind == Kind::Lock && channel.locks_briefly.load(Relaxed)) {
+        } else if self.blocks_all && !locks_briefly {
             return Some(Sure::Yes);
         }
         let closes_alone = self.chain[0].is_close()
             && !self.handle.is_saving.load(Relaxed)
-            && channel.users.0.load(Relaxed) == Users::this_thread()
+            && channel.users.is_only_this_thread()
             && (waited >= CLOSE_ALONE_AFTER || DEPARTED_EARLY.load(Relaxed) > 0);
         closes_alone.then_some(Sure::ForClosing).or((waited >= TELL_AFTER).then_some(Sure::No))
     }
@@ -286,10 +246,7 @@ impl<'h> Watch<'h> {
                     return false;
                 };
                 let Some(sure) = self.holds_up(channel, question.kind, waited) else { return true };
-                // A thread that closes takes part in rounds, but hands no lock over.
-                if question.round <= channel.completed_rounds.load(Relaxed)
-                    || question.kind != Kind::Lock && channel.is_closing_in_background.load(Relaxed)
-                {
+                if question.round <= channel.completed_rounds.load(Relaxed) {
                     return false;
                 }
                 let mut chain = self.chain.clone();
@@ -320,14 +277,4 @@ fn gives_way(cycle: &[Wait], index: usize) -> bool {
         (wait.kind == Kind::Lock || wait.key != next.key).then_some(wait.kind)
     };
     kind(index).is_some() && kind(index) == (0..cycle.len()).filter_map(kind).min()
-}
-
-impl Context {
-    /// Tells all other ranks that a handle is broken.
-    pub(super) fn announce(&self, key: u64, notice: Notice) -> Result<()> {
-        let state = &mut *self.inbox.state();
-        self.inbox.note_break(state);
-        let mut others = (0..self.comm.size()).filter(|&rank| rank != self.comm.rank());
-        others.try_for_each(|rank| self.inbox.post(state, rank, key, &notice))
-    }
 }

@@ -1,25 +1,18 @@
-//! What one file or lock has of its context, and its waits for other ranks.
+//! What one file or lock has of its context.
 
+use std::fmt::Debug;
 use std::io::ErrorKind;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::Duration;
 
 use sharedfp_rma::Backoff;
+use sharedfp_rma::sync::{Memory, lock};
 
-use super::deadlock::{Kind, Watch};
-use super::inbox::{Channel, ROUNDS};
-use super::server::Lease;
-use super::transport::Windows;
+use super::channel::{Channel, Notice};
 use super::{Block, Call, Context, RequestQueue, threads};
-use crate::error::say;
-use crate::protocol::agreement::Network;
 use crate::{Error, Result};
 
-/// A shorter wait is not worth a look for a deadlock.
-const LONG_WAIT: Duration = Duration::from_millis(20);
-const LONG_DROP: Duration = Duration::from_secs(10);
 const POLLS_PER_PROGRESS: u32 = 8;
 
 /// How many handles this process has closed ahead of the other ranks. More such are likely then.
@@ -33,6 +26,11 @@ pub(super) fn check_not_failing() -> Result<()> {
     if IS_FAILING.load(SeqCst) { Err(refusal()) } else { Ok(()) }
 }
 
+/// An MPI window, which all its ranks free together.
+pub trait Window: Debug + Send + Sync {
+    fn free(&self) -> Result<()>;
+}
+
 #[derive(Debug)]
 pub struct Handle {
     pub context: Arc<Context>,
@@ -41,21 +39,22 @@ pub struct Handle {
     /// Such as `"run.log"` or `a Mutex`.
     pub(super) name: String,
     pub(super) channel: Arc<Channel>,
-    /// Set once the node has agreed that all its ranks have them.
+    /// Set once the node has agreed that all its ranks have them. Their last word counts those that
+    /// have left the handle.
     pub(super) mailboxes: OnceLock<Block>,
-    /// These three outlast the handle's other parts, until all ranks have closed it.
-    pub(super) leases: Mutex<Vec<Lease>>,
-    pub(super) served_blocks: Mutex<Vec<Block>>,
-    pub(super) windows: Mutex<Vec<Arc<Windows>>>,
+    /// What other ranks use until all have closed it: leases of servers, and their memory.
+    pub(super) kept: Mutex<Vec<Box<dyn Debug + Send>>>,
+    pub(super) windows: Mutex<Vec<Arc<dyn Window>>>,
+    pub(super) has_set_aside_rank: AtomicBool,
     /// Whether others' RMA needs this rank to poll.
     pub(super) stays_awake: AtomicBool,
-    pub(super) is_dropping: AtomicBool,
     /// Set where the end of the job closes it, although a thread may still be using it.
     pub(super) is_ending: AtomicBool,
-    /// Whether its close has found requests pending, and so has not saved its data yet.
-    pub(super) is_unsaved: AtomicBool,
     /// Whether its close has data that it can write only with all ranks.
     pub(super) is_saving: AtomicBool,
+    /// Whether the other ranks have been told that this one has left.
+    pub(super) has_left: AtomicBool,
+    is_counted_out: AtomicBool,
     polls: AtomicU32,
 }
 
@@ -63,23 +62,26 @@ impl Handle {
     pub(super) fn new(context: Arc<Context>, key: u64, name: String) -> Self {
         let channel = Arc::clone(&context.inbox.state().queues.entry(key).or_default().channel);
         channel.users.add_this_thread();
-        let (mailboxes, leases, windows, stays_awake, is_dropping, polls) = Default::default();
         Self {
             context,
             key,
             name,
             channel,
-            mailboxes,
-            leases,
-            served_blocks: Mutex::default(),
-            windows,
-            stays_awake,
-            is_dropping,
-            is_ending: AtomicBool::new(false),
-            is_unsaved: AtomicBool::new(false),
-            is_saving: AtomicBool::new(false),
-            polls,
+            mailboxes: OnceLock::new(),
+            kept: Mutex::default(),
+            windows: Mutex::default(),
+            has_set_aside_rank: false.into(),
+            stays_awake: false.into(),
+            is_ending: false.into(),
+            is_saving: false.into(),
+            has_left: false.into(),
+            is_counted_out: false.into(),
+            polls: 0.into(),
         }
+    }
+
+    pub(super) fn rank(&self) -> usize {
+        self.context.comm.rank()
     }
 
     #[inline]
@@ -138,46 +140,6 @@ impl Handle {
         if self.stays_awake.load(Relaxed) { Backoff::sleepless() } else { Backoff::new() }
     }
 
-    /// Polls until there is a value, or the wait gives way in a [deadlock](super::deadlock).
-    /// `awaited` tells which rank is in the way now.
-    #[inline]
-    pub(super) fn wait<T>(
-        &self,
-        (kind, call): (Kind, Option<Call>),
-        awaited: impl Fn() -> Result<Option<usize>>,
-        mut poll: impl FnMut(&Backoff) -> Result<Option<T>>,
-    ) -> Result<T> {
-        let mut watch = None;
-        let mut step = |backoff: &Backoff| match backoff.is_spinning() || !self.is_long(backoff) {
-            true => poll(backoff),
-            false => {
-                let watch =
-                    watch.get_or_insert_with(|| Watch::new(self, kind, self.describe(call)));
-                watch.listen()?;
-                let polled = poll(backoff);
-                match (&polled, self.channel.broken.get()) {
-                    (Ok(None), _) => watch.act(backoff.waited(), &awaited)?,
-                    (Err(_), Some(broken)) => watch.break_handle_behind(&broken.cycle)?,
-                    _ => {}
-                }
-                polled
-            }
-        };
-        self.backoff().repeat(|backoff| step(backoff).transpose(), Backoff::pause)
-    }
-
-    #[cold]
-    fn is_long(&self, backoff: &Backoff) -> bool {
-        if backoff.waited() >= LONG_DROP && self.is_dropping.swap(false, Relaxed) {
-            let (rank, name) = (self.context.comm.rank(), &self.name);
-            say(format_args!(
-                "rank {rank} has waited 10 s in the drop of {name} for all ranks to close it"
-            ));
-        }
-        !self.channel.is_closing_in_background.load(Relaxed)
-            && (backoff.waited() >= LONG_WAIT || DEPARTED_EARLY.load(Relaxed) > 0)
-    }
-
     pub(super) fn describe(&self, call: Option<Call>) -> String {
         match call {
             Some(call) if self.name.is_empty() => call.to_string(),
@@ -189,70 +151,47 @@ impl Handle {
     /// Fails if round number `round` can never end.
     #[inline]
     pub(super) fn check_round(&self, round: u64) -> Result<()> {
-        match self.channel.broken.get() {
+        let Channel { broken, dropped, .. } = &*self.channel;
+        // A rank that has dropped the handle comes back only where all end it.
+        if let Some(dropped) =
+            dropped.get().filter(|it| it.round == round && !self.is_ending.load(SeqCst))
+            && broken.set(dropped.clone()).is_ok()
+        {
+            self.context.announce(self.key, Notice::Broken(dropped.clone()))?;
+        }
+        match broken.get() {
             Some(broken) if broken.round <= round => Err(Error::from_parts(broken.error.clone())),
             _ => Ok(()),
         }
     }
-}
 
-/// One round on a handle.
-pub(super) struct Round<'h> {
-    pub handle: &'h Handle,
-    pub number: u64,
-    pub call: Call,
-    /// Whether a rank may be absent. If not, no question is asked, and none can be left over.
-    pub is_watched: bool,
-}
-
-impl Round<'_> {
-    #[inline]
-    fn wait(&self, from: usize, mut has_come: impl FnMut(&Backoff) -> Result<bool>) -> Result<()> {
-        let mut poll = |backoff: &Backoff| match has_come(backoff)? {
-            true => Ok(Some(())),
-            false => self.handle.check_round(self.number).map(|()| None),
-        };
-        if !self.is_watched {
-            return self.handle.backoff().repeat(|it| poll(it).transpose(), Backoff::pause);
-        }
-        let kind = match self.call {
-            Call::Close => Kind::Close,
-            _ if self.handle.is_saving.load(Relaxed) => Kind::Save,
-            _ => Kind::Round,
-        };
-        self.handle.wait((kind, Some(self.call)), || Ok(Some(from)), poll)
-    }
-}
-
-impl Network for Round<'_> {
-    type Memory = Block;
-
-    #[inline]
-    fn round(&self) -> u64 {
-        self.number
+    /// A rank that has not said that it has left.
+    pub(super) fn straggler(&self) -> Option<usize> {
+        let state = self.context.inbox.state();
+        let departed = &state.queues.get(&self.key)?.departed;
+        (0..self.context.comm.size()).find(|rank| *rank != self.rank() && !departed.contains(rank))
     }
 
-    #[inline]
-    fn mailboxes(&self) -> Option<&Block> {
-        self.handle.mailboxes.get()
+    /// Tells this node, with no MPI call, that the rank will write no more.
+    pub(super) fn count_out(&self) {
+        let word = self.mailboxes.get().and_then(|it| it.words().last());
+        word.filter(|_| !self.is_counted_out.swap(true, Relaxed))
+            .map(|it| it.fetch_add(1, Release));
     }
 
-    #[inline]
-    fn await_mail(&self, from: usize, mut has_come: impl FnMut() -> bool) -> Result<()> {
-        self.wait(from, |backoff| {
-            if !backoff.is_spinning() {
-                self.handle.context.inbox.make_progress();
-            }
-            Ok(has_come())
-        })
+    /// It is never true across nodes.
+    pub(super) fn all_are_counted_out(&self) -> bool {
+        let count =
+            self.mailboxes.get().and_then(|it| it.words().last()).map(|it| it.load(Acquire));
+        count == Some(self.context.comm.size() as u64)
     }
 
-    fn send(&self, to: usize, message: &[u64]) -> Result<()> {
-        self.handle.context.inbox.send(to, [self.handle.key, ROUNDS], message)
-    }
-
-    fn receive(&self, from: usize, message: &mut Vec<u64>) -> Result<()> {
-        let (inbox, stream) = (&self.handle.context.inbox, [self.handle.key, ROUNDS]);
-        self.wait(from, |_| inbox.take(Some(from), stream, |it| it.clone_into(message)))
+    /// Gives up what other ranks needed, once all have closed.
+    pub(super) fn retire(&self) {
+        drop(std::mem::take(&mut *lock(&self.kept)));
+        let mut state = self.context.inbox.state();
+        state.queues.remove(&self.key);
+        state.questions.retain(|&(_, key), _| key != self.key);
+        state.answers.retain(|&(_, key), _| key != self.key);
     }
 }

@@ -6,56 +6,21 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem;
-use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard};
 
-use serde::{Deserialize, Serialize};
 use sharedfp_rma::sync::lock;
-use sharedfp_rma::{Backoff, Comm, Posted};
+use sharedfp_rma::{Backoff, Comm, Posted, Tag};
 
-use super::deadlock::{Question, Users, Wait};
-use super::{INBOX, RequestQueue};
-use crate::error::Parts;
+use super::channel::{Answer, Channel, Notice, Question};
 use crate::{Result, wire};
+
+/// The first tag of the private communicator. The servers have the others.
+const INBOX: Tag = 0;
 
 /// A message is its payload, then its handle's key, then its *stream*: one of these, or that of a
 /// window's wake-ups.
 const NOTICES: u64 = 0;
 pub const ROUNDS: u64 = 1;
-
-/// A message that its receiver does not wait for.
-#[derive(Debug, Serialize, Deserialize)]
-pub enum Notice {
-    Broken(Break),
-    /// The sender has also closed its side of the handle.
-    Departed(Break),
-    Question(Question),
-    Answer(Answer),
-}
-
-/// The id of the wait that asked, and the chain of waits that it is behind.
-pub type Answer = (u64, Vec<Wait>);
-
-/// Says that a handle's rounds will never end from some round on, because a rank takes no part.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Break {
-    pub round: u64,
-    pub error: Parts,
-    /// The deadlock that it ends, if any.
-    pub cycle: Vec<Wait>,
-}
-
-/// What all threads may know of a handle.
-#[derive(Debug, Default)]
-pub struct Channel {
-    pub broken: OnceLock<Break>,
-    pub completed_rounds: AtomicU64,
-    pub is_closing_in_background: AtomicBool,
-    pub requests: Arc<RequestQueue>,
-    /// Whether a thread of ours may hold the handle's locks, for a write that needs no other thread.
-    pub locks_briefly: AtomicBool,
-    pub users: Users,
-}
 
 #[derive(Debug, Default)]
 pub struct Queue {
@@ -173,22 +138,21 @@ impl Inbox {
             state.queues.entry(key).or_default().messages.push_back((from, stream, message));
             return Ok(true);
         }
-        let (broken, departs) = match wire::decode(&message)? {
-            Notice::Broken(broken) => (broken, false),
-            Notice::Departed(broken) => (broken, true),
-            Notice::Question(question) => {
-                state.questions.insert((from, key), question);
-                return Ok(true);
+        match wire::decode(&message)? {
+            Notice::Question(question) => _ = state.questions.insert((from, key), question),
+            Notice::Answer(answer) => _ = state.answers.insert((from, key), answer),
+            Notice::Dropped(dropped) => {
+                let queue = state.queues.entry(key).or_default();
+                queue.departed.insert(from);
+                queue.channel.dropped.get_or_init(|| dropped);
             }
-            Notice::Answer(answer) => {
-                state.answers.insert((from, key), answer);
-                return Ok(true);
+            ref notice @ (Notice::Broken(ref broken) | Notice::Departed(ref broken)) => {
+                let queue = state.queues.entry(key).or_default();
+                queue.departed.extend(matches!(notice, Notice::Departed(_)).then_some(from));
+                queue.channel.broken.get_or_init(|| broken.clone());
+                self.note_break(state);
             }
-        };
-        let queue = state.queues.entry(key).or_default();
-        queue.departed.extend(departs.then_some(from));
-        queue.channel.broken.get_or_init(|| broken);
-        self.note_break(state);
+        }
         Ok(true)
     }
 }

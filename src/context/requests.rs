@@ -10,7 +10,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{fmt, ptr};
 
 use sharedfp_rma::sync::lock;
@@ -45,6 +45,8 @@ struct State {
     /// The last request that is a [fence](Back::push).
     fence: u64,
     has_thread: bool,
+    /// Whether the request that is running is the last, and has nothing left that a rank could lose.
+    lingers: bool,
     /// The program's threads that cannot go on before the next request completes.
     blocked: usize,
     /// Those that the program has not been told of.
@@ -148,14 +150,23 @@ impl RequestQueue {
         drop(self.block_until(|state| state.completed >= state.fence));
     }
 
-    /// Whether all requests complete by the `deadline`.
-    pub(super) fn is_idle_by(&self, deadline: Instant) -> bool {
-        self.holds_by(deadline, |state| state.completed == state.started)
+    /// Whether all requests complete within `limit`, or the last one [lingers](Self::linger).
+    pub(super) fn is_idle_within(&self, limit: Duration) -> bool {
+        self.holds_within(limit, |state| state.completed == state.started || state.lingers)
     }
 
-    /// Whether all fences complete by the `deadline`.
-    pub(super) fn is_unfenced_by(&self, deadline: Instant) -> bool {
-        self.holds_by(deadline, |state| state.completed >= state.fence)
+    pub(super) fn is_done_within(&self, limit: Duration) -> bool {
+        self.holds_within(limit, |state| state.completed == state.started)
+    }
+
+    /// For the close of a dropped handle, once it only waits for the other ranks.
+    pub(super) fn linger(&self) {
+        lock(&self.state).lingers = true;
+        self.has_completed.notify_all();
+    }
+
+    pub(super) fn lingers(&self) -> bool {
+        lock(&self.state).lingers
     }
 
     /// Fails if a request has failed that nobody has waited for.
@@ -186,7 +197,7 @@ impl RequestQueue {
     }
 
     fn next_job(&self) -> Option<Job> {
-        let is_empty = |state: &mut State| state.jobs.is_empty();
+        let is_empty = |state: &mut State| state.jobs.is_empty() && !state.lingers;
         let woken = self.has_job.wait_timeout_while(lock(&self.state), LONGEST_IDLE, is_empty);
         let (mut state, _) = woken.unwrap_or_else(PoisonError::into_inner);
         state.has_thread = !state.jobs.is_empty();
@@ -211,9 +222,9 @@ impl RequestQueue {
         state
     }
 
-    fn holds_by(&self, deadline: Instant, is_ready: fn(&State) -> bool) -> bool {
-        let (state, left) = (lock(&self.state), deadline.saturating_duration_since(Instant::now()));
-        let woken = self.has_completed.wait_timeout_while(state, left, |state| !is_ready(state));
+    fn holds_within(&self, limit: Duration, is_ready: fn(&State) -> bool) -> bool {
+        let woken =
+            self.has_completed.wait_timeout_while(lock(&self.state), limit, |it| !is_ready(it));
         is_ready(&woken.unwrap_or_else(PoisonError::into_inner).0)
     }
 

@@ -1,89 +1,40 @@
 //! The collective calls of the ranks that opened something together.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
 
 use bytemuck::{Pod, Zeroable};
-use mpi::traits::Communicator;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use sharedfp_rma::sync::{Memory, lock};
+use sharedfp_rma::sync::Memory;
 use sharedfp_rma::{Backoff, Comm};
 
 use super::arena::Address;
-use super::closing::{background, departure, registry};
-use super::handle::{Round, check_not_failing};
 use super::inbox::ROUNDS;
-use super::server::SetAside;
-use super::{Block, Call, Context, Contribution, Handle, Place, Topology};
-use crate::protocol::agreement::{Merge, Outcome, Rounds, WORDS_PER_MAILBOX};
-use crate::protocol::words::{load_bytes, store_bytes};
+use super::round::Round;
+use super::{Block, Call, Context, Contribution, Handle, Topology};
+use crate::protocol::agreement::{Merge, Outcome, Rounds};
+use crate::protocol::words::{LINE, load_bytes, store_bytes};
 use crate::{Error, Result, wire};
 
 /// One rank's side of a handle's collective calls. Every method that takes a [`Call`] is
-/// collective, and fails on all ranks or on none. Dropping it [closes](Self::close) the handle.
+/// collective, and fails on all ranks or on none.
 #[derive(Debug)]
 pub struct Team {
     pub handle: Arc<Handle>,
     rounds: Rounds,
     /// Its place among this process's open handles, until it is closed.
     pub(super) serial: Option<u64>,
+    /// Whether some rank has variables or a set-aside rank.
+    pub(super) has_settings: bool,
     /// The last stream that was given to a window.
     streams: u64,
 }
 
-/// What is cached on a communicator: the team whose rounds begin each opening.
-#[derive(Default)]
-struct Opener(Mutex<Option<Team>>);
-
 impl Team {
-    /// Begins `call` on `comm`, with options that must be the same on all ranks. Other ranks' errors
-    /// call the handle `name`.
-    pub fn open<C: Communicator + ?Sized>(
-        comm: &C,
-        call: Call,
-        name: String,
-        options: Result<u64>,
-    ) -> Result<Self> {
-        let cached = sharedfp_rma::attribute::<Opener>(comm)?;
-        let mut cached = lock(&cached.0);
-        let mut opener = cached.take().map_or_else(|| Self::opener(comm, call), Ok)?;
-        let context = Arc::clone(&opener.handle.context);
-        let amount = (background::count() + departure::count()) as u64;
-        // It could empty a file that it then may not write.
-        let options = check_not_failing().and(options);
-        let options = options.map(|options| Contribution { argument: [options, 0], amount });
-        // After a break, every rank fails here once, and then makes a new context.
-        let agreed = opener.try_round((call, true), options, |_, _| (), |_, _| Ok(0))?;
-        let opener = cached.insert(opener);
-        let key =
-            opener.handle.key.wrapping_add(opener.handle.channel.completed_rounds.load(Relaxed));
-        if agreed?.total > 0 {
-            background::catch_up(opener, call)?;
-            departure::catch_up(opener, call)?;
-        }
-        let mailboxes = opener.share_memory(call, mailbox_words(&context.topology))?;
-        let mut team = Self::of(Arc::new(Handle::new(context, key, name)));
-        team.handle.mailboxes.get_or_init(|| mailboxes);
-        team.serial = Some(registry::register(&team.handle));
-        Ok(team)
-    }
-
-    fn opener<C: Communicator + ?Sized>(comm: &C, call: Call) -> Result<Self> {
-        let comm = Backoff::report_waits_of(call.name(), || Comm::duplicate(comm))?;
-        let place = Place::here();
-        let context = Context::new(comm, place.clone().unwrap_or(Place::zeroed()))?;
-        let (key, words) = (context.topology.token, mailbox_words(&context.topology));
-        let mut opener = Self::of(Arc::new(Handle::new(context, key, String::new())));
-        opener.agree(call, place)?;
-        let mailboxes = opener.share_memory(call, words)?;
-        opener.handle.mailboxes.get_or_init(|| mailboxes);
-        Ok(opener)
-    }
-
     pub(super) fn of(handle: Arc<Handle>) -> Self {
         let rounds = Rounds::new(Arc::clone(&handle.context.tree));
-        Self { handle, rounds, serial: None, streams: ROUNDS }
+        Self { handle, rounds, serial: None, has_settings: false, streams: ROUNDS }
     }
 
     /// A team for another thread's calls on this handle, which take turns with this one's. It closes
@@ -195,6 +146,36 @@ impl Team {
         local
     }
 
+    /// Once all ranks are `ready`, gives them what rank 0 decides.
+    pub fn decide(
+        &mut self,
+        call: Call,
+        ready: Result<()>,
+        decide: impl FnOnce() -> Result<u64>,
+    ) -> Result<u64> {
+        Ok(self.round(call, ready.map(|()| Contribution::default()), |_| decide())?.value)
+    }
+
+    /// The same for any value. An error in making it is rank 0's.
+    pub fn announce<T: Serialize + DeserializeOwned>(
+        &mut self,
+        call: Call,
+        ready: Result<()>,
+        make: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let decide = |_, data: &mut Vec<u64>| {
+            make().map(|it| *data = wire::encode(&it)).map(|()| 0).map_err(|it| it.on_rank(0))
+        };
+        let made = self.try_round(
+            (call, true),
+            ready.map(|()| Contribution::default()),
+            |_, _| (),
+            decide,
+        );
+        let data = std::mem::take(&mut self.rounds.data);
+        made?.and_then(|_| wire::decode(&data))
+    }
+
     /// How many ranks say yes.
     pub fn count(&mut self, call: Call, yes: bool) -> Result<usize> {
         Ok(self.round(call, Ok(Contribution::amount(yes.into())), |_| Ok(0))?.total as usize)
@@ -261,35 +242,35 @@ impl Team {
         self.share(call, words, false)
     }
 
-    /// The same, for words that the node's server uses too. They last until all ranks have closed.
-    pub(super) fn share_memory_with_server(&mut self, call: Call, words: usize) -> Result<Block> {
-        let block =
-            self.share(call, words, SetAside::all().iter().any(|it| it.is_on_this_node()))?;
-        lock(&self.handle.served_blocks).push(block.clone());
-        Ok(block)
-    }
-
-    fn share(&mut self, call: Call, words: usize, has_guest: bool) -> Result<Block> {
+    pub(super) fn share(&mut self, call: Call, words: usize, has_guest: bool) -> Result<Block> {
         let handle = Arc::clone(&self.handle);
         let Context { arena, topology, .. } = &*handle.context;
         let leader = topology.neighbours()[0];
         let made = (self.rank() == leader).then(|| arena.allocate(words, has_guest)).transpose();
         let address = made.iter().flatten().next().map(Block::address);
-        let mut shared = Address::zeroed();
-        let made = if let Some(mailboxes) = handle.mailboxes.get() {
-            // The leader has no use for its own mailbox.
-            address.inspect(|it| store_bytes(mailboxes.words(), bytemuck::bytes_of(it)));
-            let made = self.agree(call, made)?;
-            load_bytes(mailboxes.words(), bytemuck::bytes_of_mut(&mut shared));
-            made
+        // Attaching a segment can fail, so a new one takes another round.
+        let is_new = topology.neighbours().len() > 1
+            && address.is_some_and(|it| !arena.is_attached_by_all(it));
+        let own = made.as_ref().map(|_| Contribution::amount(is_new.into())).map_err(Error::clone);
+        // The leader has no use for its own mailbox. It comes back to a half only after a further round.
+        let half = (handle.channel.completed_rounds.load(Relaxed) % 2) as usize * LINE;
+        let slot = handle.mailboxes.get().map(|mailboxes| &mailboxes.words()[half..]);
+        slot.zip(address).inspect(|(slot, it)| store_bytes(slot, bytemuck::bytes_of(it)));
+        let (any_is_new, mut shared) =
+            (self.round(call, own, |_| Ok(0))?.total > 0, Address::zeroed());
+        match slot {
+            Some(slot) => load_bytes(slot, bytemuck::bytes_of_mut(&mut shared)),
+            None => {
+                let all = self.gather(call, address.map(|address| (leader, address)))?;
+                shared = all.iter().find(|it| it.0 == leader).ok_or_else(wire::garbled)?.1;
+            }
+        }
+        let block = made?.map_or_else(|| arena.attach(shared, words), Ok);
+        if any_is_new {
+            self.agree(call, block).inspect(|_| arena.note_attached_by_all(shared))
         } else {
-            let made = self.agree(call, made)?;
-            let all = self.gather(call, address.map(|address| (leader, address)))?;
-            shared = all.iter().find(|it| it.0 == leader).ok_or_else(wire::garbled)?.1;
-            made
-        };
-        let block = made.map_or_else(|| arena.attach(shared, words), Ok);
-        if topology.most_ranks_on_a_node() == 1 { block } else { self.agree(call, block) }
+            block
+        }
     }
 
     /// Makes another private communicator of these ranks.
@@ -299,8 +280,4 @@ impl Team {
         let copy = self.comm().try_clone_tagged(tag as u16);
         self.agree(call, copy.map_err(Error::from))
     }
-}
-
-fn mailbox_words(topology: &Topology) -> usize {
-    topology.neighbours().len() * WORDS_PER_MAILBOX
 }

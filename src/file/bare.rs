@@ -5,48 +5,49 @@ use std::sync::Arc;
 
 use super::{File, OpenOptions};
 use crate::Result;
+use crate::aggregate::TwoPhase;
 use crate::context::Call;
-use crate::io::{Contents, TwoPhase};
+use crate::engine::Engine;
 use crate::layout::MAX_OFFSET;
+use crate::stage::{Downstream, Mode};
 
 #[doc(hidden)]
 impl File {
     /// Lets the shared pointer move although the ranks have just set different views, and tells
     /// whether they have. If so, it may then only reserve and seek. Every rank calls this.
     pub fn allow_different_views(&mut self) -> bool {
-        let differ = std::mem::take(&mut self.contents.views_differ);
+        let differ =
+            self.engine.change_mode(|engine| std::mem::take(&mut engine.mode.views_differ));
         if differ {
-            self.contents.pointer.set_limit(MAX_OFFSET);
+            self.engine.pointer.set_limit(MAX_OFFSET);
         }
         differ
     }
 
     /// Moves the shared pointer as an ordered call would, and gives this rank's place. Collective.
     pub fn reserve_in_order(&mut self, len: usize) -> Result<u64> {
-        self.collective(Call::ReadOrdered, |file, call| {
-            Ok(file.reserve_ordered(call, Ok(()), len)?.0)
-        })
+        self.collective(Call::ReadOrdered, |file, call| file.reserve_ordered(call, Ok(()), len))
     }
 
     /// The position of the first byte that the view shows past the file's last. Not collective.
     pub fn end(&self) -> Result<u64> {
-        self.independent("seek", || self.contents.end())
+        self.independent("seek", || self.engine.end())
     }
 
     /// Flushes, and brings this host's cache in step with what this opening has written or has seen
     /// written. Any descriptor of the file then finds that. Not collective.
     pub fn flush_to_host(&self) -> Result<()> {
-        let storage = &self.contents.storage;
-        self.flush().and_then(|()| storage.publish()).and_then(|()| storage.refresh())
+        let store = &self.engine.store;
+        self.flush().and_then(|()| store.publish()).and_then(|()| store.refresh())
     }
 
     /// Does now what a sync leaves to the next read, which may use another descriptor. No rank of
     /// this host may be reading. Not collective.
     pub fn refresh_host(&self, has_synced: bool) -> Result<()> {
         if !has_synced {
-            self.contents.storage.invalidate(true);
+            self.engine.store.invalidate(true);
         }
-        self.independent("sync", || self.contents.storage.refresh())
+        self.independent("sync", || self.engine.store.refresh())
     }
 
     /// Reads at an offset of the file itself, while no shared call is buffered. Not collective.
@@ -59,15 +60,15 @@ impl File {
         self.independent("write_at", || self.without_view().write(offset, data))
     }
 
-    fn without_view(&self) -> Contents {
-        Contents { view: Arc::default(), ..self.contents.clone() }
+    fn without_view(&self) -> Engine {
+        Engine { mode: Mode { view: Arc::default(), ..self.engine.mode }, ..self.engine.clone() }
     }
 
     /// Cuts a collective transfer into steps that end at the same offsets where ranks interleave, so that
     /// they fill each other's holes. Gives how many of the `wanted` positions the next step has, which
     /// is not 0 unless those are none, or `None` once no rank wants any. Collective.
     pub fn next_step(&mut self, wanted: Range<u64>) -> Result<Option<u64>> {
-        let view = &self.contents.view;
+        let view = &self.engine.mode.view;
         let shown = wanted.start.min(view.limit())..wanted.end.min(view.limit());
         let Range { start, end } = view.span(&shown);
         let spans = self.team.all_gather(Call::DropIn, [start, end, wanted.end - wanted.start])?;
@@ -83,10 +84,10 @@ impl File {
     pub fn retune(&mut self, options: &OpenOptions) -> Result<()> {
         let tuning = options.tuning;
         self.collective(Call::SetView, |file, call| {
-            let Self { team, contents, two_phase, .. } = file;
+            let Self { team, engine, two_phase, .. } = file;
             team.agree(call, tuning.check())?;
-            let block = team.max(call, &[contents.storage.block_size()])?[0];
-            *two_phase = TwoPhase::new(team, tuning, &contents.storage, block);
+            let block = team.max(call, &[engine.store.block_size()])?[0];
+            *two_phase = TwoPhase::new(team, tuning, &engine.store, block);
             two_phase.forget_views();
             Ok(())
         })

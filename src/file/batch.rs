@@ -3,7 +3,7 @@
 use std::borrow::Borrow;
 use std::fmt;
 use std::io::{self, IoSlice, Write};
-use std::panic::AssertUnwindSafe;
+use std::mem;
 use std::sync::Arc;
 
 use bytemuck::Pod;
@@ -11,9 +11,8 @@ use spin::mutex::SpinMutex;
 
 use super::File;
 use super::record;
-use crate::context::closing::background;
-use crate::io::{Batch, lock_spinning};
-use crate::{Error, Result, Strategy};
+use crate::Result;
+use crate::stage::{Batch, Downstream, lock_spinning};
 
 const UNFINISHED: &str = "`finish` consumes the writer";
 
@@ -26,7 +25,8 @@ const UNFINISHED: &str = "`finish` consumes the writer";
 /// A record is one [`append`](Self::append), `write`, `write_all`, `write_vectored`, `write!` or
 /// `writeln!`, so code that makes several for one line, as serializers do, should build the line first.
 /// A batch goes out when it is full, [within a second](crate#bytes-that-wait-in-memory), on
-/// [`flush`](Self::flush), and on drop. `F` is `&File`, `Arc<File>` or the like. No call is collective.
+/// [`flush`](Self::flush), and on drop, which leaves it to the file if the pointer stays held for 2 s.
+/// `F` is `&File`, `Arc<File>` or the like. No call is collective.
 ///
 /// ```
 /// use std::io::Write;
@@ -48,8 +48,7 @@ pub struct BatchWriter<F: Borrow<File>> {
     /// `None` only in the drop after `finish`, when the batch is empty.
     file: Option<F>,
     capacity: usize,
-    /// No panic can leave it in a bad state.
-    batch: AssertUnwindSafe<Arc<SpinMutex<Batch>>>,
+    batch: Arc<SpinMutex<Batch>>,
 }
 
 impl<F: Borrow<File>> BatchWriter<F> {
@@ -62,7 +61,8 @@ impl<F: Borrow<File>> BatchWriter<F> {
 
     /// Writes to `file` in batches of `capacity` bytes. A longer record is a batch of its own.
     pub fn with_capacity(capacity: usize, file: F) -> Self {
-        let batch = AssertUnwindSafe(file.borrow().contents.new_batch());
+        file.borrow().engine.join_timer();
+        let batch = file.borrow().engine.stages.batches.add();
         Self { batch, file: Some(file), capacity }
     }
 
@@ -95,7 +95,7 @@ impl<F: Borrow<File>> BatchWriter<F> {
     pub fn finish(mut self) -> Result<F> {
         self.write_batch().map_err(|error| {
             lock_spinning(&self.batch).bytes.clear();
-            self.file().contents.storage.note_loss(error)
+            self.file().engine.store.note_loss(error)
         })?;
         self.file().flush()?;
         Ok(self.file.take().expect(UNFINISHED))
@@ -104,15 +104,10 @@ impl<F: Borrow<File>> BatchWriter<F> {
     #[cold]
     fn write_out(&self, call: &'static str, batch: &mut Batch) -> Result<()> {
         let file = self.file();
-        file.independent(call, || file.writable().and_then(|()| file.contents.write_batch(batch)))
-    }
-
-    fn write_batch_soon(&self) -> Result<()> {
-        let (file, batch) = (self.file(), Arc::clone(&self.batch));
-        let (rank, path) = (file.rank(), file.path.clone());
-        let report =
-            move |error: Error| error.on_rank(rank).during("flush", Some(&path)).report_from_drop();
-        file.independent("flush", || file.contents.write_batch_soon(batch, report))
+        file.independent(call, || {
+            file.writable()
+                .and_then(|()| batch.write_to(&file.engine, |len| file.engine.reserve(len)))
+        })
     }
 
     fn write_batch(&self) -> Result<()> {
@@ -143,12 +138,12 @@ impl<F: Borrow<File>> Write for BatchWriter<F> {
 impl<F: Borrow<File>> Drop for BatchWriter<F> {
     fn drop(&mut self) {
         let Some(file) = self.file.as_ref().map(Borrow::borrow) else { return };
-        // Inside `run` this drop may stand before an error, while another rank holds the pointer.
-        let may_block = file.description.strategy == Strategy::QueueLock
-            && background::has_threads()
-            && !lock_spinning(&self.batch).bytes.is_empty();
-        let written = if may_block { self.write_batch_soon() } else { self.write_batch() };
-        written.unwrap_or_else(|error| file.contents.storage.note_loss(error).report_from_drop());
+        let (engine, batch) = (&file.engine, mem::take(&mut *lock_spinning(&self.batch)));
+        let is_empty = batch.bytes.is_empty();
+        let adopt = || file.writable().map(|()| engine.stages.batches.adopt(engine, batch));
+        if !is_empty && let Err(error) = file.independent("flush", adopt) {
+            engine.store.note_loss(error).report_from_drop();
+        }
     }
 }
 

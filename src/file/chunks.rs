@@ -7,10 +7,11 @@ use std::iter::FusedIterator;
 use std::ops::Range;
 
 use super::File;
-use crate::io::{Cutter, Records, Window};
+use crate::layout::cutter::{Cutter, Records, Window};
 use crate::layout::end_of;
 use crate::protocol::chunks::Extent;
 use crate::protocol::pointer::MAX_RESERVATION;
+use crate::stage::Downstream;
 use crate::{Error, Result};
 
 const LONGEST_RECORD: u64 = 64 << 20;
@@ -158,12 +159,12 @@ impl<'f, F: FnMut(&[u8]) -> Option<usize>> Chunks<'f, F> {
         let Self { file, size, .. } = *self;
         let origin = self.origin.map_or_else(|| self.join(), Ok)?;
         self.origin = Some(origin);
-        let start = file.contents.reserve(size)?;
+        let start = file.engine.reserve(size)?;
         if start.checked_sub(origin).is_none_or(|distance| distance % size != 0) {
             return Err(Error::invalid("another call has moved the shared pointer between chunks")
                 .hint("to start elsewhere, all ranks call `seek_shared`"));
         }
-        let (contents, found) = (&file.contents, Cell::new(Extent::NONE));
+        let (engine, found) = (&file.engine, Cell::new(Extent::NONE));
         let read = |offset, buffer: &mut [u8]| {
             let read = file.checked_load(offset, buffer)?.bytes;
             if read < buffer.len() {
@@ -174,12 +175,12 @@ impl<'f, F: FnMut(&[u8]) -> Option<usize>> Chunks<'f, F> {
         let (index, records) = if self.has_turns {
             self.take_turn(origin, read)?
         } else {
-            let index = contents.passes.take_index(&contents.ranges.fabric)?;
+            let index = engine.passes.take_index(&engine.ranges.fabric)?;
             (index, self.cutter.search(origin, self.range(origin, index)?, read)?)
         };
         let reached = records.as_ref().map_or(0, |(offset, bytes)| offset + bytes.len() as u64);
         let extent =
-            contents.passes.note(&contents.ranges.fabric, Extent { reached, ..found.get() })?;
+            engine.passes.note(&engine.ranges.fabric, Extent { reached, ..found.get() })?;
         if extent.reached > extent.end {
             return Err(has_grown(extent.end));
         }
@@ -191,17 +192,17 @@ impl<'f, F: FnMut(&[u8]) -> Option<usize>> Chunks<'f, F> {
     }
 
     fn join(&self) -> Result<u64> {
-        let contents = &self.file.contents;
-        self.file.readable().and(contents.same_views())?;
+        let engine = &self.file.engine;
+        self.file.readable().and(engine.same_views())?;
         if !(1..=MAX_RESERVATION).contains(&self.size) {
             return Err(Error::invalid("a chunk's size must be from 1 byte to 1 TiB"));
         }
-        let Extent { end, .. } = contents.passes.note(&contents.ranges.fabric, Extent::NONE)?;
+        let Extent { end, .. } = engine.passes.note(&engine.ranges.fabric, Extent::NONE)?;
         if end != Extent::NONE.end && self.file.checked_load(end, &mut [0])?.bytes > 0 {
             return Err(has_grown(end));
         }
-        let position = contents.pointer.position()?;
-        contents.passes.join(&contents.ranges.fabric, position, (self.size, self.has_turns))
+        let position = engine.pointer.position()?;
+        engine.passes.join(&engine.ranges.fabric, position, (self.size, self.has_turns))
     }
 
     fn take_turn(
@@ -209,8 +210,8 @@ impl<'f, F: FnMut(&[u8]) -> Option<usize>> Chunks<'f, F> {
         origin: u64,
         read: impl Fn(u64, &mut [u8]) -> Result<usize>,
     ) -> Result<(u64, Option<Records>)> {
-        let contents = &self.file.contents;
-        let turn = contents.passes.take_turn(&contents.ranges.fabric)?;
+        let engine = &self.file.engine;
+        let turn = engine.passes.take_turn(&engine.ranges.fabric)?;
         let (index, range) = (turn.index, self.range(origin, turn.index)?);
         let window = Window::load(range.clone(), read)?;
         let (records, next) = self.cutter.follow(turn.wait()?, range, window)?;

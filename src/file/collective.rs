@@ -3,8 +3,9 @@
 use bytemuck::Pod;
 
 use super::{File, Transfer};
-use crate::context::{Call, Contribution, Team};
-use crate::io::Contents;
+use crate::context::{Call, Team};
+use crate::engine::Engine;
+use crate::stage::{Downstream, Occasion};
 use crate::{Error, Result, View};
 
 impl File {
@@ -31,7 +32,7 @@ impl File {
     /// The data of ranks that have not [placed](File) their pointer goes to the shared one, in rank order.
     pub fn write_collective<T: Pod>(&mut self, data: &[T]) -> Result<Transfer> {
         let place = |file: &mut Self, call| file.place_collective(call, size_of_val(data));
-        let offset = self.reserving(Call::WriteAtAll, place)?;
+        let offset = self.collective(Call::WriteAtAll, place)?;
         self.write_at_all(offset, data).inspect(|done| self.own.note_write(offset, done.bytes))
     }
 
@@ -54,15 +55,20 @@ impl File {
         let data: &[u8] = bytemuck::cast_slice(data);
         self.collective(Call::WriteAtAll, |file, call| {
             let positions = memory.shown_of(data).and_then(|len| file.to_write(offset, len));
-            let Self { team, contents, two_phase, .. } = file;
-            let positions = team.agree(call, contents.flush_buffer().and(positions))?;
+            let Self { team, engine, two_phase, .. } = file;
+            let positions = team.agree(call, engine.release(Occasion::Access).and(positions))?;
             let tag = team.handle.context.lease_tag();
-            match two_phase.plan((team, call), &tag, contents, positions.clone())? {
-                Some(plan) => write_by_aggregators(contents, team, call, |team| {
-                    plan.write(team, &contents.storage, data, memory)
+            match two_phase.plan(
+                (team, call),
+                &tag,
+                (&engine.mode.view, engine.mode.is_atomic),
+                positions.clone(),
+            )? {
+                Some(plan) => write_by_aggregators(engine, team, call, |team| {
+                    plan.write(team, &engine.store, data, memory)
                 }),
                 None => {
-                    agree_on_write(team, call, contents.write_from(positions.clone(), data, memory))
+                    agree_on_write(team, call, engine.write_from(positions.clone(), data, memory))
                 }
             }?;
             Ok(Transfer::of(offset, positions))
@@ -80,15 +86,20 @@ impl File {
         let buffer: &mut [u8] = bytemuck::cast_slice_mut(buffer);
         self.collective(Call::ReadAtAll, |file, call| {
             let wanted = memory.shown_of(buffer).and_then(|len| file.to_read(offset, len));
-            let Self { team, contents, two_phase, .. } = file;
-            let (wanted, len) = len_to_read(contents, team, call, wanted)?;
-            let positions = contents.view.clip(&wanted, &(0..len));
+            let Self { team, engine, two_phase, .. } = file;
+            let (wanted, len) = len_to_read(engine, team, call, wanted)?;
+            let positions = engine.mode.view.clip(&wanted, &(0..len));
             let tag = team.handle.context.lease_tag();
-            let read = match two_phase.plan((team, call), &tag, contents, positions.clone())? {
+            let read = match two_phase.plan(
+                (team, call),
+                &tag,
+                (&engine.mode.view, engine.mode.is_atomic),
+                positions.clone(),
+            )? {
                 Some(plan) => plan
-                    .read(team, &contents.storage, buffer, memory)
+                    .read(team, &engine.store, buffer, memory)
                     .map(|()| Transfer::of(offset, positions)),
-                None => contents
+                None => engine
                     .read_into(positions, buffer, memory)
                     .map(|bytes| Transfer { offset, bytes }),
             };
@@ -100,18 +111,18 @@ impl File {
 /// Runs a two-phase `write` with the hosts' caches in step, and has the ranks agree on its result.
 /// Collective.
 pub(super) fn write_by_aggregators(
-    contents: &Contents,
+    engine: &Engine,
     team: &mut Team,
     call: Call,
     write: impl FnOnce(&mut Team) -> Result<()>,
 ) -> Result<()> {
     // A rank's own writes keep their order, whichever host makes them for it.
-    contents.publish_all(team, call)?;
+    engine.release_all(team, call)?;
     // An aggregator that rewrites holes must read what they hold by now.
-    contents.invalidate();
+    engine.acquire(Occasion::Collective);
     let written = write(team);
-    contents.invalidate();
-    agree_on_write(team, call, written.and(contents.publish()))
+    engine.acquire(Occasion::Collective);
+    agree_on_write(team, call, written.and(engine.release(Occasion::Collective)))
 }
 
 fn agree_on_write(team: &mut Team, call: Call, written: Result<()>) -> Result<()> {
@@ -122,17 +133,17 @@ fn agree_on_write(team: &mut Team, call: Call, written: Result<()>) -> Result<()
 /// Begins a read whose `arguments` each rank has checked, and gives the file's length with them.
 /// Collective.
 pub(super) fn len_to_read<T>(
-    contents: &Contents,
+    engine: &Engine,
     team: &mut Team,
     call: Call,
     arguments: Result<T>,
 ) -> Result<(T, u64)> {
     // Other hosts measure the file and read it for this rank, and must see its own writes.
-    let ready = contents.flush_buffer().and(contents.publish()).and(arguments);
-    if contents.access.write {
-        contents.invalidate();
+    let ready = engine.release(Occasion::Collective).and(arguments);
+    if engine.access.write {
+        engine.acquire(Occasion::Collective);
     }
-    let contribution = ready.as_ref().map(|_| Contribution::default()).map_err(Error::clone);
-    let len = team.round(call, contribution, |_| contents.storage.len())?.value;
+    let len =
+        team.decide(call, ready.as_ref().map(drop).map_err(Error::clone), || engine.store.len())?;
     Ok((ready?, len))
 }

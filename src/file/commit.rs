@@ -3,8 +3,12 @@
 use std::io::ErrorKind;
 use std::thread;
 
+use sharedfp_rma::sync::lock;
+
 use super::File;
 use crate::context::Call;
+use crate::replace::Decision;
+use crate::stage::{Downstream, Occasion};
 use crate::{Error, Result};
 
 impl File {
@@ -35,11 +39,12 @@ impl File {
     /// # Ok::<(), std::io::Error>(())
     /// ```
     pub fn commit(mut self) -> Result<()> {
-        let (path, replacement) = (self.path.clone(), self.contents.replacement.clone());
+        let (path, replacement) = (self.engine.path.clone(), self.engine.replacement.clone());
         let synced = self.sync_to_commit();
-        replacement.iter().for_each(|it| if synced.is_ok() { it.approve() } else { it.give_up() });
+        let decision = if synced.is_ok() { Decision::Approved } else { Decision::GivenUp };
+        replacement.iter().for_each(|it| *lock(&it.decision) = decision);
         let closed = synced.and(self.close());
-        let committed = if replacement.is_some_and(|it| it.is_committed()) {
+        let committed = if replacement.is_some_and(|it| it.is(Decision::Committed)) {
             closed.map_err(|error| error.hint("the new file has the name all the same"))
         } else {
             let cause = "a rank has left before the new file could take the name";
@@ -53,23 +58,24 @@ impl File {
     ///
     /// A file that was not opened to replace is closed and kept, with an error.
     pub fn discard(self) -> Result<()> {
-        let Some(replacement) = self.contents.replacement.clone() else {
-            let error = replaces_none().during("discard", Some(&self.path));
+        let Some(replacement) = self.engine.replacement.clone() else {
+            let error = replaces_none().during("discard", Some(&self.engine.path));
             return self.close().and(Err(error));
         };
-        replacement.give_up();
+        *lock(&replacement.decision) = Decision::GivenUp;
         self.close()
     }
 
     /// Collective.
     fn sync_to_commit(&mut self) -> Result<()> {
         self.collective(Call::Commit, |file, call| {
-            let ready = if file.contents.replacement.is_none() {
+            let ready = if file.engine.replacement.is_none() {
                 Err(replaces_none())
             } else if thread::panicking() {
                 Err(Error::new(ErrorKind::Other, "nothing is committed in a panic"))
             } else {
-                file.contents.write_batches()
+                // A writer may have been forgotten.
+                file.engine.release(Occasion::Rescue)
             };
             file.team.agree(call, ready)
         })?;

@@ -1,7 +1,7 @@
 use std::fmt;
 
 use crate::layout::Striping;
-use crate::storage::{Access, FileSystem, Reach, Storage};
+use crate::store::{Access, FileSystem, Reach, Store};
 use crate::{Buffering, Route, Strategy};
 
 /// The path that a file's shared calls take, and why. Its text is one line for a log. No call
@@ -27,13 +27,13 @@ pub struct Description {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Subfiles {
     striping: Striping,
-    are_served: bool,
+    have_concentrators: bool,
 }
 
 impl Subfiles {
-    pub fn of(storage: &Storage) -> Option<Self> {
-        let Storage::Set(set) = storage else { return None };
-        Some(Self { striping: set.data.striping, are_served: set.is_served })
+    pub fn of(store: &Store) -> Option<Self> {
+        let set = store.set()?;
+        Some(Self { striping: set.data.striping, have_concentrators: set.has_concentrators })
     }
 }
 
@@ -66,7 +66,7 @@ impl Description {
 
     /// Whether any rank reaches a subfile through its concentrator.
     pub fn uses_concentrators(&self) -> bool {
-        self.subfiles.is_some_and(|subfiles| subfiles.are_served)
+        self.subfiles.is_some_and(|subfiles| subfiles.have_concentrators)
     }
 
     /// Whether the ranks' hosts each have a cache of the file, which `sync`, locks and collective
@@ -104,12 +104,12 @@ impl fmt::Display for Description {
             Some(false) => write!(f, "; each rank gathers its own small writes at offsets")?,
             None => {}
         }
-        if let Some(Subfiles { striping, are_served }) = self.subfiles {
-            let way = if are_served { "through concentrators" } else { "directly" };
+        if let Some(Subfiles { striping, have_concentrators }) = self.subfiles {
+            let way = if have_concentrators { "through concentrators" } else { "directly" };
             let (count, stripe) = (striping.count(), striping.stripe());
             write!(f, "; {count} subfiles with stripes of {stripe} bytes are reached {way}")?;
         }
-        let name = self.file_system.name();
+        let name = self.file_system.name;
         if self.client_caches {
             write!(f, "; client caches of {name} are published and refreshed")?;
         } else if !self.is_on_one_node {
@@ -118,8 +118,8 @@ impl fmt::Display for Description {
         if self.file_locks {
             write!(f, "; each transfer locks its range")?;
         }
-        if self.access.write && self.file_system.needs_direct_writes() {
-            write!(f, "; transfers go round the page cache, as NFS needs")?;
+        if self.access.write && self.file_system.writes_directly {
+            write!(f, "; transfers go round the page cache, as {name} needs")?;
         }
         match self.reach {
             Reach::AllHosts => Ok(()),

@@ -6,7 +6,7 @@ use bytemuck::Pod;
 
 use super::{File, Transfer};
 use crate::context::Call;
-use crate::io::Reservation;
+use crate::stage::Reservation;
 use crate::{Error, Result};
 
 impl File {
@@ -39,7 +39,7 @@ impl File {
         let buffer: &mut [u8] = bytemuck::cast_slice_mut(buffer);
         self.independent("read_exact_shared", || {
             self.readable()?;
-            let (offset, bytes) = self.contents.read_next(buffer)?;
+            let (offset, bytes) = self.engine.read_next(buffer)?;
             filled(Transfer { offset, bytes }, buffer)
         })
     }
@@ -50,8 +50,8 @@ impl File {
     pub fn read_exact_ordered<T: Pod>(&mut self, buffer: &mut [T]) -> Result<Transfer> {
         let buffer: &mut [u8] = bytemuck::cast_slice_mut(buffer);
         self.collective(Call::ReadExactOrdered, |file, call| {
-            let (offset, _) = file.reserve_ordered(call, file.readable(), buffer.len())?;
-            let read = file.contents.read_reserved(Reservation::Ordered, offset, buffer);
+            let offset = file.reserve_ordered(call, file.readable(), buffer.len())?;
+            let read = file.engine.read_reserved(Reservation::Ordered, offset, buffer);
             file.team.agree(call, read.and_then(|bytes| filled(Transfer { offset, bytes }, buffer)))
         })
     }
@@ -65,7 +65,7 @@ impl File {
             // A rank that is in `read_at_all` would not come to the last round.
             file.team.agree(call, Ok(()))?;
             let read = file.read_at_all(offset, buffer);
-            let read = read.map_err(|error| error.into_part_of(call, &file.path))?;
+            let read = read.map_err(|error| error.into_part_of(call, &file.engine.path))?;
             file.team.agree(call, filled(read, buffer))
         })
     }

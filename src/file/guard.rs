@@ -4,13 +4,16 @@ use std::io::{self, BufRead, Read, Seek, SeekFrom, Write};
 use std::sync::MutexGuard;
 
 use sharedfp_rma::Backoff;
+use sharedfp_rma::sync::lock;
 
 use super::File;
 use crate::Result;
 use crate::context::Home;
-use crate::io::{Fence, ReadAhead};
 use crate::layout::MAX_OFFSET;
+use crate::lock::Fenced;
 use crate::protocol::pointer::Held;
+use crate::protocol::waiting::Timeout;
+use crate::stage::{Downstream, ReadAhead};
 
 impl File {
     /// Waits for the shared pointer, and keeps it from all other ranks and threads until the guard
@@ -39,12 +42,14 @@ impl File {
     /// ```
     pub fn hold_pointer(&self) -> Result<PointerGuard<'_>> {
         self.independent("hold_pointer", || {
-            self.contents.same_views()?;
-            let held = Backoff::report_waits_of("hold_pointer", || self.contents.pointer.hold())?;
+            self.engine.same_views()?;
+            let engine = &self.engine;
+            engine.stages.batches.write_orphans(engine, Timeout::Never);
+            let held = Backoff::report_waits_of("hold_pointer", || engine.pointer.hold())?;
             // Those who share out an input would lose what they have read ahead at every turn.
-            let fence = self.contents.access.write.then(Fence::acquire);
-            let block = self.contents.kept.borrow();
-            let mut guard = PointerGuard { file: self, block, held, fence };
+            let held =
+                if engine.access.write { Fenced::new(held) } else { Fenced::without_fence(held) };
+            let mut guard = PointerGuard { file: self, block: lock(&engine.read_ahead), held };
             guard.catch_up();
             Ok(guard)
         })
@@ -88,29 +93,24 @@ pub struct PointerGuard<'f> {
     file: &'f File,
     /// Only the pointer's holder borrows this, so nobody waits long for it.
     block: MutexGuard<'f, ReadAhead>,
-    held: Held<'f, Home>,
-    fence: Option<Fence>,
+    held: Fenced<Held<'f, Home>>,
 }
 
 impl PointerGuard<'_> {
     /// Where the pointer is.
     pub fn position(&self) -> u64 {
-        self.held.offset
+        self.held.grant.offset
     }
 
     /// Releases the pointer, and reports what dropping the guard would hide.
     pub fn release(mut self) -> Result<()> {
-        self.file.independent("release", || self.release_fence().and(self.held.release()))
-    }
-
-    fn release_fence(&mut self) -> Result<()> {
-        self.fence.as_mut().map_or(Ok(()), Fence::release)
+        self.file.independent("release", || self.held.release())
     }
 
     /// Empties the block if another rank may have written bytes that this one is due to see.
     fn catch_up(&mut self) {
         let file = self.file;
-        if file.is_atomic() || file.contents.access.write && file.size() > 1 && !file.needs_sync() {
+        if file.is_atomic() || file.engine.access.write && file.size() > 1 && !file.needs_sync() {
             self.block.forget();
         }
     }
@@ -118,25 +118,20 @@ impl PointerGuard<'_> {
     /// The bytes at the pointer. That there are none is never remembered, as the file may grow.
     fn ahead(&mut self) -> Result<&[u8]> {
         let Self { file, block, held, .. } = self;
-        if file.contents.kept.take_staleness() || file.is_atomic() {
+        block.validate(file.engine.generation());
+        if file.is_atomic() {
             block.forget();
         }
         file.independent("read", || {
-            if !block.at(held.offset).is_empty() {
+            if !block.at(held.grant.offset).is_empty() {
                 return Ok(());
             }
-            block.fetch(held.offset, 1, |offset, block| {
+            block.fetch(held.grant.offset, 1, |offset, block| {
                 let len = (MAX_OFFSET - offset).min(block.len() as u64) as usize;
                 Ok(file.checked_load(offset, &mut block[..len])?.bytes)
             })
         })?;
-        Ok(block.at(held.offset))
-    }
-}
-
-impl Drop for PointerGuard<'_> {
-    fn drop(&mut self) {
-        self.release_fence().unwrap_or_else(|it| it.during("release", None).report_from_drop());
+        Ok(block.at(held.grant.offset))
     }
 }
 
@@ -153,22 +148,22 @@ impl BufRead for PointerGuard<'_> {
     }
 
     fn consume(&mut self, amount: usize) {
-        self.held.offset += amount.min(self.block.at(self.held.offset).len()) as u64;
+        self.held.grant.offset += amount.min(self.block.at(self.held.grant.offset).len()) as u64;
     }
 }
 
 impl Read for PointerGuard<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let read = self.file.read_from(self.held.offset, buffer)?;
-        self.held.offset += read as u64;
+        let read = self.file.read_from(self.held.grant.offset, buffer)?;
+        self.held.grant.offset += read as u64;
         Ok(read)
     }
 }
 
 impl Write for PointerGuard<'_> {
     fn write(&mut self, data: &[u8]) -> io::Result<usize> {
-        let written = self.file.write_from(self.held.offset, data)?;
-        self.held.offset += written as u64;
+        let written = self.file.write_from(self.held.grant.offset, data)?;
+        self.held.grant.offset += written as u64;
         Ok(written)
     }
 
@@ -181,7 +176,7 @@ impl Seek for PointerGuard<'_> {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         // Bytes that are still buffered must not meet newer ones for the same place.
         self.file.flush()?;
-        self.held.offset = self.file.seek_from(self.held.offset, to)?;
-        Ok(self.held.offset)
+        self.held.grant.offset = self.file.seek_from(self.held.grant.offset, to)?;
+        Ok(self.held.grant.offset)
     }
 }

@@ -6,9 +6,10 @@ use bytemuck::Pod;
 
 use super::File;
 use super::collective::{len_to_read, write_by_aggregators};
+use crate::aggregate::Overlap;
 use crate::context::Call;
-use crate::io::Overlap;
 use crate::layout::Items;
+use crate::stage::{Downstream, Occasion};
 use crate::{Error, Result, View};
 
 impl File {
@@ -56,15 +57,15 @@ impl File {
     ) -> Result<()> {
         self.collective(Call::WriteIndexedAll, |file, call| {
             let own = file.writable().and(file.locate(call, offset, ids, items));
-            let Self { team, contents, two_phase, .. } = file;
-            let own = team.agree(call, contents.flush_buffer().and(own))?;
+            let Self { team, engine, two_phase, .. } = file;
+            let own = team.agree(call, engine.release(Occasion::Access).and(own))?;
             let sorted = team.agree(call, two_phase.sort(own))?;
             let tag = team.handle.context.lease_tag();
             let mut plan = two_phase.listed((team, call), &tag, sorted)?;
             let overlap = plan.find_overlap(team)?;
             team.agree(call, overlap.map_or(Ok(()), |overlap| Err(repeated(&own, overlap))))?;
-            write_by_aggregators(contents, team, call, |team| {
-                plan.write(team, &contents.storage, bytemuck::cast_slice(items), &View::default())
+            write_by_aggregators(engine, team, call, |team| {
+                plan.write(team, &engine.store, bytemuck::cast_slice(items), &View::default())
             })
         })
     }
@@ -85,8 +86,8 @@ impl File {
     ) -> Result<()> {
         self.collective(Call::ReadIndexedAll, |file, call| {
             let own = file.readable().and(file.locate(call, offset, ids, items));
-            let Self { team, contents, two_phase, .. } = file;
-            let (own, len) = len_to_read(contents, team, call, own)?;
+            let Self { team, engine, two_phase, .. } = file;
+            let (own, len) = len_to_read(engine, team, call, own)?;
             let sorted = match own.last_past(len) {
                 Some(id) => Err(missing(id, len)),
                 None => two_phase.sort(own),
@@ -94,7 +95,7 @@ impl File {
             let sorted = team.agree(call, sorted)?;
             let (tag, buffer) = (team.handle.context.lease_tag(), bytemuck::cast_slice_mut(items));
             let plan = two_phase.listed((team, call), &tag, sorted)?;
-            let read = plan.read(team, &contents.storage, buffer, &View::default());
+            let read = plan.read(team, &engine.store, buffer, &View::default());
             team.agree(call, read)
         })
     }
@@ -118,7 +119,7 @@ impl File {
             return Err(Error::invalid(cause).hint("all ranks must pass the same offset and type"));
         }
         let view = self.view();
-        let Some(start) = view.as_contiguous().filter(|_| !self.contents.views_differ) else {
+        let Some(start) = view.as_contiguous().filter(|_| !self.engine.mode.views_differ) else {
             return Err(Error::unsupported("the view has holes, or differs between ranks")
                 .hint("ids need one array, so set `View::default()` first"));
         };

@@ -18,7 +18,7 @@ impl File {
     }
 
     pub(super) fn seek_from(&self, position: u64, to: SeekFrom) -> Result<u64> {
-        self.independent("seek", || self.contents.seek_target(to, position))
+        self.independent("seek", || self.engine.seek_target(to, position))
     }
 
     fn next_write_is_record(&mut self) -> Result<bool> {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::io::{self, IoSlice, Write};
-use std::panic::AssertUnwindSafe;
+
 use std::sync::{Arc, Mutex};
 
 use sharedfp_rma::sync::lock;
@@ -10,9 +10,10 @@ use sharedfp_rma::sync::lock;
 use super::File;
 use super::record;
 use crate::context::Call;
-use crate::context::closing::background;
-use crate::io::{Log, Writer};
-use crate::{Error, Result, Strategy};
+use crate::context::may_use_threads;
+use crate::engine::{self, Engine};
+use crate::stage::{Downstream, Log, Occasion, Writer};
+use crate::{Error, Result};
 
 /// One log for all threads of all ranks, which keeps its last lines.
 ///
@@ -50,7 +51,7 @@ use crate::{Error, Result, Strategy};
 /// | Every 0.1 s, and at 256 KiB | The timer writes the rank's whole lines, past any node buffer. |
 /// | 2 MiB are queued behind a slow write | Logging waits. So a rank holds about 4 MiB and its longest lines. |
 /// | `close`, the end of [`run`](crate::run), `MPI_Finalize` | All is written, also from a `static`, and the file is closed for all clones. |
-/// | The last clone is dropped, on any thread | The rank's lines are written. Inside `run` the file is dropped, which can take 2 s if other ranks keep their sinks. Otherwise nobody waits, and the first opening after all ranks' drops closes it, or `MPI_Finalize`, or the drop of the [`Workers`](crate::Workers). |
+/// | The last clone is dropped, on any thread | The file is dropped, which writes the rank's lines. |
 /// | An error, a panic or a signal in `run`; `process::exit` | The rank's lines are written, also one with no newline that no thread goes on with. It then waits 0.2 s, in which the other ranks' timers write theirs. |
 /// | A panic outside `run` | A hook writes the whole lines. A later `set_hook` must call it in turn. |
 ///
@@ -78,15 +79,14 @@ use crate::{Error, Result, Strategy};
 ///
 /// Only [`close`](Self::close) is collective.
 pub struct LogSink {
-    /// No panic can leave it in a bad state.
-    shared: AssertUnwindSafe<Arc<Shared>>,
+    shared: Arc<Shared>,
     /// Set once this clone has begun a line without ending it.
     writer: Option<Writer>,
     ignores_flush: bool,
 }
 
 struct Shared {
-    log: Arc<Log>,
+    engine: Engine,
     /// `None` after `close`.
     file: Mutex<Option<File>>,
 }
@@ -98,20 +98,20 @@ impl LogSink {
     /// sink adds an exit hook, and outside [`run`](crate::run) a panic hook that calls the one before.
     pub fn new(file: File) -> Self {
         let is_usable = file.independent("LogSink::new", || {
-            file.writable().and(file.contents.same_views())?;
-            if file.contents.replacement.is_some() {
+            file.writable().and(file.engine.same_views())?;
+            if file.engine.replacement.is_some() {
                 return Err(Error::invalid(
                     "a sink cannot commit, so its lines would be discarded",
                 )
                 .hint("open the log without `replace`"));
             }
             // The lines go past the buffer, and would leave a hole where its bytes belong.
-            file.contents.flush_buffer()
+            file.engine.release(Occasion::Access)
         });
         file.team.handle.note_brief_locking();
-        let log = Log::start(&file.contents, file.path.clone(), is_usable);
-        let shared = Arc::new(Shared { log, file: Mutex::new(Some(file)) });
-        Self { shared: AssertUnwindSafe(shared), writer: None, ignores_flush: false }
+        file.engine.start_log(is_usable);
+        let shared = Arc::new(Shared { engine: file.engine.clone(), file: Mutex::new(Some(file)) });
+        Self { shared, writer: None, ignores_flush: false }
     }
 
     /// Makes `flush` do nothing, in this clone and its clones. Not collective.
@@ -145,7 +145,7 @@ impl LogSink {
         let mut locked = lock(&self.shared.file);
         if let Some(file) = &*locked {
             // The file stays as it is, for a thread that may close it.
-            let refused = |error| Error::from(error).during(Call::Close, Some(&file.path));
+            let refused = |error| Error::from(error).during(Call::Close, Some(&file.engine.path));
             sharedfp_rma::check_thread().map_err(refused)?;
         }
         let file = locked.take();
@@ -157,8 +157,7 @@ impl LogSink {
 impl Clone for LogSink {
     #[inline]
     fn clone(&self) -> Self {
-        let shared = AssertUnwindSafe(Arc::clone(&self.shared));
-        Self { shared, writer: None, ignores_flush: self.ignores_flush }
+        Self { shared: Arc::clone(&self.shared), writer: None, ignores_flush: self.ignores_flush }
     }
 }
 
@@ -169,8 +168,7 @@ impl Write for LogSink {
         if bytes.last() != Some(&b'\n') {
             self.writer.get_or_insert_with(Writer::unique);
         }
-        self.shared.log.write(self.writer, bytes)?;
-        Ok(bytes.len())
+        self.shared.write(self.writer, bytes)
     }
 
     fn write_vectored(&mut self, pieces: &[IoSlice<'_>]) -> io::Result<usize> {
@@ -191,8 +189,7 @@ impl Write for LogSink {
 impl Write for &LogSink {
     #[inline]
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.shared.log.write(None, bytes)?;
-        Ok(bytes.len())
+        self.shared.write(None, bytes)
     }
 
     fn write_vectored(&mut self, pieces: &[IoSlice<'_>]) -> io::Result<usize> {
@@ -205,7 +202,11 @@ impl Write for &LogSink {
 
     /// Hands this rank's whole lines to the operating system.
     fn flush(&mut self) -> io::Result<()> {
-        if self.ignores_flush { Ok(()) } else { Ok(self.shared.log.flush()?) }
+        if self.ignores_flush {
+            Ok(())
+        } else {
+            Ok(self.shared.log().flush(&self.shared.engine)?)
+        }
     }
 }
 
@@ -223,31 +224,40 @@ impl Drop for LogSink {
     #[inline]
     fn drop(&mut self) {
         if let Some(writer) = self.writer {
-            self.shared.log.leave_to_thread(writer);
+            self.shared.log().leave_to_thread(writer);
         }
     }
 }
 
+impl Shared {
+    #[inline]
+    fn log(&self) -> &Log {
+        self.engine.stages.log.get().expect("the sink has started it")
+    }
+
+    #[inline]
+    fn write(&self, clone: Option<Writer>, bytes: &[u8]) -> io::Result<usize> {
+        if self.log().write(&self.engine, clone, bytes)? {
+            engine::hurry();
+        }
+        Ok(bytes.len())
+    }
+}
+
 impl Drop for Shared {
+    /// The last clone may be on any thread, whose calls of MPI the program cannot keep apart from its own.
     fn drop(&mut self) {
-        let Some(mut file) = lock(&self.file).take() else { return };
-        let log = Arc::clone(&self.log);
-        let close_log = move || log.close().unwrap_or_else(|error| error.report_from_drop());
-        if !background::has_threads() {
-            // Which clone is the last, and when, differs between ranks, so this must wait for none.
-            if self.log.check_thread().is_ok() {
-                close_log();
+        if let Some(mut file) = lock(&self.file).take().filter(|_| !may_use_threads()) {
+            match self.log().may_write_here() {
+                true => file.team.leave_as(self.log().is_maker()),
+                false => file.team.leave_open(),
             }
-            file.team.close_later();
-        } else if file.description.strategy == Strategy::QueueLock {
-            // This drop may stand before an error, while another rank holds the pointer.
-            file.contents.write_soon(close_log).unwrap_or_else(|error| error.report_from_drop());
         }
     }
 }
 
 impl fmt::Debug for LogSink {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("LogSink").field(&self.shared.log).finish()
+        f.debug_tuple("LogSink").field(&self.shared.engine.path).finish()
     }
 }

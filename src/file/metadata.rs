@@ -6,6 +6,7 @@ use super::{File, Transfer};
 use crate::context::Home;
 use crate::layout::end_of;
 use crate::protocol::cache::Cache;
+use crate::stage::BehindCache;
 use crate::{Error, Result};
 
 /// A network file system or a concentrator shows its limit only by refusing a write. None is known
@@ -16,7 +17,7 @@ impl File {
     /// The file's metadata cache, which needs
     /// [`OpenOptions::metadata_cache`](crate::OpenOptions::metadata_cache). Not collective.
     pub fn metadata_cache(&self) -> Result<MetadataCache<'_>> {
-        self.independent("metadata_cache", || match &self.contents.cache {
+        self.independent("metadata_cache", || match &self.engine.stages.cache {
             Some(cache) => Ok(MetadataCache { file: self, cache }),
             None => {
                 Err(Error::unsupported("the file has none")
@@ -76,15 +77,15 @@ impl MetadataCache<'_> {
     pub fn write_at<T: Pod>(&self, offset: u64, data: &[T]) -> Result<Transfer> {
         let data: &[u8] = bytemuck::cast_slice(data);
         self.file.independent("MetadataCache::write_at", || {
-            let contents = &self.file.contents;
+            let engine = &self.file.engine;
             let end = self.file.writable().and(end_of(offset, data.len() as u64))?;
             if !data.is_empty() {
                 // A piece that the file can never take would fail every write-out.
-                contents.storage.check_write(offset, data.len())?;
-                if end > SURE_LEN && end > contents.storage.len()? {
-                    self.cache.write_through(contents, offset, data)?;
+                engine.store.check_write(offset, data.len())?;
+                if end > SURE_LEN && end > engine.store.len()? {
+                    self.cache.write_through(&BehindCache(engine), offset, data)?;
                 } else {
-                    self.cache.write_at(contents, offset, data)?;
+                    self.cache.write_at(&BehindCache(engine), offset, data)?;
                 }
             }
             Ok(Transfer { offset, bytes: data.len() })
@@ -97,12 +98,17 @@ impl MetadataCache<'_> {
         self.file.team.handle.note_poll();
         self.file.independent("MetadataCache::read_at", || {
             self.file.readable().and(end_of(offset, buffer.len() as u64))?;
-            Ok(Transfer { offset, bytes: self.cache.read_at(&self.file.contents, offset, buffer)? })
+            Ok(Transfer {
+                offset,
+                bytes: self.cache.read_at(&BehindCache(&self.file.engine), offset, buffer)?,
+            })
         })
     }
 
     /// Hands all ranks' cached pieces to the operating system.
     pub fn flush(&self) -> Result<()> {
-        self.file.independent("MetadataCache::flush", || self.cache.flush(&self.file.contents))
+        self.file.independent("MetadataCache::flush", || {
+            self.cache.flush(&BehindCache(&self.file.engine))
+        })
     }
 }

@@ -5,7 +5,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use super::{BufferResult, File, Request, Transfer};
 use crate::Result;
 use crate::context::Call;
-use crate::io::Reservation;
+use crate::stage::{Downstream, Reservation};
 
 /// Nonblocking calls. Each takes its buffer, such as a `Vec`, a `Box<[T]>` or, to write, an
 /// `Arc<[T]>`, and [`Request::wait`] gives it back. See [`Request`] for the rules that they share.
@@ -22,7 +22,7 @@ impl File {
         let len = size_of_val(data.as_ref());
         self.start_shared(("iwrite_shared", true), (data, len), |file, offset, data| {
             let data: &[u8] = cast_slice((*data).as_ref());
-            file.contents.write_reserved(Reservation::Contended, offset, data)?;
+            file.engine.write_reserved(Reservation::Contended, offset, data)?;
             Ok(Transfer { offset, bytes: data.len() })
         })
     }

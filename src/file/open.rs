@@ -1,310 +1,388 @@
-//! Opening, in an order in which no failure costs the user a byte.
+//! Opening, in an order in which no failure costs the user a byte. Every step is collective, and on
+//! one node a plain file takes nine rounds.
 
-use std::io::ErrorKind;
-use std::iter;
 use std::path::{self, Path};
 use std::sync::Arc;
 
-use mpi::topology::SimpleCommunicator;
 use mpi::traits::Communicator;
-use nix::errno::Errno;
+use sharedfp_rma::sync::lock;
 
 use super::description::Subfiles;
-use super::{Description, File, OpenOptions, OwnPointer, side_file};
-use crate::context::transport::Connector;
+use super::own_pointer::OwnPointer;
+use super::{Description, File, OpenOptions};
+use crate::aggregate::{Pool, TwoPhase};
+use crate::context::transport::{Connector, Route};
 use crate::context::{Call, Context, Contribution, Environment, Home, Team};
+use crate::engine::{Engine, Shared, side_file};
 use crate::hash::fingerprint;
-use crate::io::{Buffer, Buffering, Contents, Gather, Pool, Shared, TwoPhase, chunk_size};
 use crate::protocol::cache::Cache;
 use crate::protocol::chunks::Passes;
 use crate::protocol::pointer::Pointer;
 use crate::protocol::range_table::{RangeTable, Shape};
 use crate::protocol::sequence::{Limits, Sequence};
-use crate::storage::{
-    Access, Creation, FileSystem, PlainFile, Reach, Role, Storage, Trust, refuse_write_back,
+use crate::replace::{Replacement, open_past_commit, retry_if_replaced};
+use crate::stage::{Buffer, Buffering, Gather, Mode, ReadAhead, Results, Stages, chunk_size};
+use crate::store::join::other_file;
+use crate::store::{
+    Access, Claim, Coherence, Creation, FileSystem, Files, PlainFile, Reach, Store, lookup,
+    refuse_write_back,
 };
-use crate::subfiling::Replacement;
-use crate::{Error, Result, Strategy, procedures, subfiling};
+use crate::subfiling::{self, Draft, SetOptions, Settings};
+use crate::{Error, Result, Strategy, procedures};
 
+const CALL: Call = Call::Open;
 const RANGE_LOCKS: usize = 1024;
 const RANGE_LOCKS_PER_RANK: usize = 16;
 
-const SAME_FILE: &str = "every rank must reach the same file, so use a shared file system";
-
-pub fn open<C: Communicator + ?Sized>(
-    options: &OpenOptions,
-    comm: &C,
-    path: &Path,
-) -> Result<File> {
-    procedures::register();
-    let checked = options.mode(Trust::All).map(|_| fingerprint(options));
-    let mut team = Team::open(comm, Call::Open, format!("{path:?}"), checked)?;
-    let environment = Environment::survey(&mut team, Call::Open)?;
-    let variables = &environment.variables;
-    let trust = trust(options.client_caches.or(variables.client_caches));
-    let (access, creation) = options.mode(trust)?;
-    if access.write && trust != Trust::All && !is_alone(&team) {
-        let leads_node = team.topology().neighbours()[0] == team.rank();
-        let probes = leads_node && !Context::is_job_on_one_node();
-        team.agree(Call::Open, if probes { refuse_write_back(path) } else { Ok(()) })?;
+impl File {
+    /// Options with every switch off.
+    pub fn options() -> OpenOptions {
+        OpenOptions::new()
     }
 
-    let strategy = options.strategy.or(variables.strategy).unwrap_or_default();
-    let ranks = team.size();
-    let make_side_file = |team: &mut Team| side_file::create(team, path, trust);
-    let mut connector =
-        Connector::new(Call::Open, options.routing, &environment).with_side_file(&make_side_file);
-    let chunk = match options.buffering {
-        Buffering::None => None,
-        Buffering::Node => Some(chunk_size(team.topology(), options.buffer_size)?),
-    };
-    let stations = chunk.filter(|_| team.nodes() > 1).map(|it| connector.stations(&mut team, it));
-    let stations = stations.transpose()?.flatten();
-    let (home, route) = match &stations {
-        Some(stations) if strategy == Strategy::Auto => connector.connect_lent(&mut team, stations),
-        _ => connector.connect(&mut team, Pointer::<Home>::layout(strategy, ranks)),
-    }?;
-    let pointer = Pointer::new(home, strategy);
-    let mut connect = |layout| connector.connect(&mut team, layout);
-    let capacity =
-        options.range_lock_capacity.unwrap_or(RANGE_LOCKS + RANGE_LOCKS_PER_RANK * ranks);
-    let shape = Shape::for_ranges(ranks, Shape::check_capacity(capacity)?);
-    let passes = Passes::after(RangeTable::<Home>::layout(shape));
-    let sequence = Sequence::after(passes.layout(), ranks, Limits::for_ranks(ranks));
-    let ranges = RangeTable::new(connect(sequence.layout())?.0, shape);
-    let cache = options
-        .metadata_cache
-        .map(|size| connect(Cache::<Home>::layout(size)?).map(|(home, _)| Cache::new(home, size)));
-    let cache = cache.transpose()?;
-    let buffer = chunk.map(|chunk| Buffer::new(&mut team, (access, strategy), chunk, stations));
-    let buffer = buffer.transpose()?;
-    options.tuning.check()?;
-    let pool = if access.write { Pool::new(&mut team, Call::Open)? } else { None };
-    let begin = || Replacement::begin(&mut team, path, options.subfiling.as_ref(), trust);
-    let replacement = options.replace.then(begin).transpose()?.map(Arc::new);
-    if let Some(replacement) = &replacement {
-        // If a later step fails, dropping the team discards it.
-        team.on_close(replacement.clone());
-    }
-    let has_threads = options.routing.allows_thread(variables) && team.topology().all_have_threads;
-    let mut storage = match &options.subfiling {
-        None => {
-            let replacement = replacement.as_deref();
-            Storage::Plain(open_everywhere(
-                &mut team,
-                path,
-                replacement,
-                access,
-                creation,
-                options.role(),
-            )?)
-        }
-        Some(subfiling) => {
-            let request = subfiling::Request {
-                subfiling,
-                access,
-                creation,
-                truncates: options.truncate,
-                role: options.role(),
-                replacement: replacement.as_deref(),
-                deletes: options.delete_on_close,
-                has_threads,
-                set_aside: &environment.set_aside,
-            };
-            Storage::Set(subfiling::open(&mut team, path, request)?)
-        }
-    };
-
-    let is_spread = team.nodes() > 1;
-    let reach = storage.reach().unwrap_or(Reach::AllHosts);
-    // One host may be the server of the others, and see a local file system.
-    let seen = [storage.file_system() as u64, storage.block_size(), reach as u64];
-    let seen = team.max(Call::Open, &seen)?;
-    let file_system = FileSystem::from_code(seen[0]);
-    let two_phase = TwoPhase::new(&team, options.tuning, &storage, seen[1]);
-    // A thread that wrote through a concentrator could wait for one that waits for it.
-    let has_owners = is_spread && has_threads && matches!(storage, Storage::Plain(_));
-    let block = options.tuning.alignment.map_or(seen[1], |it| it as u64);
-    let gather = options.gather_writes.filter(|_| access.write);
-    let gather = gather.map(|bytes| Gather::new(&mut team, has_owners, bytes, block));
-    let file_locks = options.file_locks.or(variables.file_locks).unwrap_or_default();
-    if file_locks {
-        storage.lock_transfers();
-    }
-    let has_client_caches = (is_spread || trust == Trust::None)
-        && team.count(Call::Open, storage.has_client_cache())? > 0;
-
-    let ready = gather.iter().try_for_each(|it| it.as_ref().map(drop).map_err(Error::clone));
-    let start = team.round(Call::Open, ready.map(|()| Contribution::default()), |_| {
-        if let Storage::Plain(file) = &storage
-            && options.truncate
-            && file.is_regular()
-            && file.len()? > 0
-        {
-            file.set_len(0).and_then(|()| file.publish())?;
-        }
-        if options.append { pointer.set_alone(|_| storage.len()) } else { Ok(0) }
-    });
-    let start = start.and_then(|start| {
-        if access.write {
-            storage.invalidate(true);
-        }
-        // No rank reads before all have refreshed, which could keep an old page in the cache.
-        let refreshes = has_client_caches && access.write && access.read;
-        if refreshes {
-            team.agree(Call::Open, storage.refresh()).map(|()| start)
-        } else {
-            Ok(start)
-        }
-    });
-    if start.is_err() {
-        let is_new = matches!(&storage, Storage::Plain(file) if file.is_new());
-        let removed = if is_new { storage.remove(team.rank()) } else { Ok(()) };
-        team.agree(Call::Open, removed.and(storage.release()))?;
-    }
-    let (start, gather) = (start?, gather.transpose()?);
-
-    if let (Storage::Plain(file), true) = (&mut storage, options.append) {
-        file.keep_witness(team.rank() == 0);
+    /// Opens a file for reading. Collective.
+    pub fn open<C: Communicator + ?Sized>(comm: &C, path: impl AsRef<Path>) -> Result<Self> {
+        Self::options().read(true).open(comm, path)
     }
 
-    let description = Description {
-        strategy,
-        route,
-        file_locks,
-        reach: Reach::from_code(seen[2]),
-        subfiles: Subfiles::of(&storage),
-        file_system,
-        client_caches: has_client_caches,
-        is_on_one_node: !is_spread,
-        access,
-        buffering: options.buffering,
-        writes_behind: buffer.as_ref().is_some_and(Buffer::writes_behind),
-        gathers_at_owners: gather.as_ref().map(Gather::has_owners),
-        is_atomic: options.atomic,
-    };
-    tracing::debug!(?path, %description, "opened");
-    let shared = Arc::new(Shared {
-        rank: team.rank(),
-        access,
-        pointer,
-        storage,
-        buffer,
-        gather,
-        kept: Default::default(),
-        batches: Default::default(),
-        log: Default::default(),
-        overdue: Default::default(),
-        steps: Default::default(),
-        cache,
-        ranges,
-        passes,
-        sequence,
-        results: Default::default(),
-        latest: Default::default(),
-        timer: Default::default(),
-        fenced: Default::default(),
-        has_client_caches,
-        appends: options.append,
-        delete_on_close: options.delete_on_close.then(|| path::absolute(path).unwrap_or_default()),
-        replacement,
-    });
-    shared.gather.iter().try_for_each(|gather| gather.serve(&mut team, &shared))?;
-    let (view, is_atomic) = (Arc::default(), options.atomic);
-    let file = File {
-        team,
-        contents: Contents { shared, view, views_differ: false, is_atomic },
-        two_phase,
-        pool,
-        own: OwnPointer::new(start.value, options.append),
-        path: path.to_owned(),
-        description,
-        twin: Default::default(),
-    };
-    file.note_contents();
-    file.contents.join_fence(is_alone(&file.team));
-    if file.description.writes_behind || file.contents.gather.is_some() {
-        file.contents.join_timer();
-    }
-    Ok(file)
-}
-
-/// Which file systems need no care, given what the user said of `client_caches`.
-pub fn trust(client_caches: Option<bool>) -> Trust {
-    match client_caches {
-        Some(true) => Trust::None,
-        Some(false) => Trust::All,
-        // Even a job on one node may come after one on another.
-        None => Trust::Known,
+    /// Opens a file for writing, making it or emptying it. Collective.
+    pub fn create<C: Communicator + ?Sized>(comm: &C, path: impl AsRef<Path>) -> Result<Self> {
+        Self::options().write(true).create(true).truncate(true).open(comm, path)
     }
 }
 
-/// Whether these ranks are the whole job, on one node. All give the same answer.
-fn is_alone(team: &Team) -> bool {
-    team.nodes() == 1 && usize::try_from(SimpleCommunicator::world().size()) == Ok(team.size())
+impl OpenOptions {
+    /// Opens `path` on all ranks of the intra-communicator `comm`. Collective.
+    ///
+    /// Every rank's path must lead to the same file, or for reading only to a copy of it. `comm` may be
+    /// freed afterwards. If this fails, an existing file is as it was, and a new one is not left behind.
+    pub fn open<C: Communicator + ?Sized>(&self, comm: &C, path: impl AsRef<Path>) -> Result<File> {
+        let path = path.as_ref();
+        let open = || {
+            let (mut team, opening) = Opening::agree(self, comm, path)?;
+            let windows = opening.connect(&mut team)?;
+            let replacement = opening.begin_replacement(&mut team)?;
+            let file = opening
+                .open_store(&mut team, replacement.as_deref())
+                .and_then(|store| opening.start(&mut team, store, &windows));
+            match file {
+                Ok(started) => Ok(opening.assemble(team, windows, started, replacement)),
+                Err(error) => {
+                    replacement
+                        .iter()
+                        .filter(|it| it.discard(&mut team, CALL).is_err())
+                        .for_each(|it| it.abandon());
+                    Err(error)
+                }
+            }
+        };
+        open().map_err(|error: Error| error.during(CALL, Some(path)))
+    }
 }
 
-/// Rank 0 goes first, so that only it can make the file. Collective.
-fn open_everywhere(
-    team: &mut Team,
-    path: &Path,
-    replacement: Option<&Replacement>,
+/// What all ranks have agreed to do.
+struct Opening<'o> {
+    options: &'o OpenOptions,
+    path: &'o Path,
+    environment: Environment,
     access: Access,
     creation: Creation,
-    role: Option<Role>,
-) -> Result<PlainFile> {
-    // Ranks may spell the path differently, and all report the spelling that failed.
-    let named = |error: Error| error.during(Call::Open, Some(path));
-    let other = || named(Error::invalid("rank 0 has another file open").hint(SAME_FILE));
-    let no_copy = |_: &_| {
-        named(
-            Error::invalid("the ranks' files differ, in content or in modification time")
-                .hint(SAME_FILE),
-        )
-    };
-    if let Some(replacement) = replacement {
-        // Any name in the folder leads to the same draft.
-        let own = fingerprint(replacement.target().file_name());
-        let of_rank_0 = team.round(Call::Open, Ok(Contribution::default()), |_| Ok(own))?.value;
-        team.agree(Call::Open, if own == of_rank_0 { Ok(()) } else { Err(other()) })?;
-    }
-    let draft = replacement.map(Replacement::draft);
-    let opened_path = draft.as_deref().unwrap_or(path);
-    let refuse_stub = |file: &PlainFile| {
-        if file.is_new() || !file.is_regular() || draft.is_some() {
-            return Ok(());
-        }
-        subfiling::searching(access.trust, || subfiling::refuse_stub(path)).map_err(named)
-    };
+    /// Whether any rank may run a progress thread.
+    has_threads: bool,
+}
 
-    let rest = |team: &mut Team, first: &mut Option<PlainFile>, may_retry: bool| {
-        let later = first.is_none().then(|| PlainFile::open(opened_path, access, Creation::Never));
-        let later = later.transpose().map_err(|error| match error.kind() {
-            ErrorKind::NotFound => named(error.hint(SAME_FILE)),
-            _ => named(error),
-        });
-        let later = first.iter().try_for_each(refuse_stub).and(later);
-        let checked = team.agree(Call::Open, later).and_then(|later| {
-            let identity = first.as_ref().map(|file| (0, file.identity()));
-            let of_rank_0 = team.gather(Call::Open, identity)?[0].1;
-            // Where inodes don't tell, the others may have opened the file that has replaced it.
-            let is_unsure =
-                may_retry && team.nodes() > 1 && !of_rank_0.file_system().has_common_inodes();
-            let differs = later.as_ref().is_some_and(|it| it.identity().differs_from(of_rank_0));
-            let own = iter::once(later.as_ref().or(first.as_ref()));
-            let differs = match &first {
-                _ if differs && access.write => Err(other()),
-                Some(first) if is_unsure && first.was_replaced() => Err(Error::os(Errno::ESTALE)),
-                _ => Ok(differs),
+/// The parts that need no file.
+struct Windows {
+    pointer: Pointer<Home>,
+    route: Route,
+    ranges: RangeTable<Home>,
+    passes: Passes,
+    sequence: Sequence,
+    cache: Option<Cache<Home>>,
+    buffer: Option<Buffer>,
+    pool: Option<Pool>,
+}
+
+/// The store, and what the ranks have found of it.
+struct Started {
+    store: Arc<Store>,
+    gather: Option<Arc<Gather>>,
+    file_system: FileSystem,
+    block_size: u64,
+    reach: Reach,
+    has_client_caches: bool,
+    /// Where the pointers start.
+    position: u64,
+}
+
+impl<'o> Opening<'o> {
+    /// Makes the handle, if the ranks' options and variables fit together.
+    fn agree<C: Communicator + ?Sized>(
+        options: &'o OpenOptions,
+        comm: &C,
+        path: &'o Path,
+    ) -> Result<(Team, Self)> {
+        procedures::register();
+        let checked = options.mode(Coherence::Detect).and(options.tuning.check());
+        let mut team =
+            Team::open(comm, CALL, format!("{path:?}"), checked.map(|()| fingerprint(options)))?;
+        let environment = Environment::survey(&mut team, CALL)?;
+        let variables = &environment.variables;
+        let (access, creation) =
+            options.mode(Coherence::of(options.client_caches.or(variables.client_caches)))?;
+        let has_threads =
+            options.routing.allows_thread(variables) && team.topology().all_have_threads;
+        Ok((team, Self { options, path, environment, access, creation, has_threads }))
+    }
+
+    fn connect(&self, team: &mut Team) -> Result<Windows> {
+        let (Self { options, path, environment, access, .. }, ranks) = (self, team.size());
+        let strategy = options.strategy.or(environment.variables.strategy).unwrap_or_default();
+        let make_side_file = |team: &mut Team| side_file::create(team, path, access.coherence);
+        let mut connector =
+            Connector::new(CALL, options.routing, environment).with_side_file(&make_side_file);
+        let is_buffered = options.buffering == Buffering::Node;
+        let chunk =
+            is_buffered.then(|| chunk_size(team.topology(), options.buffer_size)).transpose()?;
+        let stations = chunk.filter(|_| team.nodes() > 1).map(|it| connector.stations(team, it));
+        let stations = stations.transpose()?.flatten();
+        let (home, route) = match &stations {
+            Some(stations) if strategy == Strategy::Auto => connector.connect_lent(team, stations),
+            _ => connector.connect(team, Pointer::<Home>::layout(strategy, ranks)),
+        }?;
+        let capacity =
+            options.range_lock_capacity.unwrap_or(RANGE_LOCKS + RANGE_LOCKS_PER_RANK * ranks);
+        let shape = Shape::for_ranges(ranks, Shape::check_capacity(capacity)?);
+        let passes = Passes::after(RangeTable::<Home>::layout(shape));
+        let sequence = Sequence::after(passes.layout(), ranks, Limits::for_ranks(ranks));
+        let mut connect = |layout| connector.connect(team, layout).map(|(home, _)| home);
+        let ranges = RangeTable::new(connect(sequence.layout())?, shape);
+        let cache = |size| connect(Cache::<Home>::layout(size)?).map(|home| Cache::new(home, size));
+        let cache = options.metadata_cache.map(cache).transpose()?;
+        let buffer =
+            chunk.map(|it| Buffer::new(team, (*access, strategy), it, stations)).transpose()?;
+        let pool = if access.write { Pool::new(team, CALL)? } else { None };
+        Ok(Windows {
+            pointer: Pointer::new(home, strategy),
+            route,
+            ranges,
+            passes,
+            sequence,
+            cache,
+            buffer,
+            pool,
+        })
+    }
+
+    fn begin_replacement(&self, team: &mut Team) -> Result<Option<Arc<Replacement>>> {
+        let folder = self.options.subfiling.as_ref().and_then(|it| it.folder.clone());
+        let begin = || Replacement::begin(team, self.path, folder, self.access.coherence);
+        Ok(self.options.replace.then(begin).transpose()?.map(Arc::new))
+    }
+
+    /// Rank 0 opens and claims the file, or the stub, and the others follow.
+    fn open_store(&self, team: &mut Team, replacement: Option<&Replacement>) -> Result<Store> {
+        let &Self { options, path, access, creation, has_threads, .. } = self;
+        // Ranks may spell the path differently, and all report the spelling that failed.
+        let named = |error: Error| error.during(CALL, Some(path));
+        let probes = access.write
+            && access.coherence != Coherence::AssumeCoherent
+            && team.topology().neighbours()[0] == team.rank()
+            && !Context::is_job_on_one_node();
+        let mut ready = if probes { refuse_write_back(path) } else { Ok(()) };
+        let draft = replacement.map(Replacement::draft);
+        let (opened_path, mut claim) = (draft.as_deref().unwrap_or(path), None);
+        let open_first = || {
+            claim = None;
+            // A failure leaves even a new file, since that is the other opening's by then.
+            let file = open_past_commit(opened_path, access, creation).map_err(named)?;
+            claim = Claim::new(&file, options.role()).map_err(named)?;
+            Ok(file)
+        };
+        let files = if let Some(subfiling) = &options.subfiling {
+            team.round(
+                CALL,
+                Ok(Contribution::argument([fingerprint(path.file_name()), 0])),
+                |_| Ok(0),
+            )?;
+            let settings = Settings::agree(team, subfiling)?;
+            let note = |parts| replacement.map_or(Ok(()), |it| it.note_new_set(parts));
+            let draft = replacement.map(|it| Draft {
+                target: &it.target,
+                permissions: it.permissions.as_ref(),
+                note: &note,
+            });
+            let (truncates, deletes, set_aside) =
+                (options.truncate, options.delete_on_close, &self.environment.set_aside);
+            let options =
+                SetOptions { subfiling, access, truncates, deletes, draft, has_threads, set_aside };
+            Files::Set(retry_if_replaced(team, ready, open_first, |team, first| {
+                lookup::searching(access.coherence, || {
+                    subfiling::open(team, path, &mut first.file, options, &settings)
+                })
+            })?)
+        } else {
+            if let Some(replacement) = replacement {
+                // Any name in the folder leads to the same draft.
+                let own = fingerprint(replacement.target.file_name());
+                let is_same = team.decide(CALL, Ok(()), || Ok(own))? == own;
+                ready = ready.and(if is_same { Ok(()) } else { Err(named(other_file())) });
+            }
+            let may_be_stub =
+                |file: &&PlainFile| !file.is_new() && file.is_regular() && draft.is_none();
+            let refuse_stub = |_: &PlainFile| {
+                lookup::searching(access.coherence, || subfiling::refuse_stub(path))
             };
-            subfiling::check_copies(team, differs, own, no_copy).map(|()| later)
-        });
-        if checked.is_err() {
-            let made = first.as_ref().filter(|file| file.is_new());
-            team.agree(Call::Open, made.map_or(Ok(()), PlainFile::remove))?;
+            Files::Plain(retry_if_replaced(team, ready, open_first, |team, first| {
+                let ready = first.file.as_ref().filter(may_be_stub).map_or(Ok(()), refuse_stub);
+                first.join(team, (opened_path, access), ready, named)
+            })?)
+        };
+        Ok(Store::new(files, claim))
+    }
+
+    /// Empties the file or finds its end. If that fails, a new file is removed.
+    fn start(&self, team: &mut Team, store: Store, windows: &Windows) -> Result<Started> {
+        if self.file_locks() {
+            store.lock_transfers();
         }
-        checked?.or_else(|| first.take()).ok_or_else(other)
-    };
-    let open = || subfiling::open_past_commit(opened_path, access, creation)?.claimed(role);
-    subfiling::retry_if_replaced(team, || open().map_err(named), rest)
+        let store = Arc::new(store);
+        let started = self.survey(team, Arc::clone(&store)).and_then(|mut started| {
+            started.position = self.position(team, &started, windows)?;
+            Ok(started)
+        });
+        if started.is_err() {
+            let is_new = store.plain().is_some_and(PlainFile::is_new);
+            let removed = if is_new { store.remove(team.rank()) } else { Ok(()) };
+            team.agree(CALL, removed.and(store.release()))?;
+        }
+        started
+    }
+
+    /// Finds what the hosts see of the file system, and sets up the gathering that depends on that.
+    fn survey(&self, team: &mut Team, store: Arc<Store>) -> Result<Started> {
+        let Self { options, access, .. } = self;
+        let reach = lock(&store.claim).as_ref().map_or(Reach::AllHosts, |claim| claim.reach);
+        // One host may be the server of the others, and see a local file system.
+        let own = [
+            store.file_system().0,
+            store.block_size(),
+            reach as u64,
+            store.has_client_cache().into(),
+        ];
+        let seen = team.max(CALL, &own)?;
+        let (file_system, block_size, reach) =
+            (FileSystem(seen[0]), seen[1], Reach::from_code(seen[2]));
+        let has_client_caches =
+            seen[3] > 0 && (team.nodes() > 1 || access.coherence == Coherence::AssumeCached);
+        // A thread that wrote through a concentrator could wait for one that waits for it.
+        let has_owners = team.nodes() > 1 && self.has_threads && store.plain().is_some();
+        let block = options.tuning.alignment.map_or(block_size, |it| it as u64);
+        let gather = |bytes| Gather::new(team, &store, has_owners, bytes, block);
+        let gather = options.gather_writes.filter(|_| access.write).map(gather).transpose()?;
+        Ok(Started {
+            store,
+            gather,
+            file_system,
+            block_size,
+            reach,
+            has_client_caches,
+            position: 0,
+        })
+    }
+
+    fn position(&self, team: &mut Team, started: &Started, windows: &Windows) -> Result<u64> {
+        let (Self { options, access, .. }, store) = (self, &started.store);
+        let position = team.decide(CALL, Ok(()), || {
+            if let Some(file) = store.plain().filter(|it| options.truncate && it.is_regular())
+                && file.len()? > 0
+            {
+                file.set_len(0).and_then(|()| file.publish())?;
+            }
+            if options.append { windows.pointer.set_alone(|_| store.len()) } else { Ok(0) }
+        })?;
+        if access.write {
+            store.invalidate(true);
+        }
+        // No rank reads before all have refreshed, which could keep an old page in the cache.
+        if started.has_client_caches && access.write && access.read {
+            team.agree(CALL, store.refresh())?;
+        }
+        if options.append {
+            store.keep_witness(team.rank() == 0);
+        }
+        Ok(position)
+    }
+
+    /// Takes no round, and cannot fail.
+    fn assemble(
+        &self,
+        team: Team,
+        windows: Windows,
+        started: Started,
+        replacement: Option<Arc<Replacement>>,
+    ) -> File {
+        let &Self { options, path, access, .. } = self;
+        let Windows { pointer, route, ranges, passes, sequence, cache, buffer, pool } = windows;
+        let Started { store, gather, has_client_caches, .. } = started;
+        let description = Description {
+            strategy: pointer.strategy(),
+            route,
+            file_locks: self.file_locks(),
+            reach: started.reach,
+            subfiles: Subfiles::of(&store),
+            file_system: started.file_system,
+            client_caches: has_client_caches,
+            is_on_one_node: team.nodes() == 1,
+            access,
+            buffering: options.buffering,
+            writes_behind: buffer.as_ref().is_some_and(Buffer::writes_behind),
+            gathers_at_owners: gather.as_deref().map(Gather::has_owners),
+            is_atomic: options.atomic,
+        };
+        tracing::debug!(?path, %description, "opened");
+        let two_phase = TwoPhase::new(&team, options.tuning, &store, started.block_size);
+        let (batches, log, steps) = Default::default();
+        let shared = Shared {
+            rank: team.rank(),
+            path: path.to_owned(),
+            access,
+            pointer,
+            stages: Stages {
+                batches,
+                log,
+                steps,
+                results: Results::new(sequence),
+                buffer,
+                gather,
+                cache,
+            },
+            ranges,
+            passes,
+            read_ahead: ReadAhead::new(ReadAhead::LARGEST).into(),
+            has_client_caches,
+            locks_cross_caches: has_client_caches
+                || store.has_client_cache() && !Context::is_job_on_one_node(),
+            store,
+            appends: options.append,
+            delete_on_close: options
+                .delete_on_close
+                .then(|| path::absolute(path).unwrap_or_default()),
+            replacement,
+            state: Default::default(),
+        };
+        let mut engine = Engine { shared: shared.into(), mode: Mode::default() };
+        engine.change_mode(|engine| engine.mode.is_atomic = options.atomic);
+        engine.join_fence();
+        if description.writes_behind || engine.stages.gather.is_some() {
+            engine.join_timer();
+        }
+        team.own(Arc::new(engine.clone()));
+        let own = OwnPointer::new(started.position, options.append);
+        File { team, engine, two_phase, pool, own, description, twin: Default::default() }
+    }
+
+    fn file_locks(&self) -> bool {
+        self.options.file_locks.or(self.environment.variables.file_locks).unwrap_or_default()
+    }
 }

@@ -1,16 +1,10 @@
-use std::path::Path;
-
-use mpi::traits::Communicator;
-
-use super::File;
-use crate::context::Call;
+use crate::aggregate::Tuning;
 use crate::context::Routing;
-use crate::io::Tuning;
-use crate::io::gather::LEAST_GATHERED;
-use crate::storage::{Access, Creation, Holes, Role, Trust};
+use crate::stage::gather::LEAST_GATHERED;
+use crate::store::{Access, Coherence, Creation, Holes, Role};
 use crate::{Buffering, Error, Result, Strategy, Subfiling, Transport};
 
-/// How to open a [`File`]. All ranks must give the same options.
+/// How to open a [`File`](crate::File). All ranks must give the same options.
 ///
 /// The switches mean what they do in [`std::fs::OpenOptions`], and start off. Only
 /// [`open`](Self::open) is collective.
@@ -52,7 +46,7 @@ pub struct OpenOptions {
 }
 
 impl OpenOptions {
-    /// The same as [`File::options`].
+    /// The same as [`File::options`](crate::File::options).
     pub fn new() -> Self {
         Self::default()
     }
@@ -72,12 +66,12 @@ impl OpenOptions {
     /// Allows writing, and starts the shared and individual pointers at the file's end.
     ///
     /// Every kind of write at the shared pointer then adds to the end, and so does the file's
-    /// [`std::io::Write`], also after [`set_len`](File::set_len) has cut the file. A rank that has
+    /// [`std::io::Write`], also after [`set_len`](crate::File::set_len) has cut the file. A rank that has
     /// placed its own pointer appends again once it seeks to `End(0)` or a read meets the end, unless
     /// the ranks' views differ. While the program has the shared pointer elsewhere, as after a
     /// `seek_shared` to read, `Write` finds the end under a lock, which is slower.
     ///
-    /// [`close`](File::close) fails if another program has removed the file meanwhile, or has emptied
+    /// [`close`](crate::File::close) fails if another program has removed the file meanwhile, or has emptied
     /// one that is not subfiled. To notice the second, rank 0 must be allowed to read it.
     ///
     /// This is not `O_APPEND`, so only one opening at a time can append to a file. While another one
@@ -107,8 +101,8 @@ impl OpenOptions {
         self
     }
 
-    /// Starts an empty file that takes the path only when it is [committed](File::commit). Until then
-    /// the path gives the old file, if there is one. To give the new one up, [discard](File::discard)
+    /// Starts an empty file that takes the path only when it is [committed](crate::File::commit). Until then
+    /// the path gives the old file, if there is one. To give the new one up, [discard](crate::File::discard)
     /// it. Closing or dropping it does so too, but is an error if it has data.
     ///
     /// It needs `write`, and room for both files. Either may be [subfiled](Self::subfiling). A
@@ -183,7 +177,7 @@ impl OpenOptions {
     /// holes. On one node, without those threads, or with subfiles, a rank joins only its own writes,
     /// in 4 MiB at most.
     ///
-    /// A rank always reads its own writes. Others' need a [`sync`](File::sync), unless they were
+    /// A rank always reads its own writes. Others' need a [`sync`](crate::File::sync), unless they were
     /// made under a [lock](crate::lock) or in atomic mode. Bytes
     /// [wait for a second at most](crate#bytes-that-wait-in-memory). A write that fails is reported by
     /// later calls, and on all ranks by `sync` and `close`.
@@ -201,13 +195,13 @@ impl OpenOptions {
         self
     }
 
-    /// Starts the file in [atomic mode](File::set_atomic).
+    /// Starts the file in [atomic mode](crate::File::set_atomic).
     pub fn atomic(&mut self, atomic: bool) -> &mut Self {
         self.atomic = atomic;
         self
     }
 
-    /// Sets how many [range locks](File::lock_range) can be held or waited for at once, by all ranks
+    /// Sets how many [range locks](crate::File::lock_range) can be held or waited for at once, by all ranks
     /// together: from 1 to 2²⁴. The default is 1,024 plus 16 for each rank.
     pub fn range_lock_capacity(&mut self, locks: usize) -> &mut Self {
         self.range_lock_capacity = Some(locks);
@@ -221,8 +215,8 @@ impl OpenOptions {
         self
     }
 
-    /// Sets how many ranks, evenly spread, do the I/O of [`File::write_at_all`] and
-    /// [`File::read_at_all`]. The default is four for each node, and none for blocks of 256 KiB or
+    /// Sets how many ranks, evenly spread, do the I/O of [`File::write_at_all`](crate::File::write_at_all) and
+    /// [`File::read_at_all`](crate::File::read_at_all). The default is four for each node, and none for blocks of 256 KiB or
     /// more. No more are used than there are ranks.
     pub fn aggregators(&mut self, count: usize) -> &mut Self {
         self.tuning.aggregators = Some(count);
@@ -245,7 +239,7 @@ impl OpenOptions {
         self
     }
 
-    /// Lets [`File::write_at_all`] and [`File::write_indexed_all`] read the holes between fine blocks
+    /// Lets [`File::write_at_all`](crate::File::write_at_all) and [`File::write_indexed_all`](crate::File::write_indexed_all) read the holes between fine blocks
     /// and write them back, in place of a request for each block. It needs [`read`](Self::read), and
     /// is off by default.
     ///
@@ -292,15 +286,6 @@ impl OpenOptions {
         self
     }
 
-    /// Opens `path` on all ranks of the intra-communicator `comm`. Collective.
-    ///
-    /// Every rank's path must lead to the same file, or for reading only to a copy of it. `comm` may be
-    /// freed afterwards. If this fails, an existing file is as it was, and a new one is not left behind.
-    pub fn open<C: Communicator + ?Sized>(&self, comm: &C, path: impl AsRef<Path>) -> Result<File> {
-        let path = path.as_ref();
-        super::open::open(self, comm, path).map_err(|error| error.during(Call::Open, Some(path)))
-    }
-
     /// What the opening claims of the file.
     pub(super) fn role(&self) -> Option<Role> {
         match self {
@@ -314,8 +299,8 @@ impl OpenOptions {
     }
 
     /// What the switches add up to, if they make sense together.
-    pub(super) fn mode(&self, trust: Trust) -> Result<(Access, Creation)> {
-        let access = Access { read: self.read, write: self.write || self.append, trust };
+    pub(super) fn mode(&self, coherence: Coherence) -> Result<(Access, Creation)> {
+        let access = Access { read: self.read, write: self.write || self.append, coherence };
         let creation = match (self.create_new, self.create) {
             (true, _) => Creation::Always,
             (false, true) => Creation::IfMissing,

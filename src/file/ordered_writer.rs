@@ -4,7 +4,7 @@ use bytemuck::Pod;
 
 use super::File;
 use crate::context::Call;
-use crate::io::Occasion;
+use crate::stage::WriteOut;
 use crate::{Error, Result};
 
 /// Writes the file that one [`write_ordered`](File::write_ordered) for each
@@ -55,7 +55,8 @@ use crate::{Error, Result};
 /// Until then the file's independent calls fail, unless nothing was appended since the last
 /// [`flush`](Self::flush). So a struct can own just the file, and make a writer for each step.
 ///
-/// A write-out needs all ranks. So the steps since the last one are lost in a panic or an abort, and
+/// A write-out needs all ranks. So dropping a file that has such steps waits for them: 2 s at most, or
+/// for as long as they take where MPI was started below `MPI_THREAD_MULTIPLE`. And the steps since the last one are lost in a panic or an abort, and
 /// if ranks close in different orders. The close then fails, and says so.
 #[derive(Debug)]
 #[must_use = "call `finish` to write the steps"]
@@ -70,7 +71,7 @@ impl<'f> OrderedWriter<'f> {
     /// [requests](crate::Request).
     pub fn new(file: &'f mut File) -> Self {
         file.end_twin();
-        file.contents.steps.start(file.two_phase.aggregators(), file.writable());
+        file.engine.stages.steps.start(file.two_phase.aggregators(), file.writable());
         Self { file, failure: None }
     }
 
@@ -82,41 +83,38 @@ impl<'f> OrderedWriter<'f> {
     pub fn append<T: Pod>(&mut self, record: &[T]) -> Result<()> {
         let record: &[u8] = bytemuck::cast_slice(record);
         self.check()?;
-        if self.file.contents.steps.keep(record) {
+        if self.file.engine.stages.steps.keep(record) {
             return Ok(());
         }
-        self.write_out(Occasion::Append, Some(record))
+        self.write_out(WriteOut::Append, Some(record))
     }
 
     /// Hands all steps to the operating system. Collective. It does not [`sync`](File::sync).
     pub fn flush(&mut self) -> Result<()> {
-        self.check().and_then(|()| self.write_out(Occasion::Flush, None))
+        self.check().and_then(|()| self.write_out(WriteOut::Flush, None))
     }
 
     /// Flushes, and ends the writer. Collective.
     pub fn finish(mut self) -> Result<()> {
-        self.check().and_then(|()| self.write_out(Occasion::Finish, None))
+        self.check().and_then(|()| self.write_out(WriteOut::Finish, None))
     }
 
     /// The thread is checked at every step, so that a wrong one fails at once and changes nothing.
     #[inline]
     fn check(&self) -> Result<()> {
-        let File { team, path, .. } = &*self.file;
+        let File { team, engine, .. } = &*self.file;
         let earlier = || self.failure.clone().map_or(Ok(()), Err);
-        team.independent(Call::WriteSteps.name(), Some(path), || Ok(())).and_then(|()| earlier())
+        team.independent(Call::WriteSteps.name(), Some(&engine.path), || Ok(()))
+            .and_then(|()| earlier())
     }
 
     #[cold]
-    fn write_out(&mut self, occasion: Occasion, last: Option<&[u8]>) -> Result<()> {
-        self.file.write_steps(occasion, last).inspect_err(|it| self.failure = Some(it.clone()))
-    }
-}
-
-impl File {
-    /// Collective.
-    #[cold]
-    pub(super) fn write_steps(&mut self, occasion: Occasion, last: Option<&[u8]>) -> Result<()> {
-        let written = self.contents.write_steps(&mut self.team, occasion, last);
-        written.map_err(|error| error.during(Call::WriteSteps, Some(&self.path)))
+    fn write_out(&mut self, reason: WriteOut, last: Option<&[u8]>) -> Result<()> {
+        let File { team, engine, .. } = self.file;
+        engine
+            .stages
+            .steps
+            .write_out(engine, team, reason, last)
+            .inspect_err(|it| self.failure = Some(it.clone()))
     }
 }

@@ -1,7 +1,7 @@
 //! Byte-range locks, and atomic mode on top of them.
 
 use std::ops::{Bound, RangeBounds};
-use std::sync::Arc;
+
 use std::time::Duration;
 
 use sharedfp_rma::Backoff;
@@ -9,9 +9,10 @@ use sharedfp_rma::Backoff;
 use super::File;
 use crate::context::{Call, Contribution, Home};
 use crate::layout::MAX_OFFSET;
-use crate::lock::{Guard, Mode};
+use crate::lock::{AnyGrant, Guard, Mode};
 use crate::protocol::range_table::{Granted, LockRequest};
 use crate::protocol::waiting::{Attempt, Timeout};
+use crate::stage::{Downstream, Occasion};
 use crate::{Error, Result};
 
 impl File {
@@ -75,25 +76,27 @@ impl File {
     /// of each other. Nothing is buffered, and no sync is needed between them.
     pub fn set_atomic(&mut self, atomic: bool) -> Result<()> {
         self.collective(Call::SetAtomic, |file, call| {
-            let shared = Arc::clone(&file.contents.shared);
-            let _paused = shared.timer.pause();
-            let ready = file.contents.flush().and(file.contents.publish());
-            file.team.round(
-                call,
-                ready.map(|()| Contribution::argument([atomic.into(), 0])),
-                |_| Ok(0),
-            )?;
-            file.contents.invalidate();
-            file.contents.is_atomic = atomic;
+            file.engine.change_mode(|engine| {
+                let ready =
+                    engine.release(Occasion::Flush).and(engine.release(Occasion::Collective));
+                file.team.round(
+                    call,
+                    ready.map(|()| Contribution::argument([atomic.into(), 0])),
+                    |_| Ok(0),
+                )?;
+                engine.acquire(Occasion::Collective);
+                engine.mode.is_atomic = atomic;
+                Ok::<_, Error>(())
+            })?;
             file.description.is_atomic = atomic;
-            file.note_contents();
+
             Ok(())
         })
     }
 
     /// Whether the file is in atomic mode. Not collective.
     pub fn is_atomic(&self) -> bool {
-        self.contents.is_atomic
+        self.engine.mode.is_atomic
     }
 
     /// Whether a [`sync`](Self::sync) must come between one rank's write and another's read or write of
@@ -103,9 +106,10 @@ impl File {
     /// [client caches](crate::Description::client_caches), but never in atomic mode. [Locks](crate::lock) and
     /// the metadata cache need none.
     pub fn needs_sync(&self) -> bool {
-        let is_buffered = self.contents.buffer.is_some() || self.contents.gather.is_some();
-        let is_cached = is_buffered || self.contents.has_client_caches;
-        self.size() > 1 && self.contents.access.write && is_cached && !self.is_atomic()
+        let is_buffered =
+            self.engine.stages.buffer.is_some() || self.engine.stages.gather.is_some();
+        let is_cached = is_buffered || self.engine.has_client_caches;
+        self.size() > 1 && self.engine.access.write && is_cached && !self.is_atomic()
     }
 
     #[inline]
@@ -131,7 +135,7 @@ impl File {
         // No file has bytes past this, and the numbers there are the file's own to lock.
         let end = end.min(MAX_OFFSET);
         let request = (start < end).then(|| LockRequest::new(start, end - 1, mode));
-        let acquire = || self.contents.ranges.acquire(request.as_slice(), timeout);
+        let acquire = || self.engine.ranges.acquire(request.as_slice(), timeout);
         Backoff::report_waits_of("lock_range", acquire)
     }
 
@@ -139,7 +143,7 @@ impl File {
     /// result to result costs as much as locking does.
     #[inline(always)]
     fn guard<'f>(&'f self, granted: Granted<'f, Home>) -> Guard<'f> {
-        self.contents.kept.forget();
-        Guard::of_table(granted)
+        self.engine.acquire(Occasion::Access);
+        Guard::new(AnyGrant::Table(granted))
     }
 }

@@ -4,15 +4,17 @@
 //! which closes nothing. The file's own calls first wait for the queue, so the two take turns. Only a
 //! blocking collective call changes what the twin has copied, and that ends the twin.
 
+use std::fmt;
 use std::io::ErrorKind;
 use std::sync::{Arc, Mutex, OnceLock};
-use std::{fmt, mem};
 
 use sharedfp_rma::sync::lock;
 
+use super::handle::Twin;
 use super::{File, Transfer};
+use crate::aggregate::{Tuning, TwoPhase};
 use crate::context::{Back, Call, RequestQueue};
-use crate::io::{Tuning, TwoPhase};
+use crate::stage::Downstream;
 use crate::{Error, Result};
 
 /// What a nonblocking transfer did, and its buffer, which comes back after a failure too.
@@ -112,12 +114,6 @@ impl Output for Result<()> {
     }
 }
 
-pub(super) struct Twin {
-    file: Arc<Mutex<File>>,
-    /// Whether it has the state of collective transfers, and the file only a stand-in.
-    is_collective: bool,
-}
-
 impl File {
     /// Starts an independent call. `name` is that of its nonblocking form.
     pub(super) fn start<O: Output>(
@@ -141,7 +137,9 @@ impl File {
     ) -> Request<BufferResult<B>> {
         let reserve = move |file: &Self| {
             let allowed = if writes { file.writable() } else { file.readable() };
-            file.overtaking(name, || allowed.and_then(|()| file.contents.reserve(len as u64)))
+            file.without_waiting_for_requests(name, || {
+                allowed.and_then(|()| file.engine.reserve(len as u64))
+            })
         };
         let transfer = move |file: &Self, offset, buffer: &mut B| {
             file.independent(name, || body(file, offset, buffer))
@@ -177,7 +175,7 @@ impl File {
         body: impl FnOnce(&mut Self, &mut O::Buffer) -> Result<O::Value> + Send + 'static,
     ) -> Request<O> {
         if let Err(error) = self.check_thread_level() {
-            return self.refuse(error.during(name, Some(&self.path)), buffer);
+            return self.refuse(error.during(name, Some(&self.engine.path)), buffer);
         }
         if !self.twin.get().is_some_and(|twin| twin.is_collective) {
             let mut file = self.copy();
@@ -193,40 +191,13 @@ impl File {
         self.refuse(agreed.map_or_else(|error| error, |()| own), buffer)
     }
 
-    /// Comes before an independent call, in a file that has a twin.
-    #[inline(never)]
-    pub(super) fn await_requests(&self) {
-        if self.requests().is_busy() && self.contents.holds_up_transfers() {
-            // They are other threads' requests, and may be waiting for this thread's lock.
-            self.requests().wait_for_fences();
-        } else {
-            self.requests().wait_for_all();
-        }
-    }
-
-    /// Comes before a collective call.
-    #[inline]
-    pub(super) fn end_twin(&mut self) {
-        if let Some(Twin { file, is_collective }) = self.twin.take() {
-            self.requests().wait_for_all();
-            if is_collective {
-                self.swap_collective_state(&mut lock(&file));
-            }
-        }
-    }
-
-    #[inline]
-    pub(super) fn requests(&self) -> &Arc<RequestQueue> {
-        self.team.handle.requests()
-    }
-
     /// Checks that this thread may start an independent request.
     fn admit(&self, name: &'static str) -> Result<Back<'_>> {
-        self.check_thread_level().map_err(|error| error.during(name, Some(&self.path)))?;
+        self.check_thread_level().map_err(|error| error.during(name, Some(&self.engine.path)))?;
         // The twin comes first, since only a file that has one waits for its queue.
         self.twin();
-        self.team.independent(name, Some(&self.path), || {
-            if self.contents.holds_up_transfers() {
+        self.team.independent(name, Some(&self.engine.path), || {
+            if self.engine.holds_up_transfers() {
                 let cause = "in atomic mode it could wait for a range lock that this thread holds";
                 let hint = "release that first, or make the blocking call";
                 return Err(Error::new(ErrorKind::Deadlock, cause).hint(hint));
@@ -260,7 +231,7 @@ impl File {
             outcome
         });
         if !is_fence {
-            self.contents.note_request(self.requests(), number);
+            self.engine.note_request(self.requests(), number);
         }
         Request { queue: Arc::clone(self.requests()), number, output }
     }
@@ -276,21 +247,16 @@ impl File {
 
     /// It can make collective transfers only once it has their state.
     fn copy(&self) -> Self {
-        let (team, storage) = (&self.team, &self.contents.storage);
+        let (team, store) = (&self.team, &self.engine.store);
         Self {
             team: team.twin(),
-            contents: self.contents.clone(),
-            two_phase: TwoPhase::new(team, Tuning::default(), storage, storage.block_size()),
+            engine: self.engine.clone(),
+            two_phase: TwoPhase::new(team, Tuning::default(), store, store.block_size()),
             pool: None,
             own: self.own,
-            path: self.path.clone(),
+
             description: self.description.clone(),
             twin: OnceLock::new(),
         }
-    }
-
-    fn swap_collective_state(&mut self, other: &mut Self) {
-        mem::swap(&mut self.two_phase, &mut other.two_phase);
-        mem::swap(&mut self.pool, &mut other.pool);
     }
 }

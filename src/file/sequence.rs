@@ -5,6 +5,7 @@ use bytemuck::Pod;
 use super::File;
 use crate::Result;
 use crate::context::Call;
+use crate::stage::Downstream;
 
 impl File {
     /// Writes `data` at the shared pointer, after the results of all lower indices, whichever ranks or
@@ -46,8 +47,9 @@ impl File {
     /// `close`.
     pub fn write_in_sequence<T: Pod>(&self, index: u64, data: &[T]) -> Result<()> {
         self.independent("write_in_sequence", || {
-            self.writable().and(self.contents.same_views())?;
-            self.contents.write_in_sequence(index, bytemuck::cast_slice(data))
+            self.writable().and(self.engine.same_views())?;
+            self.engine.join_timer();
+            self.engine.stages.results.write(&self.engine, index, bytemuck::cast_slice(data))
         })
     }
 
@@ -56,10 +58,10 @@ impl File {
     ///
     /// If an index is missing, it fails and the sequence goes on.
     pub fn finish_sequence(&mut self) -> Result<u64> {
-        self.collective(Call::FinishSequence, |Self { team, contents, .. }, call| {
-            contents.complete_sequence(team, call)?;
-            let len = team.max(call, &[contents.sequence.next()])?[0];
-            contents.sequence.restart(len);
+        self.collective(Call::FinishSequence, |Self { team, engine, .. }, call| {
+            engine.stages.results.complete(engine, team, call)?;
+            let len = team.max(call, &[engine.stages.results.sequence.next()])?[0];
+            engine.stages.results.sequence.restart(len);
             Ok(len)
         })
     }

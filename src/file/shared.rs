@@ -10,6 +10,7 @@ use super::record;
 use super::{File, Transfer};
 use crate::Result;
 use crate::context::{Call, Contribution};
+use crate::stage::{Downstream, Occasion};
 
 impl File {
     /// Writes `data` in one piece at the shared pointer, and moves that past it. Not collective.
@@ -22,8 +23,8 @@ impl File {
         let data: &[u8] = bytemuck::cast_slice(data);
         self.independent("write_shared", || {
             self.writable()?;
-            self.contents.same_views()?;
-            Ok(Transfer { offset: self.contents.write_next(data)?, bytes: data.len() })
+            self.engine.same_views()?;
+            Ok(Transfer { offset: self.engine.write_next(data)?, bytes: data.len() })
         })
     }
 
@@ -55,7 +56,7 @@ impl File {
         let buffer: &mut [u8] = bytemuck::cast_slice_mut(buffer);
         self.independent("read_shared", || {
             self.readable()?;
-            self.contents.read_next(buffer).map(|(offset, bytes)| Transfer { offset, bytes })
+            self.engine.read_next(buffer).map(|(offset, bytes)| Transfer { offset, bytes })
         })
     }
 
@@ -63,14 +64,14 @@ impl File {
     /// [`write_at`](Self::write_at) or [`read_at`](Self::read_at). Not collective.
     pub fn reserve_shared(&self, len: u64) -> Result<Range<u64>> {
         self.independent("reserve_shared", || {
-            self.contents.reserve(len).map(|start| start..start + len)
+            self.engine.reserve(len).map(|start| start..start + len)
         })
     }
 
     /// Where the shared pointer is. Not collective.
     pub fn position_shared(&self) -> Result<u64> {
         self.team.handle.note_poll();
-        self.independent("position_shared", || self.contents.pointer.position())
+        self.independent("position_shared", || self.engine.pointer.position())
     }
 
     /// Moves the shared pointer, and returns where it now is. Collective, with the same argument on
@@ -85,15 +86,15 @@ impl File {
             SeekFrom::End(step) => [2, step.cast_unsigned()],
         };
         self.collective(Call::SeekShared, |file, call| {
-            let mut ready = file.contents.same_views().and(file.contents.flush());
+            let mut ready = file.engine.same_views().and(file.engine.release(Occasion::Flush));
             if let SeekFrom::End(_) = to {
-                ready = ready.and(file.contents.publish());
+                ready = ready.and(file.engine.release(Occasion::Collective));
             }
-            let Self { team, contents, .. } = file;
-            let seek = |_| contents.pointer.set_alone(|current| contents.seek_target(to, current));
+            let Self { team, engine, .. } = file;
+            let seek = |_| engine.pointer.set_alone(|current| engine.seek_target(to, current));
             let target =
                 team.round(call, ready.map(|()| Contribution::argument(argument)), seek)?.value;
-            file.contents.passes.end();
+            file.engine.passes.end();
             file.note_shared_move(call, |pointer, end, _| pointer == end)?;
             Ok(target)
         })

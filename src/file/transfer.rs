@@ -35,18 +35,18 @@ impl File {
     pub(super) fn checked_load(&self, offset: u64, buffer: &mut [u8]) -> Result<Transfer> {
         let positions = self.to_read(offset, buffer.len())?;
         let buffer = &mut buffer[..(positions.end - positions.start) as usize];
-        Ok(Transfer { offset, bytes: self.contents.read(positions.start, buffer)? })
+        Ok(Transfer { offset, bytes: self.engine.read(positions.start, buffer)? })
     }
 
     pub(super) fn checked_store(&self, offset: u64, data: &[u8]) -> Result<Transfer> {
-        self.contents.write_behind(self.to_write(offset, data.len())?.start, data)?;
+        self.engine.write_behind(self.to_write(offset, data.len())?.start, data)?;
         Ok(Transfer { offset, bytes: data.len() })
     }
 
     /// Checks a read, and gives the part of it that the view has.
     pub(super) fn to_read(&self, offset: u64, len: usize) -> Result<Range<u64>> {
         self.readable()?;
-        let limit = self.contents.view.limit();
+        let limit = self.engine.mode.view.limit();
         Ok(offset.min(limit)..end_of(offset, len as u64)?.min(limit))
     }
 
@@ -54,17 +54,17 @@ impl File {
     pub(super) fn to_write(&self, offset: u64, len: usize) -> Result<Range<u64>> {
         self.writable()?;
         let offset = if len == 0 { 0 } else { offset };
-        Ok(offset..end_within(self.contents.view.limit(), offset, len as u64)?)
+        Ok(offset..end_within(self.engine.mode.view.limit(), offset, len as u64)?)
     }
 
     #[inline]
     pub(super) fn readable(&self) -> Result<()> {
-        if self.contents.access.read { Ok(()) } else { Err(not_open_to("read")) }
+        if self.engine.access.read { Ok(()) } else { Err(not_open_to("read")) }
     }
 
     #[inline]
     pub(super) fn writable(&self) -> Result<()> {
-        if self.contents.access.write { Ok(()) } else { Err(not_open_to("write")) }
+        if self.engine.access.write { Ok(()) } else { Err(not_open_to("write")) }
     }
 }
 

@@ -2,13 +2,13 @@
 
 use std::io::SeekFrom;
 use std::ops::Range;
-use std::sync::Arc;
 
 use bytemuck::Pod;
 
 use super::{File, Transfer};
 use crate::context::{Call, Contribution};
-use crate::{Result, View};
+use crate::stage::{Downstream, Occasion};
+use crate::{Error, Result, View};
 
 impl File {
     /// Sets which bytes of the file this rank sees, and puts the shared and individual pointers at
@@ -21,21 +21,21 @@ impl File {
     /// still count the file's own bytes.
     pub fn set_view(&mut self, view: View) -> Result<()> {
         self.collective(Call::SetView, |file, call| {
-            let shared = Arc::clone(&file.contents.shared);
-            let _paused = shared.timer.pause();
-            let (own, ready) = (view.fingerprint(), file.contents.flush());
-            let reset = |_, all: &[u64]| {
-                file.contents.pointer.set_alone(|_| Ok(0))?;
-                Ok(all.iter().any(|&theirs| theirs != own).into())
-            };
-            let ready = ready.map(|()| Contribution::default());
-            let differ = file.team.round_with_data(call, ready, |words| words.push(own), reset)?;
-            file.contents.views_differ = differ.value != 0;
+            file.engine.change_mode(|engine| {
+                let (own, ready) = (view.fingerprint(), engine.release(Occasion::Flush));
+                let reset = |_, all: &[u64]| {
+                    engine.pointer.set_alone(|_| Ok(0))?;
+                    Ok(all.iter().any(|&theirs| theirs != own).into())
+                };
+                let ready = ready.map(|()| Contribution::default());
+                let differ =
+                    file.team.round_with_data(call, ready, |words| words.push(own), reset)?;
+                engine.passes.end();
+                engine.pointer.set_limit(view.limit());
+                (engine.mode.view, engine.mode.views_differ) = (view.into(), differ.value != 0);
+                Ok::<_, Error>(())
+            })?;
             file.two_phase.forget_views();
-            file.contents.passes.end();
-            file.contents.pointer.set_limit(view.limit());
-            file.contents.view = view.into();
-            file.note_contents();
             file.own.note_seek(SeekFrom::Start(0), 0);
             file.note_shared_move(call, |pointer, end, _| pointer == end)
         })
@@ -43,7 +43,7 @@ impl File {
 
     /// This rank's view. Not collective.
     pub fn view(&self) -> &View {
-        &self.contents.view
+        &self.engine.mode.view
     }
 
     /// Like [`write_at`](Self::write_at), for the bytes of `data` that `memory` shows. Not
@@ -58,7 +58,7 @@ impl File {
         let data: &[u8] = bytemuck::cast_slice(data);
         self.independent("write_at_from", || {
             let positions = self.to_write(offset, memory.shown_of(data)?)?;
-            self.contents.write_from(positions.clone(), data, memory)?;
+            self.engine.write_from(positions.clone(), data, memory)?;
             Ok(Transfer::of(offset, positions))
         })
     }
@@ -74,7 +74,7 @@ impl File {
         let buffer: &mut [u8] = bytemuck::cast_slice_mut(buffer);
         self.independent("read_at_into", || {
             let positions = self.to_read(offset, memory.shown_of(buffer)?)?;
-            Ok(Transfer { offset, bytes: self.contents.read_into(positions, buffer, memory)? })
+            Ok(Transfer { offset, bytes: self.engine.read_into(positions, buffer, memory)? })
         })
     }
 }

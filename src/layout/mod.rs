@@ -1,5 +1,6 @@
 //! Arithmetic on where bytes are: offsets, views, ids and stripes. Nothing here waits or does I/O.
 
+pub mod cutter;
 mod image;
 mod items;
 mod list;

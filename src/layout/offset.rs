@@ -57,8 +57,8 @@ mod tests {
     fn a_range_may_end_at_the_limit_and_no_later() {
         assert_eq!(end_of(MAX_OFFSET - 3, 3), Ok(MAX_OFFSET));
         assert!(end_of(MAX_OFFSET - 3, 4).is_err() && end_of(3, u64::MAX).is_err());
-        assert!(end_within(9, 5, 5).unwrap_err().cause().contains("the largest offset, 9"));
-        assert!(end_within(0, 0, 1).unwrap_err().cause().contains("a view that shows nothing"));
+        assert!(end_within(9, 5, 5).unwrap_err().to_string().contains("the largest offset, 9"));
+        assert!(end_within(0, 0, 1).unwrap_err().to_string().contains("a view that shows nothing"));
     }
 
     #[test]

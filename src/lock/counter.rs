@@ -1,7 +1,7 @@
 use mpi::traits::Communicator;
 
-use super::LockOptions;
 use super::handle::{LockHandle, common_calls};
+use super::options::LockOptions;
 use crate::Result;
 use crate::context::Home;
 use crate::context::{Call, Contribution};
@@ -26,12 +26,7 @@ pub struct Counter {
 }
 
 impl Counter {
-    common_calls!();
-
-    pub(super) fn with<C: Communicator + ?Sized>(options: &LockOptions, comm: &C) -> Result<Self> {
-        let plan = |_| Ok((Layout::ONE_WORD, |home| home));
-        Ok(Self { handle: LockHandle::open(options, comm, Call::NewCounter, plan)? })
-    }
+    common_calls!(counter);
 
     /// Adds `amount`, wrapping around, and returns the number before that. Not collective.
     pub fn fetch_add(&self, amount: u64) -> Result<u64> {
@@ -50,5 +45,15 @@ impl Counter {
         let swap = |_| home.atomic(0, AtomicOp::Swap(value));
         let outcome = team.round(Call::ResetCounter, Ok(Contribution::argument([value, 0])), swap);
         outcome.map(|outcome| outcome.value).map_err(|error| error.during(Call::ResetCounter, None))
+    }
+}
+
+impl LockOptions {
+    /// Makes a [`Counter`]. Collective.
+    pub fn counter<C: Communicator + ?Sized>(&self, comm: &C) -> Result<Counter> {
+        let handle = LockHandle::open(self, comm, Call::NewCounter, |connector, team| {
+            connector.connect(team, Layout::ONE_WORD)
+        });
+        Ok(Counter { handle: handle? })
     }
 }

@@ -1,82 +1,108 @@
+//! One guard for all locks: what a protocol has granted, and the fence around it.
+
+use bytemuck::Pod;
+
 use crate::Result;
 use crate::context::Home;
-use crate::io::Fence;
-use crate::protocol::cohort::Held;
-use crate::protocol::range_table::{Granted, LockRequest, RangeTable, Spread};
-use crate::protocol::waiting::{Attempt, Timeout};
+use crate::engine::Fence;
+use crate::protocol::queue_lock::QueueLock;
+use crate::protocol::range_table::{Granted, Spread};
+use crate::protocol::relay::Relay;
+use crate::protocol::turnstile::Pass;
+use crate::protocol::{cohort, pointer};
 
-/// Holds an [`RwLock`](super::RwLock), keys of a [`LockTable`](super::LockTable) or a file's bytes until it is
-/// dropped.
-#[derive(Debug)]
-#[must_use = "the lock is released when this is dropped"]
-pub struct Guard<'l>(Holding<'l>);
+/// What a protocol has granted.
+pub trait Grant {
+    /// Gives it up, if that is still to do.
+    fn release(&mut self) -> Result<()>;
+}
 
+/// A grant whose next holder sees what this process has written to its files.
 #[derive(Debug)]
-struct Holding<'l> {
-    lock: Lock<'l>,
+pub struct Fenced<G: Grant> {
+    pub grant: G,
     fence: Fence,
 }
 
-#[derive(Debug)]
-enum Lock<'l> {
-    Table(Granted<'l, Home>),
-    /// Boxed, since copying a larger guard slows the other kinds down.
-    Spread(Box<Spread<'l, Home>>),
-    Cohort(Held<'l, (), Home>),
+impl<G: Grant> Fenced<G> {
+    #[inline]
+    pub fn new(grant: G) -> Self {
+        Self { grant, fence: Fence::acquire() }
+    }
+
+    /// For a lock that guards no writes.
+    pub fn without_fence(grant: G) -> Self {
+        Self { grant, fence: Fence::default() }
+    }
+
+    #[inline]
+    pub fn release(&mut self) -> Result<()> {
+        self.fence.release().and(self.grant.release()).map_err(|it| it.during("release", None))
+    }
 }
+
+impl<G: Grant> Drop for Fenced<G> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Err(error) = self.release() {
+            error.report_from_drop();
+        }
+    }
+}
+
+/// Holds a lock, a turn or a file's bytes until it is dropped.
+#[derive(Debug)]
+#[must_use = "the lock is released when this is dropped"]
+pub struct Guard<'l>(Fenced<AnyGrant<'l>>);
 
 impl<'l> Guard<'l> {
     #[inline]
-    fn of(lock: Lock<'l>) -> Self {
-        Self(Holding { lock, fence: Fence::acquire() })
-    }
-
-    #[inline]
-    pub(super) fn of_cohort(held: Held<'l, (), Home>) -> Self {
-        Self::of(Lock::Cohort(held))
-    }
-
-    pub(super) fn of_spread(spread: Spread<'l, Home>) -> Self {
-        Self::of(Lock::Spread(spread.into()))
-    }
-
-    #[inline]
-    pub(crate) fn of_table(granted: Granted<'l, Home>) -> Self {
-        Self::of(Lock::Table(granted))
-    }
-
-    #[inline(always)]
-    pub(super) fn acquire(
-        from: &'l RangeTable<Home>,
-        requests: &[LockRequest],
-        timeout: Timeout,
-    ) -> Result<Attempt<Self>> {
-        Ok(from.acquire(requests, timeout)?.map(Self::of_table))
+    pub(crate) fn new(grant: AnyGrant<'l>) -> Self {
+        Self(Fenced::new(grant))
     }
 
     /// Releases the lock, and reports what dropping the guard would hide. Not collective.
     #[inline]
     pub fn release(mut self) -> Result<()> {
-        self.release_once()
-    }
-
-    #[inline]
-    fn release_once(&mut self) -> Result<()> {
-        let published = self.0.fence.release();
-        let released = match &mut self.0.lock {
-            Lock::Table(granted) => granted.release(),
-            Lock::Spread(spread) => spread.release(),
-            Lock::Cohort(held) => held.release(),
-        };
-        published.and(released).map_err(|error| error.during("release", None))
+        self.0.release()
     }
 }
 
-impl Drop for Guard<'_> {
+#[derive(Debug)]
+pub enum AnyGrant<'l> {
+    Table(Granted<'l, Home>),
+    /// Boxed, since copying a larger guard slows the other kinds down.
+    Spread(Box<Spread<'l, Home>>),
+    Cohort(cohort::Held<'l, (), Home>),
+    /// These two protocols know only ranks, so the thread has a pass until the release.
+    Waitlist(&'l Home, Option<Pass<'l>>),
+    Turn(&'l Relay<Home>, Option<Pass<'l>>),
+}
+
+impl Grant for AnyGrant<'_> {
     #[inline]
-    fn drop(&mut self) {
-        if let Err(error) = self.release_once() {
-            error.report_from_drop();
+    fn release(&mut self) -> Result<()> {
+        match self {
+            Self::Table(granted) => granted.release(),
+            Self::Spread(spread) => spread.release(),
+            Self::Cohort(held) => held.release(),
+            Self::Waitlist(home, pass) => {
+                pass.take().map_or(Ok(()), |_pass| QueueLock(*home).release(0))
+            }
+            Self::Turn(relay, pass) => pass.take().map_or(Ok(()), |_pass| relay.release()),
         }
+    }
+}
+
+impl<T: Pod> Grant for cohort::Held<'_, T, Home> {
+    #[inline]
+    fn release(&mut self) -> Result<()> {
+        Self::release(self)
+    }
+}
+
+impl Grant for pointer::Held<'_, Home> {
+    fn release(&mut self) -> Result<()> {
+        Self::release(self)
     }
 }

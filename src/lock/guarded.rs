@@ -8,13 +8,16 @@ use std::time::Duration;
 use bytemuck::Pod;
 use mpi::traits::Communicator;
 
+use super::connect;
+use super::guard::Fenced;
 use super::handle::{LockHandle, common_calls};
-use super::{LockOptions, Mode, cohort};
-use crate::Result;
-use crate::context::{Call, Home};
-use crate::io::Fence;
+use super::options::{Algorithm, LockOptions};
+use crate::context::{Call, Contribution, Home};
+use crate::hash::fingerprint;
 use crate::protocol::cohort::{CohortLock, Held};
+use crate::protocol::range_table::Mode;
 use crate::protocol::waiting::{Attempt, Timeout};
+use crate::{Error, Result};
 
 type Handle = LockHandle<CohortLock<Home>>;
 
@@ -42,19 +45,10 @@ pub struct Guarded<T> {
 impl<T: Pod> Guarded<T> {
     /// Makes one that holds rank 0's `value`, with the default [`LockOptions`]. Collective.
     pub fn new<C: Communicator + ?Sized>(comm: &C, value: T) -> Result<Self> {
-        Self::with(&LockOptions::new(), comm, &value)
+        LockOptions::new().guarded(comm, value)
     }
 
-    common_calls!(without new);
-
-    pub(super) fn with<C: Communicator + ?Sized>(
-        options: &LockOptions,
-        comm: &C,
-        value: &T,
-    ) -> Result<Self> {
-        let handle = cohort::open_with_value(options, comm, Call::NewGuarded, value)?;
-        Ok(Self { handle, value: PhantomData })
-    }
+    common_calls!();
 
     /// Waits for the value. Not collective. On the thread that holds it, this is an error.
     pub fn lock(&self) -> Result<WriteGuard<'_, T>> {
@@ -106,19 +100,10 @@ pub struct RwGuarded<T> {
 impl<T: Pod> RwGuarded<T> {
     /// Makes one that holds rank 0's `value`, with the default [`LockOptions`]. Collective.
     pub fn new<C: Communicator + ?Sized>(comm: &C, value: T) -> Result<Self> {
-        Self::with(&LockOptions::new(), comm, &value)
+        LockOptions::new().rw_guarded(comm, value)
     }
 
-    common_calls!(without new);
-
-    pub(super) fn with<C: Communicator + ?Sized>(
-        options: &LockOptions,
-        comm: &C,
-        value: &T,
-    ) -> Result<Self> {
-        let handle = cohort::open_with_value(options, comm, Call::NewRwGuarded, value)?;
-        Ok(Self { handle, value: PhantomData })
-    }
+    common_calls!();
 
     /// Waits to read the value. Not collective.
     pub fn read(&self) -> Result<ReadGuard<'_, T>> {
@@ -158,19 +143,68 @@ impl<T: Pod> RwGuarded<T> {
     }
 }
 
+impl LockOptions {
+    /// Makes a [`Guarded`] that holds rank 0's `value`. Collective.
+    pub fn guarded<T: Pod, C: Communicator + ?Sized>(
+        &self,
+        comm: &C,
+        value: T,
+    ) -> Result<Guarded<T>> {
+        Ok(Guarded {
+            handle: self.open_with_value(comm, Call::NewGuarded, &value)?,
+            value: PhantomData,
+        })
+    }
+
+    /// Makes an [`RwGuarded`] that holds rank 0's `value`. Collective.
+    pub fn rw_guarded<T: Pod, C: Communicator + ?Sized>(
+        &self,
+        comm: &C,
+        value: T,
+    ) -> Result<RwGuarded<T>> {
+        Ok(RwGuarded {
+            handle: self.open_with_value(comm, Call::NewRwGuarded, &value)?,
+            value: PhantomData,
+        })
+    }
+
+    fn open_with_value<T: Pod, C: Communicator + ?Sized>(
+        &self,
+        comm: &C,
+        call: Call,
+        value: &T,
+    ) -> Result<Handle> {
+        LockHandle::open(self, comm, call, |connector, team| {
+            let refusal = || {
+                Error::invalid("only `Algorithm::Cohort` carries a value")
+                    .hint("leave the algorithm out")
+            };
+            let is_other = self.algorithm.is_some_and(|algorithm| algorithm != Algorithm::Cohort);
+            team.agree(call, if is_other { Err(refusal()) } else { Ok(()) })?;
+            let kind = [size_of::<T>() as u64, fingerprint(std::any::type_name::<T>())];
+            team.round(call, Ok(Contribution::argument(kind)), |_| Ok(0))
+                .map_err(|error| error.hint("all ranks must give a value of the same type"))?;
+            let table = Self::new().table_shape(team.size())?;
+            let (lock, route) = connect::cohort(connector, team, table, size_of::<T>())?;
+            team.decide(call, Ok(()), || lock.deposit(bytemuck::bytes_of(value)).map(|()| 0))?;
+            Ok((lock, route))
+        })
+    }
+}
+
 fn read<T: Pod>(lock: &CohortLock<Home>, timeout: Timeout) -> Result<Attempt<ReadGuard<'_, T>>> {
-    Ok(lock.acquire(Mode::Read, timeout)?.map(|held| ReadGuard(Holding::new(held))))
+    Ok(lock.acquire(Mode::Read, timeout)?.map(|held| ReadGuard(Fenced::new(held))))
 }
 
 fn write<T: Pod>(lock: &CohortLock<Home>, timeout: Timeout) -> Result<Attempt<WriteGuard<'_, T>>> {
-    Ok(lock.acquire(Mode::Write, timeout)?.map(|held| WriteGuard(Holding::new(held))))
+    Ok(lock.acquire(Mode::Write, timeout)?.map(|held| WriteGuard(Fenced::new(held))))
 }
 
-fn into_inner<T: Pod>(LockHandle { mut team, state: lock, .. }: Handle) -> Result<T> {
-    let call = Call::IntoInner;
+fn into_inner<T: Pod>(mut handle: Handle) -> Result<T> {
+    let (LockHandle { team, state: lock, .. }, call) = (&mut handle, Call::IntoInner);
     let mut finish = || {
         team.agree(call, Ok(()))?;
-        let last = read(&lock, Timeout::Never).and_then(|guard| Ok(*guard?));
+        let last = read(lock, Timeout::Never).and_then(|guard| Ok(*guard?));
         team.agree(call, last)
     };
     let last = finish().map_err(|error| error.during(call, None));
@@ -180,36 +214,12 @@ fn into_inner<T: Pod>(LockHandle { mut team, state: lock, .. }: Handle) -> Resul
 
 /// Lets its thread read an [`RwGuarded`] value until it is dropped.
 #[must_use = "the lock is released when this is dropped"]
-pub struct ReadGuard<'l, T: Pod>(Holding<'l, T>);
+pub struct ReadGuard<'l, T: Pod>(Fenced<Held<'l, T, Home>>);
 
 /// Lets its thread change a [`Guarded`] or [`RwGuarded`] value until it is dropped. The next holder
 /// finds all changes, also after a panic.
 #[must_use = "the lock is released when this is dropped"]
-pub struct WriteGuard<'l, T: Pod>(Holding<'l, T>);
-
-struct Holding<'l, T: Pod> {
-    held: Held<'l, T, Home>,
-    fence: Fence,
-}
-
-impl<'l, T: Pod> Holding<'l, T> {
-    #[inline]
-    fn new(held: Held<'l, T, Home>) -> Self {
-        Self { held, fence: Fence::acquire() }
-    }
-
-    #[inline]
-    fn release(&mut self) -> Result<()> {
-        self.fence.release().and(self.held.release()).map_err(|it| it.during("release", None))
-    }
-}
-
-impl<T: Pod> Drop for Holding<'_, T> {
-    #[inline]
-    fn drop(&mut self) {
-        self.release().unwrap_or_else(|error| error.report_from_drop());
-    }
-}
+pub struct WriteGuard<'l, T: Pod>(Fenced<Held<'l, T, Home>>);
 
 macro_rules! guard {
     ($guard:ident) => {
@@ -225,7 +235,7 @@ macro_rules! guard {
 
             #[inline]
             fn deref(&self) -> &T {
-                &self.0.held
+                &self.0.grant
             }
         }
 
@@ -249,6 +259,6 @@ guard!(WriteGuard);
 impl<T: Pod> DerefMut for WriteGuard<'_, T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut T {
-        self.0.held.change()
+        self.0.grant.change()
     }
 }

@@ -3,11 +3,11 @@
 use mpi::traits::Communicator;
 use sharedfp_rma::Backoff;
 
-use super::LockOptions;
+use super::options::LockOptions;
 use crate::context::transport::{Connector, Route};
-use crate::context::{Call, Environment, Home, Team};
+use crate::context::{Call, Environment, Team};
 use crate::hash::fingerprint;
-use crate::protocol::fabric::Layout;
+
 use crate::{Error, Result, procedures};
 
 /// `S` is what a kind of lock keeps around its fabric.
@@ -19,39 +19,8 @@ pub struct LockHandle<S> {
 }
 
 impl<S> LockHandle<S> {
-    /// Collective. `plan` gets the number of ranks, and gives the window's layout and what to make
-    /// of its fabric.
-    pub fn open<C: Communicator + ?Sized, Wrap: FnOnce(Home) -> S>(
-        options: &LockOptions,
-        comm: &C,
-        call: Call,
-        plan: impl FnOnce(usize) -> Result<(Layout, Wrap)>,
-    ) -> Result<Self> {
-        Self::connect(options, comm, call, |connector, team| {
-            let (layout, wrap) = plan(team.size())?;
-            connector.connect(team, layout).map(|(home, route)| (wrap(home), route))
-        })
-    }
-
-    /// The same, with such a window on each node that can answer for one.
-    pub fn open_spread<C: Communicator + ?Sized, Wrap: FnOnce(Vec<Home>) -> S>(
-        options: &LockOptions,
-        comm: &C,
-        call: Call,
-        plan: impl FnOnce(usize) -> Result<(Layout, Wrap)>,
-    ) -> Result<Self> {
-        Self::connect(options, comm, call, |connector, team| {
-            if options.routing.home.is_some() {
-                let error = Error::invalid("keys that are spread over the nodes have no one home");
-                return Err(error.hint("leave out `home` or `Algorithm::Cohort`"));
-            }
-            let (layout, wrap) = plan(team.size())?;
-            connector.connect_spread(team, layout).map(|(homes, route)| (wrap(homes), route))
-        })
-    }
-
     /// Collective. `connect` opens the windows, and must fail on all ranks or on none.
-    pub fn connect<C: Communicator + ?Sized>(
+    pub fn open<C: Communicator + ?Sized>(
         options: &LockOptions,
         comm: &C,
         call: Call,
@@ -92,17 +61,23 @@ impl<S> LockHandle<S> {
     }
 }
 
+impl<S> Drop for LockHandle<S> {
+    fn drop(&mut self) {
+        self.team.leave();
+    }
+}
+
 /// The calls that every kind of lock has.
 macro_rules! common_calls {
-    () => {
+    ($make:ident) => {
         /// Makes one with the default [`LockOptions`]. Collective.
         pub fn new<C: Communicator + ?Sized>(comm: &C) -> Result<Self> {
-            Self::with(&LockOptions::new(), comm)
+            LockOptions::new().$make(comm)
         }
 
-        common_calls!(without new);
+        common_calls!();
     };
-    (without new) => {
+    () => {
         /// How ranks reach it, and why. Not collective.
         pub fn route(&self) -> &crate::Route {
             &self.handle.route

@@ -10,7 +10,7 @@
 //! | [`Counter`] | Handing out work |
 //! | [`Turns`] | Going one after another, in rank order |
 //!
-//! Making and closing one is collective, and dropping it closes it as for a [`File`](crate::File).
+//! Making and closing one is collective, and it is dropped as is a [`File`](crate::File).
 //! No other call is collective unless it says so. A lock is held by a thread, through a guard that
 //! releases it when dropped, also in a panic. There is no poisoning.
 //!
@@ -38,7 +38,8 @@
 //! cache. Taking a lock drops what was read ahead or cached. While no open file has a buffer, a
 //! client cache or requests, this costs nothing. A [`Counter`] orders no data, and never pays.
 
-mod cohort;
+mod any;
+mod connect;
 mod counter;
 mod guard;
 mod guarded;
@@ -52,6 +53,7 @@ mod turns;
 pub use crate::protocol::range_table::Mode;
 pub use counter::Counter;
 pub use guard::Guard;
+pub(crate) use guard::{AnyGrant, Fenced};
 pub use guarded::{Guarded, ReadGuard, RwGuarded, WriteGuard};
 pub use mutex::{Mutex, MutexGuard};
 pub use options::{Algorithm, LockOptions};
@@ -68,6 +70,5 @@ static_assertions::assert_impl_all!(Guarded<u64>: Send, Sync);
 static_assertions::assert_impl_all!(RwGuarded<u64>: Send, Sync);
 static_assertions::assert_not_impl_any!(ReadGuard<'static, u64>: Send, std::ops::DerefMut);
 static_assertions::assert_not_impl_any!(WriteGuard<'static, u64>: Send);
-static_assertions::assert_not_impl_any!(MutexGuard<'static>: Send);
+
 static_assertions::assert_not_impl_any!(Guard<'static>: Send);
-static_assertions::assert_not_impl_any!(Turn<'static>: Send);

@@ -1,9 +1,5 @@
 use std::hash::{Hash, Hasher};
 
-use bytemuck::Pod;
-use mpi::traits::Communicator;
-
-use super::{Counter, Guarded, LockTable, Mutex, RwGuarded, RwLock, Turns};
 use crate::context::Routing;
 use crate::protocol::range_table::Shape;
 use crate::{Result, Transport};
@@ -18,12 +14,12 @@ pub enum Algorithm {
     /// First come, first served. Every turn is two or three requests to the [home](LockOptions::home).
     #[default]
     Fifo,
-    /// For a [`Mutex`], the shared pointer's queue lock: a byte for each rank, served in cyclic rank
-    /// order. For an [`RwLock`] or a [`LockTable`] it is `Fifo`.
+    /// For a [`Mutex`](super::Mutex), the shared pointer's queue lock: a byte for each rank, served in cyclic rank
+    /// order. For an [`RwLock`](super::RwLock) or a [`LockTable`](super::LockTable) it is `Fifo`.
     Waitlist,
     /// For ranks on several nodes: it gives up strict order to spare the network and the home.
     ///
-    /// A [`Mutex`] or [`RwLock`] stays on a node until another asks for it, and readers are counted
+    /// A [`Mutex`](super::Mutex) or [`RwLock`](super::RwLock) stays on a node until another asks for it, and readers are counted
     /// on their own node. Nodes are served in the order in which they came, and so are a node's
     /// ranks. The first waiting node asks for the lock within 256 µs, and a holder then begins at most
     /// 64 more turns, not counting the second read of a thread that is reading. That pause is 4 µs for
@@ -36,7 +32,7 @@ pub enum Algorithm {
     /// nodes then cannot tell which of its ranks holds the lock: a time-out may name the holder's
     /// neighbour, and a deadlock with the holder is not detected.
     ///
-    /// A [`LockTable`] spreads its keys over the nodes.
+    /// A [`LockTable`](super::LockTable) spreads its keys over the nodes.
     Cohort,
 }
 
@@ -71,7 +67,7 @@ impl LockOptions {
         Self::default()
     }
 
-    /// Sets how a lock queues its waiters. A [`Guarded`] or [`RwGuarded`] always uses
+    /// Sets how a lock queues its waiters. A [`Guarded`](super::Guarded) or [`RwGuarded`](super::RwGuarded) always uses
     /// [`Algorithm::Cohort`], and refuses another.
     pub fn algorithm(&mut self, algorithm: Algorithm) -> &mut Self {
         self.algorithm = Some(algorithm);
@@ -79,7 +75,7 @@ impl LockOptions {
     }
 
     /// Sets the rank that keeps the lock's state, which is rank 0 by default. Where a set-aside rank
-    /// serves, this chooses the one on that rank's node, if there is one. A [`LockTable`] that
+    /// serves, this chooses the one on that rank's node, if there is one. A [`LockTable`](super::LockTable) that
     /// [spreads its keys](Algorithm::Cohort) has no one home, and refuses this.
     ///
     /// With [`Transport::Rma`] across hosts, Open MPI 5 still waits for rank 0 to enter MPI.
@@ -88,7 +84,7 @@ impl LockOptions {
         self
     }
 
-    /// Sets how many locks of a [`LockTable`] or [`RwLock`] can be held or waited for at once, by
+    /// Sets how many locks of a [`LockTable`](super::LockTable) or [`RwLock`](super::RwLock) can be held or waited for at once, by
     /// all ranks together: from 1 to 2²⁴, at 160 bytes each. The default is 32,768 plus the number
     /// of ranks, which the other kinds always have.
     pub fn capacity(&mut self, locks: usize) -> &mut Self {
@@ -108,47 +104,9 @@ impl LockOptions {
         self
     }
 
-    /// Makes a [`Mutex`]. Collective.
-    pub fn mutex<C: Communicator + ?Sized>(&self, comm: &C) -> Result<Mutex> {
-        Mutex::with(self, comm)
-    }
-
-    /// Makes an [`RwLock`]. Collective.
-    pub fn rw_lock<C: Communicator + ?Sized>(&self, comm: &C) -> Result<RwLock> {
-        RwLock::with(self, comm)
-    }
-
-    /// Makes a [`Guarded`] that holds rank 0's `value`. Collective.
-    pub fn guarded<T: Pod, C: Communicator + ?Sized>(
-        &self,
-        comm: &C,
-        value: T,
-    ) -> Result<Guarded<T>> {
-        Guarded::with(self, comm, &value)
-    }
-
-    /// Makes an [`RwGuarded`] that holds rank 0's `value`. Collective.
-    pub fn rw_guarded<T: Pod, C: Communicator + ?Sized>(
-        &self,
-        comm: &C,
-        value: T,
-    ) -> Result<RwGuarded<T>> {
-        RwGuarded::with(self, comm, &value)
-    }
-
-    /// Makes a [`LockTable`]. Collective.
-    pub fn lock_table<C: Communicator + ?Sized>(&self, comm: &C) -> Result<LockTable> {
-        LockTable::with(self, comm)
-    }
-
-    /// Makes a [`Counter`]. Collective.
-    pub fn counter<C: Communicator + ?Sized>(&self, comm: &C) -> Result<Counter> {
-        Counter::with(self, comm)
-    }
-
-    /// Makes [`Turns`]. Collective.
-    pub fn turns<C: Communicator + ?Sized>(&self, comm: &C) -> Result<Turns> {
-        Turns::with(self, comm)
+    /// The table of a lock that has no keys.
+    pub(super) fn table_shape(&self, ranks: usize) -> Result<Shape> {
+        self.table_capacity(ranks).map(|capacity| Shape::for_ranges(ranks, capacity))
     }
 
     pub(super) fn table_capacity(&self, ranks: usize) -> Result<usize> {

@@ -2,14 +2,14 @@ use std::time::Duration;
 
 use mpi::traits::Communicator;
 
+use super::any::{AnyLock, READ, WRITE};
+use super::connect;
+use super::guard::Guard;
 use super::handle::{LockHandle, common_calls};
-use super::{Algorithm, Guard, LockOptions, Mode, cohort};
+use super::options::{Algorithm, LockOptions};
 use crate::Result;
 use crate::context::Call;
-use crate::context::Home;
-use crate::protocol::cohort::CohortLock;
-use crate::protocol::range_table::{LockRequest, RangeTable, Shape};
-use crate::protocol::waiting::{Attempt, Timeout};
+use crate::protocol::waiting::Timeout;
 
 /// A lock for many readers or one writer.
 ///
@@ -30,76 +30,55 @@ use crate::protocol::waiting::{Attempt, Timeout};
 /// ```
 #[derive(Debug)]
 pub struct RwLock {
-    handle: LockHandle<Kind>,
-}
-
-#[derive(Debug)]
-enum Kind {
-    AtHome(RangeTable<Home>),
-    Cohort(Box<CohortLock<Home>>),
+    handle: LockHandle<AnyLock>,
 }
 
 impl RwLock {
-    common_calls!();
-
-    pub(super) fn with<C: Communicator + ?Sized>(options: &LockOptions, comm: &C) -> Result<Self> {
-        let handle = LockHandle::connect(options, comm, Call::NewRwLock, |connector, team| {
-            if options.algorithm == Some(Algorithm::Cohort) {
-                let (lock, route) = cohort::connect(options, connector, team, 0)?;
-                return Ok((Kind::Cohort(lock.into()), route));
-            }
-            let shape = Shape::for_ranges(team.size(), options.table_capacity(team.size())?);
-            let (home, route) = connector.connect(team, RangeTable::<Home>::layout(shape))?;
-            Ok((Kind::AtHome(RangeTable::new(home, shape)), route))
-        })?;
-        Ok(Self { handle })
-    }
+    common_calls!(rw_lock);
 
     /// Waits for a shared lock. Not collective.
     pub fn read(&self) -> Result<Guard<'_>> {
-        self.wait("RwLock::read", Mode::Read, Timeout::Never)
+        self.handle.wait("RwLock::read", READ, Timeout::Never)
     }
 
     /// Takes a shared lock if it does not have to be waited for. Not collective.
     pub fn try_read(&self) -> Result<Option<Guard<'_>>> {
-        self.handle.poll("RwLock::try_read", |_| Ok(self.acquire(Mode::Read, Timeout::Zero)?.ok()))
+        self.handle.try_once("RwLock::try_read", READ)
     }
 
     /// Waits for a shared lock, for `timeout` at most. Not collective.
     pub fn read_timeout(&self, timeout: Duration) -> Result<Guard<'_>> {
-        self.wait("RwLock::read_timeout", Mode::Read, Timeout::after(timeout))
+        self.handle.wait("RwLock::read_timeout", READ, Timeout::after(timeout))
     }
 
     /// Waits for the exclusive lock. Not collective.
     pub fn write(&self) -> Result<Guard<'_>> {
-        self.wait("RwLock::write", Mode::Write, Timeout::Never)
+        self.handle.wait("RwLock::write", WRITE, Timeout::Never)
     }
 
     /// Takes the exclusive lock if it does not have to be waited for. Not collective.
     pub fn try_write(&self) -> Result<Option<Guard<'_>>> {
-        self.handle
-            .poll("RwLock::try_write", |_| Ok(self.acquire(Mode::Write, Timeout::Zero)?.ok()))
+        self.handle.try_once("RwLock::try_write", WRITE)
     }
 
     /// Waits for the exclusive lock, for `timeout` at most. Not collective.
     pub fn write_timeout(&self, timeout: Duration) -> Result<Guard<'_>> {
-        self.wait("RwLock::write_timeout", Mode::Write, Timeout::after(timeout))
+        self.handle.wait("RwLock::write_timeout", WRITE, Timeout::after(timeout))
     }
+}
 
-    #[inline(always)]
-    fn wait(&self, call: &'static str, mode: Mode, timeout: Timeout) -> Result<Guard<'_>> {
-        let Kind::AtHome(table) = &self.handle.state else {
-            return self.handle.call(call, |_| Ok(self.acquire(mode, timeout)??));
-        };
-        // Copying a whole guard from result to result would cost as much as locking does.
-        let request = [LockRequest::new(0, 0, mode)];
-        self.handle.call(call, |_| Ok(table.acquire(&request, timeout)??)).map(Guard::of_table)
-    }
-
-    fn acquire(&self, mode: Mode, timeout: Timeout) -> Result<Attempt<Guard<'_>>> {
-        match &self.handle.state {
-            Kind::AtHome(table) => Guard::acquire(table, &[LockRequest::new(0, 0, mode)], timeout),
-            Kind::Cohort(lock) => Ok(lock.acquire(mode, timeout)?.map(Guard::of_cohort)),
-        }
+impl LockOptions {
+    /// Makes an [`RwLock`]. Collective.
+    pub fn rw_lock<C: Communicator + ?Sized>(&self, comm: &C) -> Result<RwLock> {
+        let handle = LockHandle::open(self, comm, Call::NewRwLock, |connector, team| {
+            let shape = self.table_shape(team.size())?;
+            if self.algorithm == Some(Algorithm::Cohort) {
+                let (lock, route) = connect::cohort(connector, team, shape, 0)?;
+                return Ok((AnyLock::Cohort(lock.into()), route));
+            }
+            connect::table(connector, team, shape)
+                .map(|(table, route)| (AnyLock::Table(table), route))
+        });
+        Ok(RwLock { handle: handle? })
     }
 }

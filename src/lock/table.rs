@@ -2,12 +2,15 @@ use std::time::Duration;
 
 use mpi::traits::Communicator;
 
+use super::any::AnyLock;
+use super::connect;
+use super::guard::Guard;
 use super::handle::{LockHandle, common_calls};
-use super::{Algorithm, Guard, LockOptions, Mode};
-use crate::Result;
+use super::options::{Algorithm, LockOptions};
 use crate::context::{Call, Home};
-use crate::protocol::range_table::{LockRequest, RangeTable, Shape, SpreadTable};
-use crate::protocol::waiting::{Attempt, Timeout};
+use crate::protocol::range_table::{Mode, RangeTable, Shape, SpreadTable};
+use crate::protocol::waiting::Timeout;
+use crate::{Error, Result};
 
 /// Read and write locks on objects that `u64` keys name.
 ///
@@ -43,83 +46,47 @@ use crate::protocol::waiting::{Attempt, Timeout};
 /// ```
 #[derive(Debug)]
 pub struct LockTable {
-    handle: LockHandle<Kind>,
-}
-
-#[derive(Debug)]
-enum Kind {
-    AtHome(RangeTable<Home>),
-    Spread(SpreadTable<Home>),
+    handle: LockHandle<AnyLock>,
 }
 
 impl LockTable {
-    common_calls!();
-
-    pub(super) fn with<C: Communicator + ?Sized>(options: &LockOptions, comm: &C) -> Result<Self> {
-        let shape = |ranks| options.table_capacity(ranks).map(|it| Shape::for_keys(ranks, it));
-        let handle = if options.algorithm == Some(Algorithm::Cohort) {
-            LockHandle::open_spread(options, comm, Call::NewLockTable, |ranks| {
-                let shape = shape(ranks)?;
-                let wrap = move |homes: Vec<Home>| match <[Home; 1]>::try_from(homes) {
-                    Ok([home]) => Kind::AtHome(RangeTable::new(home, shape)),
-                    Err(homes) => Kind::Spread(SpreadTable::new(homes, shape)),
-                };
-                Ok((SpreadTable::<Home>::layout(shape), wrap))
-            })
-        } else {
-            LockHandle::open(options, comm, Call::NewLockTable, |ranks| {
-                let shape = shape(ranks)?;
-                let wrap = move |home| Kind::AtHome(RangeTable::new(home, shape));
-                Ok((RangeTable::<Home>::layout(shape), wrap))
-            })
-        };
-        Ok(Self { handle: handle? })
-    }
+    common_calls!(lock_table);
 
     /// Waits for all of `keys`. Not collective.
     pub fn lock(&self, keys: &[(u64, Mode)]) -> Result<Guard<'_>> {
-        const CALL: &str = "LockTable::lock";
-        let (Kind::AtHome(table), &[(key, mode)]) = (&self.handle.state, keys) else {
-            return self.handle.call(CALL, |kind| Ok(kind.acquire(keys, Timeout::Never)??));
-        };
-        // Copying a whole guard from result to result would cost as much as locking does.
-        let request = [LockRequest::new(key, key, mode)];
-        self.handle
-            .call(CALL, |_| Ok(table.acquire(&request, Timeout::Never)??))
-            .map(Guard::of_table)
+        self.handle.wait("LockTable::lock", keys, Timeout::Never)
     }
 
     /// Takes all of `keys` if none has to be waited for, and otherwise none. Not collective.
     pub fn try_lock(&self, keys: &[(u64, Mode)]) -> Result<Option<Guard<'_>>> {
-        self.handle.poll("LockTable::try_lock", |kind| Ok(kind.acquire(keys, Timeout::Zero)?.ok()))
+        self.handle.try_once("LockTable::try_lock", keys)
     }
 
     /// Waits for all of `keys`, for `timeout` at most. Not collective.
     pub fn lock_timeout(&self, keys: &[(u64, Mode)], timeout: Duration) -> Result<Guard<'_>> {
-        self.handle.call("LockTable::lock_timeout", |kind| {
-            Ok(kind.acquire(keys, Timeout::after(timeout))??)
-        })
+        self.handle.wait("LockTable::lock_timeout", keys, Timeout::after(timeout))
     }
 }
 
-impl Kind {
-    fn acquire(&self, keys: &[(u64, Mode)], timeout: Timeout) -> Result<Attempt<Guard<'_>>> {
-        match (self, keys) {
-            (Self::AtHome(table), &[(key, mode)]) => {
-                Guard::acquire(table, &[LockRequest::new(key, key, mode)], timeout)
+impl LockOptions {
+    /// Makes a [`LockTable`]. Collective.
+    pub fn lock_table<C: Communicator + ?Sized>(&self, comm: &C) -> Result<LockTable> {
+        let handle = LockHandle::open(self, comm, Call::NewLockTable, |connector, team| {
+            let shape = Shape::for_keys(team.size(), self.table_capacity(team.size())?);
+            if self.algorithm != Some(Algorithm::Cohort) {
+                let (table, route) = connect::table(connector, team, shape)?;
+                return Ok((AnyLock::Table(table), route));
+            } else if self.routing.home.is_some() {
+                let error = Error::invalid("keys that are spread over the nodes have no one home");
+                return Err(error.hint("leave out `home` or `Algorithm::Cohort`"));
             }
-            _ => self.acquire_group(LockRequest::group(keys), timeout),
-        }
-    }
-
-    fn acquire_group(
-        &self,
-        group: Vec<LockRequest>,
-        timeout: Timeout,
-    ) -> Result<Attempt<Guard<'_>>> {
-        match self {
-            Self::AtHome(table) => Guard::acquire(table, &group, timeout),
-            Self::Spread(table) => Ok(table.acquire(group, timeout)?.map(Guard::of_spread)),
-        }
+            let (homes, route) =
+                connector.connect_spread(team, SpreadTable::<Home>::layout(shape))?;
+            Ok(match <[Home; 1]>::try_from(homes) {
+                Ok([home]) => (AnyLock::Table(RangeTable::new(home, shape)), route),
+                Err(homes) => (AnyLock::Spread(SpreadTable::new(homes, shape)), route),
+            })
+        });
+        Ok(LockTable { handle: handle? })
     }
 }

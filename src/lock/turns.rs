@@ -3,17 +3,17 @@ use std::time::Duration;
 
 use mpi::traits::Communicator;
 
-use super::LockOptions;
+use super::any::AnyLock;
+use super::guard::Guard;
 use super::handle::{LockHandle, common_calls};
+use super::options::LockOptions;
 use crate::Result;
-use crate::context::Call;
-use crate::context::Home;
-use crate::context::closing::Closing;
-use crate::io::Fence;
+use crate::context::closing::Resource;
+use crate::context::{Call, Home, Team};
 use crate::protocol::fabric::Layout;
 use crate::protocol::relay::Relay;
-use crate::protocol::turnstile::{Pass, Turnstile};
-use crate::protocol::waiting::{Attempt, Blocked, Timeout};
+use crate::protocol::turnstile::Turnstile;
+use crate::protocol::waiting::Timeout;
 
 /// Lets ranks go one after another, in rank order.
 ///
@@ -32,79 +32,47 @@ use crate::protocol::waiting::{Attempt, Blocked, Timeout};
 /// ```
 #[derive(Debug)]
 pub struct Turns {
-    handle: LockHandle<Arc<Relay<Home>>>,
-    turnstile: Turnstile,
+    handle: LockHandle<AnyLock>,
 }
 
 impl Turns {
-    common_calls!();
-
-    pub(super) fn with<C: Communicator + ?Sized>(options: &LockOptions, comm: &C) -> Result<Self> {
-        let plan = |_| Ok((Layout::ONE_WORD, |home| Arc::new(Relay::new(home))));
-        let handle = LockHandle::open(options, comm, Call::NewTurns, plan)?;
-        handle.team.on_close(handle.state.clone());
-        Ok(Self { handle, turnstile: Turnstile::default() })
-    }
+    common_calls!(turns);
 
     /// Waits for this rank's turn. Not collective.
     pub fn wait(&self) -> Result<Turn<'_>> {
-        self.handle.call("Turns::wait", |_| Ok(self.acquire(Timeout::Never)??))
+        self.handle.wait("Turns::wait", &[], Timeout::Never)
     }
 
     /// Takes this rank's turn if it has come. Not collective.
     pub fn try_wait(&self) -> Result<Option<Turn<'_>>> {
-        self.handle.poll("Turns::try_wait", |_| Ok(self.acquire(Timeout::Zero)?.ok()))
+        self.handle.try_once("Turns::try_wait", &[])
     }
 
     /// Waits for this rank's turn, for `timeout` at most. Not collective.
     pub fn wait_timeout(&self, timeout: Duration) -> Result<Turn<'_>> {
-        self.handle.call("Turns::wait_timeout", |_| Ok(self.acquire(Timeout::after(timeout))??))
-    }
-
-    fn acquire(&self, timeout: Timeout) -> Result<Attempt<Turn<'_>>> {
-        let Some(pass) = self.turnstile.enter(timeout)? else {
-            return Ok(Err(Blocked(self.handle.team.rank())));
-        };
-        Ok(self.handle.state.attempt(timeout)?.map(|()| Turn {
-            turns: self,
-            pass: Some(pass),
-            fence: Fence::acquire(),
-        }))
+        self.handle.wait("Turns::wait_timeout", &[], Timeout::after(timeout))
     }
 }
 
-impl Closing for Relay<Home> {
+/// A rank's turn, which passes on when this is dropped.
+pub type Turn<'t> = Guard<'t>;
+
+impl LockOptions {
+    /// Makes [`Turns`]. Collective.
+    pub fn turns<C: Communicator + ?Sized>(&self, comm: &C) -> Result<Turns> {
+        let handle = LockHandle::open(self, comm, Call::NewTurns, |connector, team| {
+            let (home, route) = connector.connect(team, Layout::ONE_WORD)?;
+            let relay = Arc::new(Relay::new(home));
+            team.own(relay.clone());
+            Ok((AnyLock::Relay(relay, Turnstile::default()), route))
+        });
+        Ok(Turns { handle: handle? })
+    }
+}
+
+impl Resource for Relay<Home> {
     /// Receives the last signal, which must not outlive its communicator.
-    fn tidy(&self, is_broken: bool) -> Result<()> {
-        if is_broken { Ok(()) } else { self.attempt(Timeout::Zero).map(drop) }
-    }
-}
-
-/// A rank's turn, until it is dropped.
-#[derive(Debug)]
-#[must_use = "the turn passes on when this is dropped"]
-pub struct Turn<'t> {
-    turns: &'t Turns,
-    pass: Option<Pass<'t>>,
-    fence: Fence,
-}
-
-impl Turn<'_> {
-    /// Passes the turn on, and reports what dropping it would hide. Not collective.
-    pub fn release(mut self) -> Result<()> {
-        self.release_once()
-    }
-
-    fn release_once(&mut self) -> Result<()> {
-        let Some(_pass) = self.pass.take() else { return Ok(()) };
-        self.turns.handle.call("release", |relay| self.fence.release().and(relay.release()))
-    }
-}
-
-impl Drop for Turn<'_> {
-    fn drop(&mut self) {
-        if let Err(error) = self.release_once() {
-            error.report_from_drop();
-        }
+    fn close(&self, team: Option<&mut Team>, _: bool, saved: Result<()>) -> Result<()> {
+        saved.and(team.map_or(Ok(()), |_| self.attempt(Timeout::Zero).map(drop)))
     }
 }

@@ -10,7 +10,7 @@ pub mod chunks;
 pub mod cohort;
 pub mod combiner;
 pub mod fabric;
-pub mod fifo_lock;
+
 pub mod leases;
 pub mod lending;
 pub mod list;

@@ -26,11 +26,14 @@ impl<M: Memory> Turnstile<M> {
     pub fn enter(&self, timeout: Timeout) -> Result<Option<Pass<'_, M::Word>>> {
         match self.0.lock_as_thread(0, || timeout.has_passed()) {
             Ok(_locked) => Ok(Some(Pass { _locked, _on_this_thread: PhantomData })),
-            Err(inside) if inside == self.0.this_thread() => {
-                let error = Error::new(ErrorKind::Deadlock, "this thread already holds the lock");
-                Err(error.hint("use its guard, or drop that first"))
-            }
+            Err(inside) if inside == self.0.this_thread() => Err(already_held()),
             Err(_) => Ok(None),
         }
     }
+}
+
+#[cold]
+pub fn already_held() -> Error {
+    Error::new(ErrorKind::Deadlock, "this thread already holds the lock")
+        .hint("use its guard, or drop that first")
 }

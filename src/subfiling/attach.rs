@@ -6,20 +6,20 @@
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use super::copies::check_copies;
 use super::found::missing;
 use crate::context::server::{Client, SetAside};
 use crate::context::transport::SERVER_HINT;
 use crate::context::{Call, Team};
 use crate::layout::{Owners, Striping};
-use crate::storage::concentrator::Opened;
-use crate::storage::{
-    Access, Claim, Creation, Identity, Mark, OpenSet, PlainFile, Striped, Subfile, refresh_name,
+use crate::store::concentrator::Opened;
+use crate::store::join::check_copies;
+use crate::store::{
+    Access, Creation, FileCall, Identity, Mark, OpenSet, PlainFile, Striped, Subfile, refresh_name,
 };
-use crate::storage::{Permissions, ServedFile, Upkeep};
-use crate::{Error, Result};
+use crate::store::{Permissions, RemoteFile, Upkeep};
+use crate::{Error, Result, wire};
 
 /// Who may serve subfiles.
 #[derive(Debug)]
@@ -40,9 +40,9 @@ pub struct Attachment {
     owners: Vec<Option<usize>>,
     direct: Vec<Option<PlainFile>>,
     /// Empty, or one for each subfile.
-    served: Vec<ServedFile>,
+    served: Vec<RemoteFile>,
     /// Those that this rank had a concentrator open.
-    kept: Vec<ServedFile>,
+    kept: Vec<RemoteFile>,
 }
 
 impl Attachment {
@@ -95,7 +95,7 @@ impl Attachment {
         let is_concentrator = self.concentrators.ranks().contains(&rank);
         let bids = self.paths.iter().enumerate().map(|(index, path)| {
             let merit = usize::from(is_concentrator) + usize::from(own_concentrator(index) == rank);
-            refresh_name(path, self.access.trust).map_err(|error| error.about(path))?;
+            refresh_name(path, self.access.coherence).map_err(|error| error.about(path))?;
             let sees = path.try_exists().map_err(|error| Error::os(error).about(path))?;
             Ok(if sees { (merit * size + rank + 1) as u64 } else { 0 })
         });
@@ -162,10 +162,10 @@ impl Attachment {
         let (client, owned) = (team.client(team.rank()), self.owned_by(team.rank()));
         let open = |index| Ok((index, self.open_served(&client, index, Creation::Never)?));
         let own: Vec<_> = team.agree(Call::Open, owned.into_iter().map(open).collect())?;
-        let file = |(index, opened): (usize, _)| (owners[index], opened, &self.paths[index]);
-        let all = team.gather(Call::Open, own)?.into_iter().map(file);
-        self.served =
-            all.map(|(owner, it, path)| ServedFile::new(&team.client(owner), it, path)).collect();
+        let all = team.gather(Call::Open, own)?;
+        let file =
+            |(index, opened): (usize, _)| self.remote(team.client(owners[index]), opened, index);
+        self.served = all.into_iter().map(file).collect();
         Ok(())
     }
 
@@ -189,10 +189,10 @@ impl Attachment {
             Some(index) => return Err(missing(&self.paths[index]).hint("set a rank aside there")),
             None => {}
         }
-        let all = found.iter().zip(&self.paths);
-        self.served = all
-            .map(|(it, path)| ServedFile::new(&clients[it.0 % clients.len()], it.1, path))
-            .collect();
+        let file = |&(at, opened): &(usize, _)| {
+            self.remote(clients[at % clients.len()].clone(), opened, at / clients.len())
+        };
+        self.served = found.iter().map(file).collect();
         let identities: Vec<_> = found.iter().map(|it| Some(it.1.identity)).collect();
         self.meet(team, servers, &identities).map(|()| true)
     }
@@ -216,9 +216,13 @@ impl Attachment {
     fn open_served(&mut self, at: &Client, index: usize, creation: Creation) -> Result<Opened> {
         let path = &self.paths[index];
         let file =
-            ServedFile::open(at, path, self.access, creation).map_err(|it| explain(it, path))?;
+            RemoteFile::open(at, path, self.access, creation).map_err(|it| explain(it, path))?;
         self.kept.push(file.clone());
-        Ok(file.opened())
+        Ok(file.opened)
+    }
+
+    fn remote(&self, concentrator: Client, opened: Opened, index: usize) -> RemoteFile {
+        RemoteFile { concentrator, opened, path: self.paths[index].clone() }
     }
 
     fn owned_by(&self, rank: usize) -> Vec<usize> {
@@ -228,33 +232,39 @@ impl Attachment {
     /// Closes everything, and with `removes` the subfiles go that were just made.
     pub fn undo(self, team: &mut Team, removes: bool) -> Result<()> {
         let direct = self.direct.into_iter().flatten().map(Subfile::Direct);
-        let undone = direct.chain(self.kept.into_iter().map(Subfile::Served)).map(|file| {
-            let removed = if removes && file.is_new() { file.remove() } else { Ok(()) };
-            removed.and(file.close())
+        let undone = direct.chain(self.kept.into_iter().map(Subfile::Remote)).map(|file| {
+            let removed =
+                if removes && file.is_new() { file.run(FileCall::Remove) } else { Ok(()) };
+            removed.and(file.run(FileCall::Close))
         });
         team.agree(Call::Open, undone.fold(Ok(()), Result::and))
     }
 
-    /// Empties the subfiles, each on one rank.
+    /// Empties the subfiles.
     pub fn truncate(&self, team: &mut Team) -> Result<()> {
-        let owned = self.owned_by(team.rank()).into_iter().filter(|_| !self.is_served());
-        let direct = owned.flat_map(|index| &self.direct[index]).filter(|file| !file.is_new());
-        let direct = direct.map(|file| (file.path(), file.set_len(0)));
-        let mut all = direct.chain(self.kept.iter().map(|file| (file.path(), file.set_len(0))));
-        team.agree(Call::Open, all.try_for_each(|(path, it)| it.map_err(|it| it.about(path))))
+        self.on_each(team, FileCall::SetLen(0), &[])
     }
 
-    /// Sets the subfiles' permissions, each on one rank.
     pub fn set_permissions(&self, team: &mut Team, permissions: &Permissions) -> Result<()> {
-        let owned = self.owned_by(team.rank()).into_iter().filter(|_| !self.is_served());
-        let direct = owned.flat_map(|index| &self.direct[index]);
-        let direct = direct.map(|file| (file.path(), file.set_permissions(permissions)));
-        let kept = self.kept.iter().map(|file| (file.path(), file.set_permissions(permissions)));
-        let set = direct.chain(kept).try_for_each(|(path, it)| it.map_err(|it| it.about(path)));
-        team.agree(Call::Open, set)
+        self.on_each(
+            team,
+            FileCall::SetPermissions,
+            bytemuck::cast_slice(&wire::encode(permissions)),
+        )
     }
 
-    fn is_served(&self) -> bool {
+    /// Makes `call` on each subfile, from one rank.
+    fn on_each(&self, team: &mut Team, call: FileCall, input: &[u8]) -> Result<()> {
+        let owned = self.owned_by(team.rank()).into_iter().filter(|_| !self.has_concentrators());
+        let direct = owned.flat_map(|index| &self.direct[index]);
+        let direct =
+            direct.map(|it| call.apply(it, input, &mut []).map_err(|error| error.about(it.path())));
+        let kept =
+            self.kept.iter().map(|it| Subfile::Remote(it.clone()).call(call, input, &mut []));
+        team.agree(Call::Open, direct.chain(kept).try_for_each(|done| done.map(drop)))
+    }
+
+    fn has_concentrators(&self) -> bool {
         !self.served.is_empty()
     }
 
@@ -263,32 +273,25 @@ impl Attachment {
         striping: Striping,
         config_and_stub: Vec<PlainFile>,
         mark: Option<Mark>,
-        claim: Option<Claim>,
     ) -> OpenSet {
-        let (trust, is_served) = (self.access.trust, self.is_served());
+        let (coherence, has_concentrators) = (self.access.coherence, self.has_concentrators());
         let owners = self.owners.into_iter().collect::<Option<_>>();
         let owners = owners.map_or(self.concentrators, |it| Owners::new(it, striping.stripe()));
         let mut served = self.served.into_iter();
         let subfiles = self.direct.into_iter().filter_map(|direct| {
             let served = served.next();
             // A concentrator publishes nothing between syncs, so all must go through its cache.
-            let is_cached = served.as_ref().is_some_and(|it| it.file_system().needs_care(trust));
+            let is_cached =
+                served.as_ref().is_some_and(|it| it.file_system().is_incoherent(coherence));
             let is_usable = |file: &PlainFile| {
                 served.is_none() || file.is_new() || !is_cached && !file.has_client_cache()
             };
-            direct.filter(is_usable).map(Subfile::Direct).or(served.map(Subfile::Served))
+            direct.filter(is_usable).map(Subfile::Direct).or(served.map(Subfile::Remote))
         });
-        let kept = self.kept.into_iter().map(Subfile::Served).collect();
+        let kept = self.kept.into_iter().map(Subfile::Remote).collect();
         let data = Striped { striping, subfiles: subfiles.collect() };
         let upkeep = Upkeep { kept, config_and_stub, mark }.into();
-        OpenSet {
-            data,
-            owners,
-            is_served,
-            upkeep,
-            first_loss: OnceLock::new(),
-            claim: claim.into(),
-        }
+        OpenSet { data, owners, has_concentrators, upkeep }
     }
 }
 

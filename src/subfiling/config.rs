@@ -5,9 +5,9 @@ use std::io::{ErrorKind, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::lookup;
 use crate::layout::Striping;
-use crate::storage::{Access, Mark};
+use crate::store::lookup;
+use crate::store::{Access, Mark};
 use crate::{Error, Result};
 
 /// Enough for the most subfiles with the longest names.
@@ -19,6 +19,7 @@ const KEYS: [&str; 5] =
 const FORMAT_KEY: &str = "sharedfp_format";
 const ID_KEY: &str = "sharedfp_id";
 const FORMAT: usize = 2;
+const DAMAGED: &str = "this config is damaged";
 const INFIX: &str = ".subfile_";
 const SUFFIX: &str = ".config";
 
@@ -119,7 +120,8 @@ impl Config {
         let stripe = lines.setting(KEYS[0], "BYTES", number)?;
         let concentrators = lines.setting(KEYS[1], "NUMBER", number)?;
         let count = lines.setting(KEYS[2], "NUMBER", number)?;
-        let striping = Striping::new(stripe as u64, count).map_err(|it| damaged(it.cause()))?;
+        let striping = Striping::new(stripe as u64, count)
+            .map_err(|it| it.concerning(ErrorKind::InvalidData, DAMAGED))?;
         let stub = lines.setting(KEYS[3], "PATH", path)?;
         let folder = lines.setting(KEYS[4], "PATH", path)?;
         let mut stem = None;
@@ -184,7 +186,7 @@ impl<'t, I: Iterator<Item = (usize, &'t [u8])>> Lines<I> {
 }
 
 fn damaged(why: impl AsRef<str>) -> Error {
-    Error::new(ErrorKind::InvalidData, format!("this config is damaged: {}", why.as_ref()))
+    Error::new(ErrorKind::InvalidData, format!("{DAMAGED}: {}", why.as_ref()))
 }
 
 #[cfg(test)]

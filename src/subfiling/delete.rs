@@ -1,4 +1,4 @@
-//! Removing a file, or a whole set.
+//! Removing a set.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -6,45 +6,38 @@ use std::path::{Path, PathBuf};
 
 use super::found::{Evidence, Found};
 use super::locations::Locations;
-use super::lookup;
-use super::replace::remove_spare;
+use crate::store::lookup;
+
 use super::settings::Folders;
 use super::stub::{Content, Stub};
 use crate::context::server::SetAside;
 use crate::context::{Call, Team};
-use crate::storage::FileSystem;
+
 use crate::{Error, Result};
 
-/// Removes the file at rank 0's `path`, and the rest of its set if it is a stub. Collective.
-pub fn delete(team: &mut Team, path: &Path) -> Result<()> {
+/// If the file at rank 0's `path` is a stub, removes the rest of its set. Collective.
+pub fn delete_set(team: &mut Team, path: &Path) -> Result<()> {
     let call = Call::Delete;
     // Ranks may spell the path differently, and all report rank 0's.
     let named = |error: Error| error.during(call, Some(path));
     let stub = if team.rank() == 0 { stub_at(path).map_err(named) } else { Ok(None) };
     let stub = team.agree(call, stub)?;
-    let mut found = None;
-    if team.count(call, stub.is_some())? > 0 {
-        let folders = Folders::agree(team, call, None)?;
-        let own = stub.map_or(Ok(None), |stub| own_set(&stub, &folders.of_configs()));
-        found = team.agree(call, own.map_err(named))?;
-        let own = found.as_ref().map(|it| Locations::of(it, &it.own_folders(folders.usual)));
-        let own = Locations::share(own, team, call)?;
-        if !own.bases.is_empty() {
-            let set_aside = SetAside::common(team, call)?;
-            own.remove(team, call, &set_aside)?;
-        }
+    if team.count(call, stub.is_some())? == 0 {
+        return Ok(());
     }
-    // The stub goes last, so that a set that is half gone cannot pass for an empty file.
-    let remove = || {
-        if let Some(Found { config_path, .. }) = &found {
-            fs::remove_file(config_path).map_err(|error| Error::os(error).about(config_path))?;
-        }
-        if FileSystem::holding(path).hides_open_files() {
-            remove_spare(&Stub::at(path)?);
-        }
-        fs::remove_file(path).map_err(Error::os)
+    let folders = Folders::agree(team, call, None)?;
+    let own = stub.map_or(Ok(None), |stub| own_set(&stub, &folders.of_configs()));
+    let found = team.agree(call, own.map_err(named))?;
+    let own = found.as_ref().map(|it| Locations::of(it, &it.own_folders(folders.usual)));
+    let own = Locations::share(own, team, call)?;
+    if !own.bases.is_empty() {
+        let set_aside = SetAside::common(team, call)?;
+        own.remove(team, call, &set_aside)?;
+    }
+    let remove = |Found { config_path: path, .. }| {
+        fs::remove_file(&path).map_err(|it| Error::os(it).about(&path))
     };
-    team.agree(call, if team.rank() == 0 { remove().map_err(named) } else { Ok(()) })
+    team.agree(call, found.map_or(Ok(()), remove).map_err(named))
 }
 
 /// To read the folder for every plain file would make clearing it take quadratic time.

@@ -12,9 +12,9 @@ use std::path::{Path, PathBuf};
 
 use super::config;
 use super::found::{Evidence, Found};
-use super::lookup::{self, Attribute, is_same};
 use super::stub::{Content, Stub};
-use crate::storage::Mark;
+use crate::store::Mark;
+use crate::store::lookup::{self, Attribute, is_same};
 use crate::{Error, Result};
 
 /// A file that is named like a config.

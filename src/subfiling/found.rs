@@ -5,9 +5,9 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use super::config::{self, Config};
-use super::lookup::{self, is_same};
 use super::stub::Stub;
 use crate::hash::fingerprint;
+use crate::store::lookup::{self, is_same};
 use crate::{Error, Result};
 
 /// How sure it is that a config is a stub's.

@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 
 use super::config;
 use super::found::{Evidence, Found, missing};
-use super::lookup::{self, is_same};
 use super::settings::Folders;
-use super::staged::Staged;
 use super::stub::{Content, Stub};
-use crate::storage::{self, Access, Creation, Mark, PlainFile, Striped, Subfile, Trust};
+use crate::store::lookup::{self, is_same};
+use crate::store::staged::Staged;
+use crate::store::{self, Access, Coherence, Creation, Mark, PlainFile, Striped, Subfile};
 use crate::{Error, Result};
 
 const WINDOW: u64 = 1 << 20;
@@ -69,7 +69,7 @@ impl SubfileSet {
                 lens,
             })
         };
-        lookup::searching(Trust::Known, open)
+        lookup::searching(Coherence::Detect, open)
             .map_err(|error: Error| error.during("open", Some(path)))
     }
 
@@ -121,7 +121,7 @@ impl SubfileSet {
                         Mark::set_attribute(file, id);
                     }
                 }
-                storage::check_size_limit(self.len()).map_err(|error| error.about(output))?;
+                store::check_size_limit(self.len()).map_err(|error| error.about(output))?;
                 file.set_len(self.len()).map_err(failed)?;
                 self.copy(&mut progress, |at, bytes| file.write_all_at(bytes, at).map_err(failed))
             })?;

@@ -10,7 +10,7 @@ use super::found::Found;
 use crate::Result;
 use crate::context::server::SetAside;
 use crate::context::{Call, Team};
-use crate::storage::{Access, Creation, PlainFile, ServedFile, Subfile};
+use crate::store::{Access, Creation, FileCall, PlainFile, RemoteFile, Subfile};
 
 /// Where a set's subfiles may be.
 #[derive(Debug, Default)]
@@ -46,8 +46,8 @@ impl Locations {
                 seen = set_aside.iter().fold(remove_each(&paths, here), |seen, set_aside| {
                     let client = team.client_of(set_aside);
                     let there = |path: &Path| {
-                        ServedFile::open(&client, path, Access::READ, Creation::Never)
-                            .map(Subfile::Served)
+                        RemoteFile::open(&client, path, Access::READ, Creation::Never)
+                            .map(Subfile::Remote)
                     };
                     Ok(seen? | remove_each(&paths, there)?)
                 });
@@ -74,7 +74,7 @@ fn remove_each(paths: &[PathBuf], open: impl Fn(&Path) -> Result<Subfile>) -> Re
             opened => opened.map_err(|error| error.about(path))?,
         };
         seen = true;
-        file.remove().and(file.close())?;
+        file.run(FileCall::Remove).and(file.run(FileCall::Close))?;
     }
     Ok(seen)
 }

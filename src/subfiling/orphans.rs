@@ -7,10 +7,11 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{self, Path, PathBuf};
 
+use super::config;
 use super::found::{Evidence, Found};
 use super::stub::Stub;
-use super::{config, lookup};
-use crate::storage::Trust;
+use crate::store::Coherence;
+use crate::store::lookup;
 use crate::{Error, Result};
 
 /// Parts of a subfiled set that no stub claims, as after its stub was removed or another was renamed
@@ -73,7 +74,7 @@ impl OrphanedSet {
 }
 
 fn list(folder: &Path, is_wanted: impl Fn(&OsStr) -> bool) -> Result<Vec<OrphanedSet>> {
-    lookup::searching(Trust::Known, || search(folder, is_wanted))
+    lookup::searching(Coherence::Detect, || search(folder, is_wanted))
 }
 
 fn search(folder: &Path, is_wanted: impl Fn(&OsStr) -> bool) -> Result<Vec<OrphanedSet>> {

@@ -3,19 +3,45 @@
 use std::fs;
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use super::Request;
 use super::config::{self, Config};
 use super::found::{Evidence, Found};
 use super::locations::Locations;
-use super::lookup::{self, is_same};
-use super::replace::{Parts, Replacement};
+use super::{Parts, Subfiling};
+use crate::context::server::SetAside;
+use crate::store::lookup::{self, is_same};
+
 use super::settings::Settings;
-use super::staged::Staged;
 use super::stub::{Content, Stub};
 use crate::hash::unique_number;
-use crate::storage::{Access, Folder, Mark, PlainFile, check_size_limit};
+use crate::store::staged::Staged;
+use crate::store::{Access, Folder, Mark, Permissions, PlainFile, check_size_limit};
 use crate::{Error, Result};
+
+/// What the options ask of an opening.
+#[derive(Clone, Copy)]
+pub struct SetOptions<'o> {
+    pub subfiling: &'o Subfiling,
+    pub access: Access,
+    pub truncates: bool,
+    pub deletes: bool,
+    pub draft: Option<Draft<'o>>,
+    /// Whether any rank may run a progress thread.
+    pub has_threads: bool,
+    pub set_aside: &'o [Arc<SetAside>],
+}
+
+/// What a set needs of the replacement whose draft is its stub.
+#[derive(Clone, Copy)]
+pub struct Draft<'d> {
+    /// The name that the stub will take.
+    pub target: &'d Path,
+    /// Those of the old file.
+    pub permissions: Option<&'d Permissions>,
+    /// Notes the parts durably, on rank 0 and before any is made.
+    pub note: &'d dyn Fn(Parts) -> Result<()>,
+}
 
 /// What rank 0 found, and makes of it.
 #[derive(Debug)]
@@ -47,24 +73,24 @@ impl Plan {
     /// `is_shared` is whether all ranks see the stub's folder.
     pub fn new(
         file: &PlainFile,
-        request: Request<'_>,
+        options: SetOptions<'_>,
         settings: &Settings,
         is_shared: bool,
     ) -> Result<Self> {
         if !file.is_regular() {
             return Err(Error::invalid("a device cannot be the stub of a subfiled set"));
         }
-        let target = request.replacement.map(Replacement::target);
-        let stub = Stub::at(target.as_deref().unwrap_or(file.path()))?;
+        let target = options.draft.map(|draft| draft.target);
+        let stub = Stub::at(target.unwrap_or(file.path()))?;
         let is_new = file.is_new() || target.is_some();
-        let mut plan = if request.truncates || is_new {
+        let mut plan = if options.truncates || is_new {
             // A draft's names must never be used again, and those with an inode are.
             let inode = (is_shared && target.is_none()).then(|| file.identity().inode());
             Self::for_new_set(stub, is_new, inode, settings)?
         } else {
-            Self::for_reopening(stub, request, settings)?
+            Self::for_reopening(stub, options, settings)?
         };
-        if let Some(id) = plan.config.id.filter(|_| request.access.write)
+        if let Some(id) = plan.config.id.filter(|_| options.access.write)
             && (plan.action != Action::Reopen || Content::of(file.path())? != Content::Hdf5)
         {
             let stub = lookup::open(file.path(), Access { write: true, ..Access::READ })?;
@@ -73,8 +99,8 @@ impl Plan {
             if plan.action == Action::Reopen && file.was_replaced() {
                 return Err(Error::new(ErrorKind::NotFound, "it was replaced during the opening"));
             }
-            if let Some(replacement) = request.replacement {
-                replacement.note_new_set(Parts::new(id, &plan.config_path, plan.subfiles()))?;
+            if let Some(draft) = options.draft {
+                (draft.note)(Parts::new(id, &plan.config_path, plan.subfiles()))?;
             }
         }
         Ok(plan)
@@ -136,7 +162,7 @@ impl Plan {
         Ok(Self { stub, old, folders, config, config_path, action, mark: None })
     }
 
-    fn for_reopening(stub: Stub, request: Request<'_>, settings: &Settings) -> Result<Self> {
+    fn for_reopening(stub: Stub, options: SetOptions<'_>, settings: &Settings) -> Result<Self> {
         let (asked, content) = (&settings.folders, Content::of(&stub.path())?);
         let old = stub.find(&asked.of_configs())?.ok_or_else(|| match content {
             Content::Mark(_) | Content::Hdf5 => stub.has_no_config(),
@@ -144,9 +170,9 @@ impl Plan {
                 .has_no_config()
                 .hint("open a plain file without `subfiling`, or `truncate` to start anew"),
         })?;
-        check_reopening(&old, content, request)?;
+        check_reopening(&old, content, options)?;
         let mut config = Config { stem: old.stem.clone(), ..old.config.clone() };
-        if request.access.write && content != Content::Hdf5 {
+        if options.access.write && content != Content::Hdf5 {
             config.stub = stub.path();
             config.id = config.id.or((old.evidence >= Evidence::Copy).then_some(old.id));
         }
@@ -177,16 +203,16 @@ impl Plan {
 
     /// Writes a new config, with no name yet, unless the old one is still true. `h5fuse` goes by
     /// its paths, so a set that has moved gets them corrected when it is next open for writing.
-    pub fn stage_config(&self, base: &Path, request: Request<'_>) -> Result<Option<Staged>> {
+    pub fn stage_config(&self, base: &Path, options: SetOptions<'_>) -> Result<Option<Staged>> {
         let folder: PathBuf = base.parent().unwrap_or(base).into();
         let config = Config { folder, ..self.config.clone() };
         if let (Some(old), Action::Reopen) = (&self.old, self.action) {
-            if (request.access.write || request.deletes) && old.borrows(&config.folder) {
+            if (options.access.write || options.deletes) && old.borrows(&config.folder) {
                 let (folder, stub) = (&config.folder, &old.config.stub);
                 let cause = format!("the subfiles in {folder:?} are those of {stub:?}");
                 return Err(Error::invalid(cause).hint("copy them too, and name their folder"));
             }
-            if !request.access.write
+            if !options.access.write
                 || old.config == config
                 || Content::of(&self.stub.path())? == Content::Hdf5
             {
@@ -197,7 +223,7 @@ impl Plan {
         check_size_limit(text.len() as u64).map_err(|error| error.about(path))?;
         let fill = |mut file: &fs::File| {
             config.id.inspect(|&id| _ = Mark::set_attribute(file, id));
-            let permissions = request.replacement.and_then(Replacement::permissions);
+            let permissions = options.draft.and_then(|draft| draft.permissions);
             let filled = permissions.map_or(Ok(()), |permissions| permissions.apply(file));
             filled
                 .and_then(|()| file.write_all(&text).map_err(Error::os))
@@ -239,8 +265,8 @@ impl Plan {
     }
 }
 
-fn check_reopening(found: &Found, content: Content, request: Request<'_>) -> Result<()> {
-    let (has, asked) = (found.config.striping, request.subfiling);
+fn check_reopening(found: &Found, content: Content, options: SetOptions<'_>) -> Result<()> {
+    let (has, asked) = (found.config.striping, options.subfiling);
     let contradiction = |key: &str, has: u64, asked: u64| {
         Error::invalid(format!("it says {key}={has}, and the options {asked}"))
             .hint("leave that option out, or `truncate` to start anew")
@@ -254,10 +280,10 @@ fn check_reopening(found: &Found, content: Content, request: Request<'_>) -> Res
     } else if content == Content::Data {
         Error::invalid("this set's stub has data, as after a join, and the two may differ")
             .hint("open it without `subfiling`, or empty the stub")
-    } else if request.deletes && found.evidence == Evidence::Hint {
+    } else if options.deletes && found.evidence == Evidence::Hint {
         Error::invalid("only a name or an inode ties this set to the file, so it is not deleted")
             .hint("open it without `delete_on_close`")
-    } else if (request.deletes || request.access.write && may_be_a_copy)
+    } else if (options.deletes || options.access.write && may_be_a_copy)
         && let Some(other) = found.stub.other_stub(found)?
     {
         Error::invalid(format!("{other:?} is a stub of this set too"))

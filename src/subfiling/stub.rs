@@ -4,9 +4,10 @@ use std::ffi::OsString;
 use std::io::{ErrorKind, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
-use super::lookup::{self, Attribute};
-use super::{config, hdf5, replace};
-use crate::storage::{Access, Mark};
+use super::{config, hdf5};
+use crate::store::lookup::{self, Attribute};
+use crate::store::staged::is_left_over;
+use crate::store::{Access, Mark};
 use crate::{Error, Result};
 
 const HEAD: usize = 4096;
@@ -34,7 +35,11 @@ pub enum Content {
 
 impl Stub {
     pub fn at(path: &Path) -> Result<Self> {
-        let path = lookup::resolve(path)?;
+        Self::named(&lookup::resolve(path)?)
+    }
+
+    /// The same for an absolute `path` that is no link.
+    pub fn named(path: &Path) -> Result<Self> {
         let parts = path.parent().zip(path.file_name());
         let (folder, name) = parts.ok_or_else(|| Error::os(nix::Error::EISDIR))?;
         Ok(Self { folder: folder.into(), name: name.into() })
@@ -46,7 +51,7 @@ impl Stub {
         let files = entries.filter(|it| {
             it.file_type.is_none_or(|it| it.is_file())
                 && config::stem_of(&it.name).is_none()
-                && !replace::is_left_over(&it.name)
+                && !is_left_over(&it.name)
         });
         Ok(files.map(|it| (Self { folder: folder.into(), name: it.name }, it.inode)).collect())
     }

@@ -14,10 +14,10 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use sharedfp::Strategy;
 use sharedfp::internals::{
-    AtomicOp, Attempt, Epoch, Fabric, FifoLock, Layout, LockRequest, Payload, Pointer, QueueLock,
-    RangeTable, Shape, Timeout, Transaction,
+    AtomicOp, Attempt, Epoch, Fabric, Layout, LockRequest, Payload, Pointer, QueueLock, RangeTable,
+    Shape, Timeout, Transaction,
 };
-use sharedfp::lock::{Algorithm, Mode};
+use sharedfp::lock::Mode;
 
 const SIZES: [usize; 5] = [2, 16, 128, 1024, 4096];
 const LEN: u64 = 64;
@@ -36,7 +36,7 @@ node, and only what leaves a node counts.
 #[derive(Debug, Clone, Copy)]
 enum Way {
     Pointer(Strategy),
-    Mutex(Algorithm),
+    Waitlist,
     TableKey,
 }
 
@@ -73,9 +73,8 @@ pub fn markdown() -> Result<String> {
     let mut text = HEAD.to_owned();
     let queued = [
         ("Queue lock", Way::Pointer(Strategy::QueueLock)),
-        ("`Mutex`, FIFO", Way::Mutex(Algorithm::Fifo)),
-        ("`Mutex`, waitlist", Way::Mutex(Algorithm::Waitlist)),
-        ("`LockTable`, one key", Way::TableKey),
+        ("`Mutex`, waitlist", Way::Waitlist),
+        ("`Mutex`, or one key of a `LockTable`", Way::TableKey),
     ];
     let mut rows = vec![("Auto".to_owned(), Way::Pointer(Strategy::Auto), Arrival::OneByOne)];
     for (name, way) in queued {
@@ -94,8 +93,8 @@ impl Way {
     fn layout(self, ranks: usize) -> Layout {
         match self {
             Self::Pointer(strategy) => Pointer::<CountingFabric<'_>>::layout(strategy, ranks),
-            Self::Mutex(Algorithm::Waitlist) => QueueLock::<CountingFabric<'_>>::layout(ranks),
-            Self::Mutex(_) => FifoLock::<CountingFabric<'_>>::layout(ranks),
+            Self::Waitlist => QueueLock::<CountingFabric<'_>>::layout(ranks),
+
             Self::TableKey => {
                 RangeTable::<CountingFabric<'_>>::layout(Shape::for_keys(ranks, ranks))
             }
@@ -130,15 +129,10 @@ impl Way {
                 held.offset = advance(start, linger);
                 held.release().map(|()| start)
             }
-            Self::Mutex(Algorithm::Waitlist) => {
+            Self::Waitlist => {
                 try_then_queue(|timeout| QueueLock(&fabric).attempt(timeout))?;
                 let start = guarded(linger);
                 QueueLock(&fabric).release(0).map(|()| start)
-            }
-            Self::Mutex(_) => {
-                try_then_queue(|timeout| FifoLock(&fabric).attempt(timeout))?;
-                let start = guarded(linger);
-                FifoLock(&fabric).release().map(|()| start)
             }
             Self::TableKey => {
                 let shape = Shape::for_keys(fabric.size(), fabric.size());
@@ -333,15 +327,15 @@ mod tests {
 
     #[test]
     fn a_queued_turn_costs_the_same_at_any_size() {
-        for way in [Way::Mutex(Algorithm::Fifo), Way::TableKey] {
-            assert_level(way, |ranks| count(way, Arrival::AllQueued, ranks).unwrap());
-        }
+        assert_level(Way::TableKey, |ranks| {
+            count(Way::TableKey, Arrival::AllQueued, ranks).unwrap()
+        });
     }
 
     #[test]
     #[should_panic(expected = "grows")]
     fn the_waitlists_byte_for_each_rank_is_noticed() {
-        let way = Way::Mutex(Algorithm::Waitlist);
+        let way = Way::Waitlist;
         assert_level(way, |ranks| count(way, Arrival::OneByOne, ranks).unwrap());
     }
 
@@ -355,7 +349,7 @@ mod tests {
 
     #[test]
     fn an_uncontended_lock_and_unlock_takes_two_calls() {
-        for way in [Way::Mutex(Algorithm::Fifo), Way::Mutex(Algorithm::Waitlist), Way::TableKey] {
+        for way in [Way::Waitlist, Way::TableKey] {
             for ranks in SIZES {
                 let counts = count(way, Arrival::OneByOne, ranks).unwrap();
                 assert_eq!((counts.calls, counts.wake_ups), (2 * ranks, 0));

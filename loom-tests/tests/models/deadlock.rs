@@ -6,8 +6,8 @@ use std::time::Instant;
 
 use sharedfp::Result;
 use sharedfp::internals::{
-    AtomicOp, Fabric, FifoLock, Layout, LockRequest, Payload, QueueLock, RangeTable, Shape,
-    Timeout, Transaction, Turnstile,
+    AtomicOp, Fabric, Layout, LockRequest, Payload, QueueLock, RangeTable, Shape, Timeout,
+    Transaction, Turnstile,
 };
 use sharedfp::lock::Mode;
 use sharedfp_loom_tests::{Guarded, Job, LoomFabric, Network};
@@ -60,12 +60,6 @@ const QUEUE: Hold = |fabric, work| {
     QueueLock(fabric).release(value)
 };
 
-const FIFO: Hold = |fabric, work| {
-    FifoLock(fabric).attempt(Timeout::Never)?.unwrap();
-    work();
-    FifoLock(fabric).release()
-};
-
 const RANGES: Hold = |fabric, work| {
     let table = RangeTable::new(fabric.clone(), Shape::for_ranges(3, 4));
     let mut held = table.attempt(&[LockRequest::new(0, 0, Mode::Write)], Timeout::Never)?.unwrap();
@@ -89,7 +83,7 @@ fn race(network: Network, hold: Hold, ranks: usize) {
 models! {
     queue_two_ranks: Exhaustive, race(Network::Sound, QUEUE, 2);
     queue_three_ranks: Exhaustive, race(Network::Sound, QUEUE, 3);
-    fifo_three_ranks: Exhaustive, race(Network::Sound, FIFO, 3);
+
     ranges_three_ranks: Exhaustive, race(Network::Sound, RANGES, 3);
 
     #[should_panic(expected = "deadlock")]

@@ -7,13 +7,13 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use sharedfp::internals::{
-    Attempt, Blocked, Fabric, FifoLock, Layout, LockRequest, QueueLock, RangeTable, Shape, Timeout,
+    Attempt, Blocked, Fabric, Layout, LockRequest, QueueLock, RangeTable, Shape, Timeout,
 };
 use sharedfp::lock::Mode::{self, Read, Write};
 use sharedfp_loom_tests::Network::{self, DroppedWakeUp, Sound, SpuriousWakeUp};
 use sharedfp_loom_tests::{Guarded, Job, LoomFabric};
 
-use self::Lock::{Fifo, Keys, Queue, Ranges};
+use self::Lock::{Keys, Queue, Ranges};
 use self::Wait::{Forever, Timed, Try};
 
 /// The numbers that can be locked.
@@ -49,7 +49,6 @@ fn conflict(ours: Spans, theirs: Spans) -> bool {
 
 #[derive(Debug, Clone, Copy)]
 enum Lock {
-    Fifo,
     Queue,
     Keys,
     Ranges,
@@ -65,13 +64,12 @@ impl Lock {
 
     fn layout(self, ranks: usize) -> Layout {
         match self {
-            Fifo => FifoLock::<LoomFabric>::layout(ranks),
             Queue => QueueLock::<LoomFabric>::layout(ranks),
             Keys | Ranges => RangeTable::<LoomFabric>::layout(self.shape(ranks)),
         }
     }
 
-    /// Runs `work` under the lock, if it is had. The mutexes lock everything, whatever `spans` is.
+    /// Runs `work` under the lock, if it is had. The queue lock takes everything, whatever `spans` is.
     fn hold(
         self,
         fabric: &LoomFabric,
@@ -81,11 +79,6 @@ impl Lock {
     ) -> Attempt<()> {
         let timeout = wait.timeout();
         let released = match self {
-            Fifo => {
-                FifoLock(fabric).attempt(timeout).unwrap()?;
-                work();
-                FifoLock(fabric).release()
-            }
             Queue => {
                 let value = QueueLock(fabric).attempt(timeout).unwrap()?;
                 work();
@@ -204,10 +197,9 @@ const CHAIN: Script =
 const ADJACENT: Script = &[&[(Try, &[(0, 1, Write)])], &[(Try, &[(2, 3, Write)])]];
 
 models! {
-    fifo_two_ranks: Exhaustive, in_order(Sound, Fifo, TWO_MIXED);
-    fifo_three_ranks: Exhaustive, in_order(Sound, Fifo, THREE_MIXED);
-    fifo_three_ranks_time_out: Exhaustive, in_order(Sound, Fifo, THREE_TIME_OUT);
-    fifo_four_ranks_bounded: Preemptions(2), in_order(Sound, Fifo, FOUR);
+
+    one_key_three_ranks_time_out: Exhaustive, in_order(Sound, Keys, THREE_TIME_OUT);
+    one_key_four_ranks_bounded: Preemptions(2), in_order(Sound, Keys, FOUR);
 
     queue_two_ranks: Exhaustive, in_any_order(Sound, Queue, TWO_MIXED);
     queue_three_ranks: Exhaustive, in_any_order(Sound, Queue, THREE_MIXED);
@@ -223,8 +215,7 @@ models! {
     overlapping_ranges_exclude: Exhaustive, in_order(Sound, Ranges, CHAIN);
     adjacent_ranges_do_not: Exhaustive, in_order(Sound, Ranges, ADJACENT);
 
-    #[should_panic(expected = "deadlock")]
-    fifo_a_dropped_wake_up_is_found: Exhaustive, in_order(DroppedWakeUp, Fifo, TWO_TIME_OUT);
+
     #[should_panic(expected = "deadlock")]
     queue_a_dropped_wake_up_is_found: Exhaustive, in_any_order(DroppedWakeUp, Queue, TWO_TIME_OUT);
     #[should_panic(expected = "deadlock")]
@@ -232,7 +223,7 @@ models! {
     #[should_panic(expected = "deadlock")]
     ranges_a_dropped_wake_up_is_found: Exhaustive, in_order(DroppedWakeUp, Ranges, CHAIN);
     #[should_panic(expected = "Causality violation")]
-    two_holders_are_found: Exhaustive, in_order(SpuriousWakeUp, Fifo, TWO_WAIT);
+    two_holders_are_found: Exhaustive, in_order(SpuriousWakeUp, Keys, TWO_WAIT);
     // The queue lock goes round the ranks, whoever came first.
     #[should_panic(expected = "was overtaken")]
     overtaking_is_found: Exhaustive, in_order(Sound, Queue, THREE_WAIT);

@@ -23,6 +23,7 @@ type Script = &'static [&'static [(Wait, Keys)]];
 fn group(table: &Table, keys: Keys) -> Vec<LockRequest> {
     let key_of = |shard| (0..).find(|&key| table.shard_of(key) == shard).unwrap();
     LockRequest::group(&keys.iter().map(|&(shard, mode)| (key_of(shard), mode)).collect::<Vec<_>>())
+        .to_vec()
 }
 
 /// Checks exclusion, that all ends up free, and that at most `refusals` calls meet a deadlock.

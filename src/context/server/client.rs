@@ -3,14 +3,15 @@
 use std::any::Any;
 use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::Pod;
 use sharedfp_rma::Tag;
 use sharedfp_rma::sync::lock;
 
 use super::progress::{self, Serving};
-use super::{Buffers, Header, LONGEST_ERROR, Procedure, Release, SetAside, opcode, split};
-use crate::context::{Call, Context, REQUEST, Team};
+use super::{Buffers, Header, LONGEST_ERROR, Procedure, REQUEST, Release, SetAside, opcode, split};
+use crate::context::{Call, Context, Team};
 use crate::protocol::fabric::Payload;
 use crate::{Error, Result, wire};
 
@@ -117,18 +118,12 @@ impl Drop for LeasedTag {
 
 /// Keeps a server going for a handle, and frees the handle's objects there when dropped.
 #[derive(Debug)]
-pub struct Lease {
+struct Lease {
     client: Client,
     /// One rank does so for each server.
     releases: bool,
     _thread: Option<Serving>,
-    set_aside: Option<Arc<SetAside>>,
-}
-
-impl Lease {
-    pub fn keeps_a_rank_serving(&self) -> bool {
-        self.set_aside.is_some()
-    }
+    _set_aside: Option<Arc<SetAside>>,
 }
 
 impl Drop for Lease {
@@ -157,8 +152,8 @@ impl Team {
         let thread = serves.then(|| progress::serve(&self.handle.context)).transpose();
         if let Some(thread) = self.agree(call, thread)? {
             let client = self.client(self.rank());
-            let lease = Lease { client, releases: true, _thread: Some(thread), set_aside: None };
-            lock(&self.handle.leases).push(lease);
+            let lease = Lease { client, releases: true, _thread: Some(thread), _set_aside: None };
+            lock(&self.handle.kept).push(Box::new(lease));
         }
         Ok(())
     }
@@ -166,12 +161,13 @@ impl Team {
     /// The way to a rank that was set aside, which then serves until the handle is closed.
     pub fn client_of(&self, set_aside: &Arc<SetAside>) -> Client {
         let client = Client { key: self.handle.key, ..set_aside.client.clone() };
-        lock(&self.handle.leases).push(Lease {
+        self.handle.has_set_aside_rank.store(true, Relaxed);
+        lock(&self.handle.kept).push(Box::new(Lease {
             client: client.clone(),
             releases: self.rank() == 0,
             _thread: None,
-            set_aside: Some(Arc::clone(set_aside)),
-        });
+            _set_aside: Some(Arc::clone(set_aside)),
+        }));
         client
     }
 }

@@ -17,14 +17,17 @@ use bytemuck::{Pod, Zeroable};
 use sharedfp_rma::Tag;
 use sharedfp_rma::sync::lock;
 
-pub use self::client::{Client, Lease, LeasedTag};
+pub use self::client::{Client, LeasedTag};
 pub use self::idling::ALERT;
 use self::idling::Idling;
 pub use self::progress::is_progress_thread;
 pub use self::set_aside::SetAside;
-use super::{Context, REQUEST};
+use super::Context;
 use crate::hash::fingerprint;
 use crate::{Result, wire};
+
+/// The inbox has the tag below this, and those above are leased.
+const REQUEST: Tag = 1;
 
 /// The key of the handle that an object belongs to, and a number within that.
 pub type ObjectId = [u64; 2];

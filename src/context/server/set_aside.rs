@@ -8,7 +8,7 @@ use sharedfp_rma::sync::lock;
 
 use super::{Client, ObjectId, Procedure, Server, object, register, remove_object};
 use crate::Result;
-use crate::context::{Call, Team};
+use crate::context::{Block, Call, Team};
 use crate::protocol::fabric::Payload;
 
 /// Those that this process may use, oldest first.
@@ -96,5 +96,15 @@ impl SetAside {
 impl Drop for SetAside {
     fn drop(&mut self) {
         self.stop();
+    }
+}
+
+impl Team {
+    /// Like [`share_memory`](Self::share_memory), for words that the node's server uses too. They last until all ranks have closed.
+    pub fn share_memory_with_server(&mut self, call: Call, words: usize) -> Result<Block> {
+        let block =
+            self.share(call, words, SetAside::all().iter().any(|it| it.is_on_this_node()))?;
+        lock(&self.handle.kept).push(Box::new(block.clone()));
+        Ok(block)
     }
 }

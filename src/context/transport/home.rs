@@ -8,7 +8,7 @@ use super::lent::Servers;
 use super::rma::RmaWindow;
 use super::served::ServedWindow;
 use super::side_file::FileWindow;
-use crate::context::deadlock::Kind;
+use crate::context::channel::Kind;
 use crate::context::{Block, Handle, Team};
 use crate::protocol::combiner::Combiner;
 use crate::protocol::fabric::{

@@ -156,7 +156,7 @@ impl<'e> Connector<'e> {
         let explain = |error: Error| error.hint("so no RMA window can be made here").hint(hint);
         let windows = Windows::allocate(team.comm(), layout, homes).map_err(explain);
         let windows = team.agree(self.call, windows)?;
-        lock(&team.handle.windows).push(Arc::clone(&windows));
+        lock(&team.handle.windows).push(windows.clone());
         Ok(windows)
     }
 
@@ -288,7 +288,7 @@ fn faster_of(
     };
     let Some(rma) = rma.filter(|_| result == RMA_WON) else { return Ok(AnyWindow::Served(served)) };
     route.transport = Transport::Rma;
-    lock(&team.handle.windows).push(Arc::clone(&rma.windows));
+    lock(&team.handle.windows).push(rma.windows.clone());
     Ok(AnyWindow::Rma(rma))
 }
 

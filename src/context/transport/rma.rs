@@ -13,6 +13,7 @@ use smallvec::SmallVec;
 
 use super::served::ServedWindow;
 use crate::Result;
+use crate::context::handle::Window;
 use crate::context::server::{ALERT, Client};
 use crate::protocol::fabric::{Epoch, Layout, Payload, Transaction, outside_layout};
 use crate::protocol::words::AtomicOp;
@@ -46,9 +47,10 @@ impl Windows {
     pub fn are_many() -> bool {
         COUNT.load(Relaxed) >= 256
     }
+}
 
-    /// Collective.
-    pub fn free(&self) -> Result<()> {
+impl Window for Windows {
+    fn free(&self) -> Result<()> {
         let (words, bytes) = std::mem::take(&mut *lock(&self.0));
         Ok(words.map_or(Ok(()), LockAllWindow::free).and(bytes.map_or(Ok(()), LockWindow::free))?)
     }

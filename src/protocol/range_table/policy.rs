@@ -1,6 +1,7 @@
 //! Requests, their owners, and which of them conflict.
 
 use bytemuck::{Pod, Zeroable};
+use smallvec::SmallVec;
 
 /// What a lock allows its holder.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -34,8 +35,9 @@ impl LockRequest {
     }
 
     /// One request for each key, in the stronger mode where a key is named twice.
-    pub fn group(keys: &[(u64, Mode)]) -> Vec<Self> {
-        let mut group: Vec<_> = keys.iter().map(|&(key, mode)| Self::new(key, key, mode)).collect();
+    pub fn group(keys: &[(u64, Mode)]) -> SmallVec<[Self; 1]> {
+        let mut group: SmallVec<[Self; 1]> =
+            keys.iter().map(|&(key, mode)| Self::new(key, key, mode)).collect();
         group.sort_unstable_by_key(|request| (request.first, !request.writes));
         group.dedup_by_key(|request| request.first);
         group

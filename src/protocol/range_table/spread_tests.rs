@@ -26,11 +26,11 @@ fn connect<const RANKS: usize, const SHARDS: usize>(
 }
 
 fn take<'t>(table: &'t Table, keys: &[(u64, Mode)]) -> Result<Spread<'t, LocalFabric>> {
-    table.acquire(LockRequest::group(keys), Timeout::Never).map(Attempt::unwrap)
+    table.acquire(LockRequest::group(keys).to_vec(), Timeout::Never).map(Attempt::unwrap)
 }
 
 fn is_free(table: &Table, key: u64, mode: Mode) -> bool {
-    table.acquire(LockRequest::group(&[(key, mode)]), Timeout::Zero).unwrap().is_ok()
+    table.acquire(LockRequest::group(&[(key, mode)]).to_vec(), Timeout::Zero).unwrap().is_ok()
 }
 
 /// Returns once a writer holds `key` or waits for it.
@@ -70,7 +70,8 @@ fn a_group_that_times_out_names_the_holder_and_keeps_nothing() {
     let _held = take(&theirs, &[(high, Read)]).unwrap();
     // One ends before the first limit, and one after it.
     for timeout in [1, 20].map(Duration::from_millis) {
-        let (start, group) = (Instant::now(), LockRequest::group(&[(low, Write), (high, Write)]));
+        let (start, group) =
+            (Instant::now(), LockRequest::group(&[(low, Write), (high, Write)]).to_vec());
         assert_eq!(ours.acquire(group, Timeout::after(timeout)).unwrap().err(), Some(Blocked(1)));
         assert!(start.elapsed() >= timeout && is_free(&theirs, low, Write));
     }

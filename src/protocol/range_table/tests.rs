@@ -176,6 +176,6 @@ proptest! {
     ) {
         let strongest = |key| keys.iter().filter(|named| named.0 == key).map(|named| named.1).max();
         let expected: Vec<_> = (0..5).filter_map(|key| Some(LockRequest::new(key, key, strongest(key)?))).collect();
-        prop_assert_eq!(LockRequest::group(&keys), expected);
+        prop_assert_eq!(LockRequest::group(&keys).to_vec(), expected);
     }
 }

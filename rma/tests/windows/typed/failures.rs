@@ -6,7 +6,7 @@ use std::time::Duration;
 use std::{env, fs, mem, thread};
 
 use mpi::Threading;
-use sharedfp_rma::{Comm, Error, Result, Window};
+use sharedfp_rma::{Error, Result};
 use sharedfp_rma::{FenceWindow, LockAllWindow, LockKind, LockWindow, PscwWindow};
 use sharedfp_testkit::{Job, is_open_mpi};
 

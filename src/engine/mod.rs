@@ -1,0 +1,16 @@
+//! An open file: a pointer, a list of [stages](crate::stage) and a [store](crate::store), with one
+//! [`fence`]. All offsets have been checked.
+
+mod close;
+mod fence;
+mod log_hooks;
+mod ordered;
+mod parts;
+mod roster;
+pub mod side_file;
+mod timer;
+mod transfer;
+
+pub use self::fence::Fence;
+pub use self::parts::{Engine, Shared};
+pub use self::timer::hurry;

@@ -1,0 +1,131 @@
+//! Write-behind for ranks on several nodes, by [lending](crate::protocol::lending) the pointer.
+
+use std::mem;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::burst::{self, BurstDetector};
+use crate::Result;
+use crate::context::transport::{Servers, Stations};
+use crate::context::{Block, Home};
+use crate::protocol::lending::{Lending, Placement};
+use crate::protocol::ring::{Cursor, Sink};
+use crate::store::Viewed;
+
+/// One rank's state. One thread uses it at a time.
+#[derive(Debug)]
+pub struct Across {
+    lending: Arc<Lending<Block, Servers>>,
+    cursor: Cursor,
+    queue: Option<Home>,
+    bursts: BurstDetector,
+    joined: Vec<u8>,
+    /// Whether this host's cache may hold a write of this rank that a buffered one could replace.
+    has_unpublished: bool,
+    /// Whether another host may have written bytes of this rank since its last drain.
+    has_buffered: bool,
+}
+
+impl Across {
+    pub fn new(Stations { lending, cursor, queue }: Stations) -> Self {
+        let (bursts, joined, has_unpublished, has_buffered) = Default::default();
+        Self { lending, cursor, queue, bursts, joined, has_unpublished, has_buffered }
+    }
+
+    /// Buffers a record and gives its offset, or `None` if it would pass the placement's limit.
+    #[inline]
+    pub fn write(
+        &mut self,
+        store: Viewed<'_>,
+        placement: Placement,
+        record: &[u8],
+    ) -> Result<Option<u64>> {
+        self.prepare(store)?;
+        match self.lending.append_here(&mut self.cursor, placement, record, &sink(store)) {
+            None => self.forward(store, placement, record),
+            appended => Ok(appended),
+        }
+    }
+
+    #[inline(never)]
+    fn forward(
+        &mut self,
+        store: Viewed<'_>,
+        placement: Placement,
+        record: &[u8],
+    ) -> Result<Option<u64>> {
+        let uses_pointer = matches!(placement, Placement::Next { .. });
+        if uses_pointer && self.borrow_if_due(store)? {
+            let appended =
+                self.lending.append_here(&mut self.cursor, placement, record, &sink(store));
+            if appended.is_some() {
+                return Ok(appended);
+            }
+        }
+        let start = Instant::now();
+        let offset = self.lending.forward((placement, record), &mut self.joined, &sink(store))?;
+        offset.filter(|_| uses_pointer).inspect(|&it| self.bursts.note(start, it, record.len()));
+        Ok(offset)
+    }
+
+    /// Runs `reserve`, which moves the pointer on by `len`, and borrows that if it pays.
+    #[inline]
+    pub fn reserve(
+        &mut self,
+        store: Viewed<'_>,
+        len: usize,
+        reserve: impl FnOnce() -> Result<u64>,
+    ) -> Result<u64> {
+        if self.lending.is_holder() || self.borrow_if_due(store)? {
+            return reserve();
+        }
+        let start = Instant::now();
+        reserve().inspect(|&offset| self.bursts.note(start, offset, len))
+    }
+
+    fn borrow_if_due(&mut self, store: Viewed<'_>) -> Result<bool> {
+        let Some(queue) = self.queue.as_ref().filter(|_| self.bursts.take()) else {
+            return Ok(false);
+        };
+        self.lending.borrow(&mut self.cursor, queue, &sink(store), burst::defer()).map(|()| true)
+    }
+
+    /// Comes before this rank gives any node bytes to write.
+    #[inline]
+    pub fn prepare(&mut self, store: Viewed<'_>) -> Result<()> {
+        if self.has_unpublished {
+            store.file.publish()?;
+        }
+        (self.has_unpublished, self.has_buffered) = (false, true);
+        Ok(())
+    }
+
+    /// Notes that this rank has written past the buffer, at offsets that the pointer may yet reach.
+    pub fn note_direct_write(&mut self) {
+        self.has_unpublished = true;
+    }
+
+    /// Whether some node may have bytes of this rank.
+    pub fn has_buffered(&self) -> bool {
+        self.has_buffered
+    }
+
+    /// Puts every write that has returned on any node into the file, where this rank can read its own.
+    pub fn drain(&mut self, store: Viewed<'_>) -> Result<()> {
+        self.lending.flush(&mut self.cursor, &sink(store))?;
+        if mem::take(&mut self.has_buffered) {
+            store.file.invalidate(false);
+        }
+        Ok(())
+    }
+
+    /// Writes all nodes' buffered bytes if this node has them.
+    pub fn drain_here(&mut self, store: Viewed<'_>) {
+        self.lending.flush_here(&mut self.cursor, &sink(store));
+    }
+}
+
+/// Each write is published at once, because the next for the same bytes may be another host's.
+fn sink(store: Viewed<'_>) -> impl Sink {
+    move |offset, bytes: &[u8]| store.write_at(offset, bytes).and_then(|()| store.file.publish())
+}

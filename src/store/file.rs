@@ -1,0 +1,228 @@
+//! A file's bytes at rest, in one file or in subfiles. [`PlainFile`] says what each call does.
+
+use std::ops::Range;
+use std::sync::{Mutex, OnceLock};
+
+use sharedfp_rma::sync::lock;
+
+use super::plain::check_size_limit;
+use super::{Claim, FileCall, FileSystem, Loss, OpenSet, PlainFile, Severity, Subfile, Witness};
+use crate::{Error, Result};
+
+#[derive(Debug)]
+pub enum Files {
+    Plain(PlainFile),
+    Set(OpenSet),
+}
+
+#[derive(Debug)]
+pub struct Store {
+    pub files: Files,
+    pub loss: Loss,
+    /// Rank 0's. It outlasts [`close`](Self::close), since other ranks may still be writing then.
+    pub claim: Mutex<Option<Claim>>,
+    pub witness: OnceLock<Witness>,
+}
+
+impl Store {
+    pub fn new(files: Files, claim: Option<Claim>) -> Self {
+        Self { files, loss: Loss::default(), claim: claim.into(), witness: OnceLock::new() }
+    }
+
+    pub fn plain(&self) -> Option<&PlainFile> {
+        if let Files::Plain(file) = &self.files { Some(file) } else { None }
+    }
+
+    pub fn set(&self) -> Option<&OpenSet> {
+        if let Files::Set(set) = &self.files { Some(set) } else { None }
+    }
+
+    /// From now on a plain file keeps a [`Witness`]. One rank `is_reader`.
+    pub fn keep_witness(&self, is_reader: bool) {
+        self.plain().map(|file| self.witness.set(Witness::new(file, is_reader)));
+    }
+
+    #[inline]
+    pub fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+        match &self.files {
+            Files::Plain(file) => file.read_at(offset, buffer),
+            Files::Set(set) => set.data.read_at(offset, buffer),
+        }
+    }
+
+    #[inline]
+    pub fn write_at(&self, offset: u64, data: &[u8]) -> Result<()> {
+        let written = match &self.files {
+            Files::Plain(file) => file.write_at(offset, data),
+            Files::Set(set) => set.data.write_at(offset, data),
+        };
+        if let Some(witness) = self.witness.get() {
+            witness.note_write(offset, if written.is_ok() { data } else { &[] });
+        }
+        written.map_err(|error| self.note_loss(error))
+    }
+
+    /// For an `error` that a call is about to return.
+    pub fn note_loss(&self, error: Error) -> Error {
+        self.loss.note(Severity::Reported, error)
+    }
+
+    pub fn preallocate_for_write(&self, offset: u64, len: usize) {
+        match &self.files {
+            Files::Plain(file) => file.preallocate_for_write(offset, len),
+            Files::Set(set) => set.data.preallocate_for_write(offset, len),
+        }
+    }
+
+    /// For blocks that lie within `span`, if one file that this rank has open holds all of that.
+    pub(super) fn store_mapped(
+        &self,
+        span: Range<u64>,
+        blocks: &[Range<u64>],
+        packed: &[u8],
+    ) -> bool {
+        self.witness.get().into_iter().for_each(|witness| witness.note_write(span.start, &[]));
+        let set = match &self.files {
+            Files::Plain(file) => return file.store_mapped(blocks, packed),
+            Files::Set(set) => &set.data,
+        };
+        let len = (span.end - span.start) as usize;
+        set.striping.pieces(span.start, len).next().is_some_and(|piece| {
+            let moved =
+                |it: &Range<u64>| it.start - span.start + piece.at..it.end - span.start + piece.at;
+            let file = set.subfiles[piece.subfile].direct().filter(|_| piece.len == len);
+            file.is_some_and(|it| {
+                it.store_mapped(&Vec::from_iter(blocks.iter().map(moved)), packed)
+            })
+        })
+    }
+
+    /// The unit that two writers should not share.
+    pub fn block_size(&self) -> u64 {
+        match &self.files {
+            Files::Plain(file) => file.block_size(),
+            Files::Set(set) => set.data.striping.stripe(),
+        }
+    }
+
+    /// A call to read costs about as much as this many more bytes in one.
+    pub fn bytes_per_call(&self) -> u64 {
+        if self.file_system().is_local { 4 << 10 } else { 32 << 10 }
+    }
+
+    pub fn len(&self) -> Result<u64> {
+        match &self.files {
+            Files::Plain(file) => file.len(),
+            Files::Set(set) => set.data.len(),
+        }
+    }
+
+    /// Fails if a write of `len` bytes at `offset` is known to make a file too large.
+    pub fn check_write(&self, offset: u64, len: usize) -> Result<()> {
+        match &self.files {
+            Files::Plain(file) => file.check_len(offset + len as u64),
+            Files::Set(set) => set.data.striping.pieces(offset, len).try_for_each(|piece| {
+                let (subfile, end) =
+                    (&set.data.subfiles[piece.subfile], piece.at + piece.len as u64);
+                // A concentrator was started with the same limits as this rank.
+                let checked = subfile
+                    .direct()
+                    .map_or_else(|| check_size_limit(end), |file| file.check_len(end));
+                checked.map_err(|error| error.about(subfile.path()))
+            }),
+        }
+        .map_err(|error| self.note_loss(error))
+    }
+
+    pub fn set_len(&self, len: u64) -> Result<()> {
+        match &self.files {
+            Files::Plain(file) => file.set_len(len),
+            Files::Set(set) => set.data.resize(len, FileCall::SetLen),
+        }
+        .map_err(|error| self.note_loss(error))
+    }
+
+    pub fn preallocate(&self, len: u64) -> Result<()> {
+        match &self.files {
+            Files::Plain(file) => file.preallocate(len),
+            Files::Set(set) => set.data.resize(len, FileCall::Preallocate),
+        }
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        self.each_direct(PlainFile::sync).and(self.set().map_or(Ok(()), OpenSet::sync_remote))
+    }
+
+    /// Of those that this rank uses itself, the one that needs the most care.
+    pub fn file_system(&self) -> FileSystem {
+        self.direct().map(|file| file.identity().file_system()).max().unwrap_or_default()
+    }
+
+    pub fn has_client_cache(&self) -> bool {
+        self.direct().any(PlainFile::has_client_cache)
+    }
+
+    /// A failure is that of writes which the file system took and then dropped.
+    pub fn publish(&self) -> Result<()> {
+        self.each_direct(PlainFile::publish).map_err(|it| self.loss.note(Severity::Unreported, it))
+    }
+
+    pub fn invalidate(&self, is_quiet: bool) {
+        self.direct().for_each(|file| file.invalidate(is_quiet));
+    }
+
+    pub fn refresh(&self) -> Result<()> {
+        self.each_direct(PlainFile::refresh)
+    }
+
+    pub fn refresh_len(&self) -> Result<()> {
+        self.each_direct(PlainFile::refresh_len)
+    }
+
+    /// Whether some transfers go through a concentrator.
+    pub fn has_remote_files(&self) -> bool {
+        self.set().is_some_and(|set| set.data.subfiles.iter().any(|it| it.direct().is_none()))
+    }
+
+    pub fn was_removed(&self) -> bool {
+        self.direct().any(PlainFile::was_removed)
+    }
+
+    /// The files that this rank has open itself. A concentrator's go through a single cache.
+    fn direct(&self) -> impl Iterator<Item = &PlainFile> {
+        let subfiles = self.set().into_iter().flat_map(|set| &set.data.subfiles);
+        self.plain().into_iter().chain(subfiles.filter_map(Subfile::direct))
+    }
+
+    /// Goes on after a failure.
+    fn each_direct(&self, act: fn(&PlainFile) -> Result<()>) -> Result<()> {
+        let named = |file| act(file).map_err(|it| it.about(file.path()));
+        self.plain().map_or_else(|| self.direct().map(named).fold(Ok(()), Result::and), act)
+    }
+
+    pub fn lock_transfers(&self) {
+        self.direct().for_each(PlainFile::lock_transfers);
+    }
+
+    /// Ends this rank's own transfers.
+    pub fn close(&self) -> Result<()> {
+        self.witness.get().into_iter().for_each(Witness::close);
+        self.each_direct(PlainFile::close)
+    }
+
+    /// Does this rank's part in removing the file.
+    pub fn remove(&self, rank: usize) -> Result<()> {
+        match &self.files {
+            Files::Plain(file) if rank == 0 => file.remove(),
+            Files::Plain(_) => Ok(()),
+            Files::Set(set) => set.remove(),
+        }
+    }
+
+    /// Closes what this rank had concentrators open, and ends its claim, once no rank uses the file.
+    pub fn release(&self) -> Result<()> {
+        let released = self.set().map_or(Ok(()), OpenSet::release);
+        lock(&self.claim).take();
+        released
+    }
+}

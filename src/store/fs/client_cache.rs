@@ -1,0 +1,217 @@
+//! Publishing and refreshing one open file, each only when it is due.
+
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::path::Path;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{PoisonError, RwLock};
+use std::time::{Duration, Instant};
+
+use rustix::fs::{self, Advice, AtFlags, OFlags, StatxFlags};
+
+use super::FileSystem;
+use crate::{Error, Result};
+
+/// How long a read that gets no byte tries to get past a length that is stale.
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+/// What this host's cache may hold of one open file.
+#[derive(Debug)]
+pub struct ClientCache {
+    file_system: FileSystem,
+    unpublished: Backlog,
+    stale: Backlog,
+    refreshed_len: AtomicU64,
+    /// The descriptor came with `O_DIRECT`, and keeps it.
+    is_always_direct: bool,
+    wants_direct_io: AtomicBool,
+    /// Whether the descriptor has `O_DIRECT`. Transfers hold this, so that it stays as they need it.
+    has_direct_io: RwLock<bool>,
+}
+
+impl ClientCache {
+    /// It starts stale.
+    pub fn new(file_system: FileSystem, is_always_direct: bool) -> Self {
+        Self {
+            file_system,
+            unpublished: Backlog::default(),
+            stale: Backlog { added: 1.into(), cleared: 0.into() },
+            refreshed_len: 0.into(),
+            is_always_direct,
+            wants_direct_io: false.into(),
+            has_direct_io: false.into(),
+        }
+    }
+
+    /// Sends the writes so far to the server.
+    pub fn publish(&self, file: &File) -> Result<()> {
+        self.unpublished.clear(|| self.ask_server(file).map(drop).map_err(Error::os))
+    }
+
+    /// Notes that the file was synced, which publishes as well. No write ran meanwhile.
+    pub fn note_sync(&self) {
+        self.unpublished.cleared.fetch_max(self.unpublished.added.load(Acquire), AcqRel);
+    }
+
+    /// Makes the next [`refresh`](Self::refresh) due.
+    ///
+    /// The kernel does not drop a page that another process is reading. So unless the host
+    /// `is_quiet`, later reads go round the page cache too.
+    pub fn invalidate(&self, is_quiet: bool) {
+        self.wants_direct_io.store(!is_quiet, Relaxed);
+        self.stale.add();
+    }
+
+    pub fn is_stale(&self) -> bool {
+        self.stale.is_due()
+    }
+
+    /// Fills `buffer` from `offset` by `read`, round the page cache if that may be stale. `read` is told
+    /// whether it goes round. Gives the bytes read.
+    pub fn read(
+        &self,
+        file: &File,
+        (offset, buffer): (u64, &mut [u8]),
+        read: impl Fn(u64, &mut [u8], bool) -> Result<usize>,
+    ) -> Result<usize> {
+        if self.is_always_direct {
+            return read(offset, buffer, true);
+        }
+        let is_busy = self.wants_direct_io.load(Relaxed);
+        let is_direct =
+            is_busy && self.file_system.read_directly.is_some() || self.file_system.confuses_files;
+        let (mut done, mut deadline) = (0, None);
+        loop {
+            let (at, rest) = (offset + done as u64, &mut buffer[done..]);
+            let more = self.with_direct_io(file, is_direct, || read(at, rest, is_direct))?;
+            (done, deadline) = (done + more, deadline.filter(|_| more == 0));
+            // FUSE ignores a fresh length that arrives while another process of this host writes, and
+            // ends reads at the old one.
+            if done == buffer.len()
+                || !is_busy
+                || fetch_len(file).map_err(explain)? <= offset + done as u64
+            {
+                return Ok(done);
+            } else if Instant::now() > *deadline.get_or_insert_with(|| Instant::now() + TIMEOUT) {
+                let cause = "this host's cache ends reads before the end of the file";
+                return Err(Error::new(ErrorKind::StaleNetworkFileHandle, cause));
+            }
+        }
+    }
+
+    /// Runs `write`, without the `O_DIRECT` of a read. When a direct write fails, FUSE truncates the
+    /// file to the length that this host has cached, and so cuts off what other hosts wrote.
+    pub fn writing<T>(&self, file: &File, write: impl FnOnce() -> Result<T>) -> Result<T> {
+        if self.is_always_direct {
+            return write();
+        }
+        let written = self.with_direct_io(file, false, write);
+        self.unpublished.add();
+        written
+    }
+
+    fn with_direct_io<T>(
+        &self,
+        file: &File,
+        is_direct: bool,
+        transfer: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let shared = self.has_direct_io.read().unwrap_or_else(PoisonError::into_inner);
+        if *shared == is_direct {
+            return transfer();
+        }
+        drop(shared);
+        let mut exclusive = self.has_direct_io.write().unwrap_or_else(PoisonError::into_inner);
+        // Gluster would pass the flag on from `open`, and its server needs aligned transfers.
+        let flags = if is_direct { OFlags::DIRECT } else { OFlags::empty() };
+        fs::fcntl_setfl(file, flags).map_err(Error::os)?;
+        *exclusive = is_direct;
+        transfer()
+    }
+
+    /// Brings the length and the bytes up to date, if that is due.
+    pub fn refresh(&self, file: &File, path: &Path) -> Result<()> {
+        self.stale.clear(|| self.drop_cached(file, path).map_err(explain))
+    }
+
+    /// Brings the length up to date in any case, and the bytes too if it has changed.
+    pub fn refresh_len(&self, file: &File, path: &Path) -> Result<()> {
+        if !self.stale.is_due() {
+            let len = self.fetch_attributes(file).and_then(|_| file.metadata());
+            if len.map_err(explain)?.len() != self.refreshed_len.load(Relaxed) {
+                self.stale.add();
+            }
+        }
+        self.refresh(file, path)
+    }
+
+    fn drop_cached(&self, file: &File, path: &Path) -> io::Result<()> {
+        let has_dropped_content = self.fetch_attributes(file)?;
+        if !has_dropped_content {
+            (self.file_system.drop_content)(file, path)?;
+        }
+        self.refreshed_len.store(file.metadata()?.len(), Relaxed);
+        Ok(fs::fadvise(file, 0, None, Advice::DontNeed)?)
+    }
+
+    /// Returns what [`ask_server`](Self::ask_server) does.
+    fn fetch_attributes(&self, file: &File) -> io::Result<bool> {
+        // A client that runs in user space has a second cache, which the kernel's flag misses.
+        let has_dropped_content = self.ask_server(file)?;
+        fetch_len(file).map(|_| has_dropped_content)
+    }
+
+    /// Makes a request that a client sends to the server, and only after its pending writes.
+    /// Tells whether that made the client drop the file's content.
+    fn ask_server(&self, file: &File) -> io::Result<bool> {
+        // The quick way sets the modification time, so it is for those that did so anyway.
+        let has_changed_file = self.unpublished.added.load(Relaxed) > 0;
+        if has_changed_file && (self.file_system.touch)(file)? {
+            return Ok(true);
+        }
+        match file.sync_data() {
+            // Such a file system has nothing to write back.
+            Err(error) if error.kind() == ErrorKind::InvalidInput => Ok(false),
+            synced => synced.map(|()| false),
+        }
+    }
+}
+
+/// Has the kernel ask the file system for the attributes.
+fn fetch_len(file: &File) -> io::Result<u64> {
+    let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_FORCE_SYNC;
+    Ok(fs::statx(file, "", flags, StatxFlags::BASIC_STATS)?.stx_size)
+}
+
+fn explain(error: io::Error) -> Error {
+    Error::os(error).hint("that was refreshing this host's cache of the file")
+}
+
+/// Counts the events that call for a publish or a refresh. A flag would not do: a thread that found it cleared
+/// could go on while another is still doing that.
+#[derive(Debug, Default)]
+struct Backlog {
+    added: AtomicU64,
+    cleared: AtomicU64,
+}
+
+impl Backlog {
+    fn add(&self) {
+        self.added.fetch_add(1, AcqRel);
+    }
+
+    fn is_due(&self) -> bool {
+        self.cleared.load(Acquire) < self.added.load(Acquire)
+    }
+
+    /// Runs `work`, unless one has succeeded that began after the last event.
+    fn clear(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        let added = self.added.load(Acquire);
+        if self.cleared.load(Acquire) < added {
+            work()?;
+            self.cleared.fetch_max(added, AcqRel);
+        }
+        Ok(())
+    }
+}

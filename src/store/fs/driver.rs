@@ -1,0 +1,74 @@
+//! The table of facts and operations that each file system fills in.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use crate::Result;
+
+/// Fills a buffer from an offset, and gives the bytes read.
+pub type Read<'r> = &'r dyn Fn(u64, &mut [u8]) -> Result<usize>;
+
+/// All that we know of one kind of file system.
+#[derive(Debug)]
+pub struct Driver {
+    /// As a sentence would have it.
+    pub name: &'static str,
+    /// Its numbers in `statfs`, and for FUSE, where all have one number, its types in the mount table.
+    pub(super) magic: &'static [u32],
+    pub(super) mount_types: &'static [&'static str],
+    /// Only one kernel has it mounted.
+    pub(in crate::store) is_local: bool,
+    /// Every host sees a write once it has returned.
+    pub(super) is_coherent: bool,
+    /// Every host gives a file the same inode number.
+    pub(in crate::store) has_common_inodes: bool,
+    /// How the name starts that its client gives an open file, in place of removing it.
+    pub(in crate::store) hidden_prefix: Option<&'static str>,
+    /// Its client may know files by path. The kernel then has one set of cached pages and attributes
+    /// for an open file and for the one with which another host has replaced it.
+    pub(in crate::store) confuses_files: bool,
+    /// A file that is open to write needs `O_DIRECT`.
+    pub writes_directly: bool,
+    /// Reads with `O_DIRECT`, if that takes any length and alignment.
+    pub(in crate::store) read_directly: Option<fn(u64, &mut [u8], Read<'_>) -> Result<usize>>,
+    /// A mapped page is the only copy of its bytes that any writer changes.
+    pub(in crate::store) is_mappable: bool,
+    /// A large write gains from an allocation before it.
+    pub(in crate::store) preallocates: bool,
+    /// It may be mounted with the kernel's write-back cache for FUSE.
+    pub(super) may_have_write_back: bool,
+    /// Taking an `fcntl` lock refreshes the host's cache, and releasing it publishes.
+    pub(super) locks_order_data: bool,
+    /// Publishes and refreshes a file that this host has changed, faster than a sync, or gives `false`.
+    pub(super) touch: fn(&File) -> io::Result<bool>,
+    /// Drops the content that its client keeps below the kernel.
+    pub(super) drop_content: fn(&File, &Path) -> io::Result<()>,
+    /// For a client that keeps names below the kernel: whether the server agrees on a path. The
+    /// flag asks it to try to make the client notice an error.
+    pub(super) is_name_current: Option<fn(&Path, bool) -> bool>,
+    /// Forgets that a path was missing, and tells whether it is worth another look-up.
+    pub(super) forget_missing: fn(&Path) -> bool,
+}
+
+/// Assumes the worst that is still usable: clients that cache data, attributes and names.
+pub const GENERIC: Driver = Driver {
+    name: "an unknown file system",
+    magic: &[],
+    mount_types: &[],
+    is_local: false,
+    is_coherent: false,
+    has_common_inodes: false,
+    hidden_prefix: None,
+    confuses_files: false,
+    writes_directly: false,
+    read_directly: None,
+    is_mappable: false,
+    preallocates: true,
+    may_have_write_back: false,
+    locks_order_data: false,
+    touch: |_| Ok(false),
+    drop_content: |_, _| Ok(()),
+    is_name_current: None,
+    forget_missing: |_| false,
+};

@@ -1,0 +1,141 @@
+//! GlusterFS, whose client has caches of its own below the kernel's.
+//!
+//! | Its translator | Keeps | Until |
+//! |---|---|---|
+//! | `write-behind` | Writes | A later request needs them at the server |
+//! | `md-cache` | Attributes, and with them what a name leads to | The clock's next second, unless the file is in use |
+//! | `quick-read` | The content of a file that had at most 64 KiB when it was looked up | The clock's next second, or a change through this client |
+//!
+//! `fsync` gets past the first two only. `O_DIRECT` and `fcntl` locks get past none.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirEntryExt, MetadataExt};
+use std::path::Path;
+use std::thread;
+use std::time::{Duration, SystemTime};
+
+use rustix::fs::{FallocateFlags, fallocate, getxattr};
+use rustix::io::Errno;
+
+use super::driver::Driver;
+use super::fuse::FUSE;
+
+pub const GLUSTER: Driver = Driver {
+    name: "GlusterFS",
+    magic: &[],
+    mount_types: &["fuse.glusterfs"],
+    has_common_inodes: true,
+    hidden_prefix: None,
+    confuses_files: false,
+    // The client would stop writing behind.
+    preallocates: false,
+    touch,
+    drop_content: revalidate_content,
+    is_name_current: Some(is_current),
+    ..FUSE
+};
+
+/// The client reads a coarse clock, which lags by up to a tick.
+const CLOCK_LAG: Duration = Duration::from_millis(20);
+
+/// Publishes and refreshes in one request, with no wait for the server's disk. Allocating the first
+/// byte changes no content, yet it waits for pending writes and empties the caches. Returns `false`
+/// if the volume cannot do that.
+fn touch(file: &File) -> io::Result<bool> {
+    match fallocate(file, FallocateFlags::KEEP_SIZE, 0, 1) {
+        Ok(()) => Ok(true),
+        Err(Errno::OPNOTSUPP | Errno::NOSYS | Errno::NOSPC | Errno::DQUOT | Errno::INTR) => {
+            Ok(false)
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Rids `quick-read` of old content without changing the file, whose attributes are fresh.
+fn revalidate_content(file: &File, path: &Path) -> io::Result<()> {
+    let (metadata, started) = (file.metadata()?, since_epoch());
+    // What it serves was right earlier in this second. One more allows for the writer's clock.
+    if metadata.ctime().saturating_add(1) < started.as_secs().cast_signed() {
+        return Ok(());
+    }
+    let expiry = Duration::from_secs(started.as_secs() + 1) + CLOCK_LAG;
+    // It checks the files that a listing passes, which in all but huge folders beats waiting.
+    let entries = fs::canonicalize(path).and_then(|path| fs::read_dir(folder_of(&path)));
+    let mut entries =
+        entries.into_iter().flatten().flatten().take_while(|_| since_epoch() < expiry);
+    if !entries.any(|entry| entry.ino() == metadata.ino()) {
+        thread::sleep(expiry.saturating_sub(since_epoch()));
+    }
+    Ok(())
+}
+
+/// Whether the server agrees with the client on what `path` leads to. Missing names are not cached.
+///
+/// With `hurries`, it tries to make the client notice its error. Doing so again and again would keep
+/// the old entry in use, and so alive.
+fn is_current(path: &Path, hurries: bool) -> bool {
+    let found = path.ancestors().find_map(|path| match fs::canonicalize(path) {
+        Err(error) if error.kind() != ErrorKind::StaleNetworkFileHandle => None,
+        found => Some(found.and_then(|path| Ok((fs::metadata(&path)?, path)))),
+    });
+    let Some(Ok((metadata, path))) = found else { return found.is_none() };
+    let is_on_volume = |it: &&Path| fs::metadata(it).is_ok_and(|it| it.dev() == metadata.dev());
+    let mount_point = path.ancestors().take_while(is_on_volume).last().unwrap_or(&path);
+    let within = &path.as_os_str().as_bytes()[mount_point.as_os_str().len()..];
+    if within.is_empty() {
+        return true;
+    }
+
+    let is_listed = || {
+        let is_it = |entry: fs::DirEntry| entry.ino() == metadata.ino() && entry.path() == path;
+        // A folder without read permission cannot be listed, and must still work.
+        fs::read_dir(folder_of(&path)).map_or(true, |entries| entries.flatten().any(is_it))
+    };
+    match path_in_volume(&path) {
+        Ok(Some(found)) => {
+            // What is mounted may be a folder of the volume.
+            let is_below_folder = || match path_in_volume(mount_point) {
+                Ok(Some(folder)) => found == [&folder, within].concat(),
+                _ => is_listed(),
+            };
+            let is_current = found == within || is_below_folder();
+            if !is_current && hurries {
+                // A listing corrects a name that has passed to another file.
+                is_listed();
+            }
+            is_current
+        }
+        // This answer also makes the client forget the file.
+        Err(Errno::NOENT | Errno::STALE) => false,
+        // The file has several names, or has lost its name and is still open somewhere, or the
+        // volume records no paths.
+        Ok(None) | Err(_) => {
+            let is_current = is_listed();
+            if !is_current && hurries && metadata.is_file() {
+                let _ = File::open(&path).and_then(|file| file.sync_data());
+            }
+            is_current
+        }
+    }
+}
+
+/// The server's path of a file, with no slash at its end.
+///
+/// Gives `None` if it lists several, with colons between them. Those may be garbled, and may include
+/// a name that has passed to another file.
+fn path_in_volume(path: &Path) -> Result<Option<Vec<u8>>, Errno> {
+    let mut found = vec![0; 16 << 10];
+    let len = getxattr(path, "glusterfs.gfidtopath", &mut found[..])?;
+    found.truncate(found[..len].iter().rposition(|it| !b"/\0".contains(it)).map_or(0, |at| at + 1));
+    Ok((!found.contains(&b':')).then_some(found))
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().unwrap_or(path)
+}
+
+fn since_epoch() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}

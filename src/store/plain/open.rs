@@ -1,0 +1,97 @@
+//! Opening a plain file.
+
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::path::{self, Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use nix::errno::Errno;
+use nix::fcntl::{self, FcntlArg, OFlag};
+
+use super::{PlainFile, size_limit};
+use crate::store::fs::{ClientCache, forget_missing};
+use crate::store::{Access, Coherence, Creation, Identity, refresh_name};
+use crate::{Error, Result};
+
+impl PlainFile {
+    pub fn open(path: &Path, access: Access, creation: Creation) -> Result<Self> {
+        let absolute = path::absolute(path).map_err(Error::os)?;
+        refresh_name(path, access.coherence)?;
+        let opened = match open_or_create(path, access, creation) {
+            // Even a job on one node may follow another host's removal of the file.
+            Err(error) if error.kind() == ErrorKind::StaleNetworkFileHandle => {
+                refresh_name(path, Coherence::AssumeCached)?;
+                open_or_create(path, access, creation)
+            }
+            Err(error) if error.kind() == ErrorKind::NotFound && forget_missing(path) => {
+                open_or_create(path, access, creation)
+            }
+            opened => opened,
+        };
+        let (file, is_new) = opened.map_err(Error::os)?;
+        Self::new(file, absolute, access, is_new).map_err(|error| match error.kind() {
+            // The server has freed the file since. Its name may well lead to another.
+            ErrorKind::NotFound if !is_new => Error::os(Errno::ESTALE),
+            _ => error,
+        })
+    }
+
+    fn new(file: File, path: PathBuf, access: Access, is_new: bool) -> Result<Self> {
+        let size_limit = size_limit()?;
+        let metadata = file.metadata().map_err(Error::os)?;
+        if metadata.is_dir() {
+            return Err(Error::os(Errno::EISDIR));
+        } else if metadata.file_type().is_fifo() {
+            return Err(Error::os(Errno::ESPIPE).hint("a pipe has no offsets, so name a file"));
+        }
+        let identity = Identity::of(&file, &metadata)?;
+        let file_system = identity.file_system();
+        let is_incoherent = metadata.is_file() && file_system.is_incoherent(access.coherence);
+        // Whatever is assumed, and on one node too: an opening elsewhere may write the next byte.
+        let is_direct = metadata.is_file() && access.write && file_system.writes_directly;
+        if is_direct {
+            fcntl::fcntl(&file, FcntlArg::F_SETFL(OFlag::O_DIRECT)).map_err(Error::os)?;
+        }
+        let opened = Self {
+            identity,
+            client_cache: is_incoherent.then(|| ClientCache::new(file_system, is_direct)),
+            file: Mutex::new(Some(Arc::new(file))),
+            mappable: Mutex::default(),
+            path,
+            block_size: metadata.blksize(),
+            is_regular: metadata.is_file(),
+            is_new,
+            name_is_durable: (!is_new).into(),
+            access,
+            locks_transfers: false.into(),
+            size_limit: if metadata.is_file() { size_limit } else { u64::MAX },
+            failed_sync: OnceLock::new(),
+        };
+        if !access.write {
+            // Gluster puts the real opening off until now, and the file must outlast its name.
+            opened.refresh()?;
+        }
+        Ok(opened)
+    }
+}
+
+/// Also tells whether it made the file.
+fn open_or_create(path: &Path, access: Access, creation: Creation) -> io::Result<(File, bool)> {
+    let mut options = File::options();
+    // Without this flag, opening a pipe waits for its other end.
+    options.read(access.read).write(access.write).custom_flags(OFlag::O_NONBLOCK.bits());
+    if creation != Creation::Never {
+        match options.clone().create_new(true).open(path) {
+            Err(error)
+                if error.kind() == ErrorKind::AlreadyExists && creation != Creation::Always => {}
+            made => return Ok((made?, true)),
+        }
+    }
+    match options.create(creation != Creation::Never).open(path) {
+        // Only a regular file can have a lease, whose holder has now been told to give it up.
+        Err(error) if error.kind() == ErrorKind::WouldBlock => options.custom_flags(0).open(path),
+        opened => opened,
+    }
+    .map(|file| (file, false))
+}
