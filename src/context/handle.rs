@@ -46,6 +46,8 @@ pub struct Handle {
     pub(super) kept: Mutex<Vec<Box<dyn Debug + Send>>>,
     pub(super) windows: Mutex<Vec<Arc<dyn Window>>>,
     pub(super) has_set_aside_rank: AtomicBool,
+    /// Whether only handles keep that rank serving now.
+    pub(super) outlives_workers: AtomicBool,
     /// Whether others' RMA needs this rank to poll.
     pub(super) stays_awake: AtomicBool,
     /// Set where the end of the job closes it, although a thread may still be using it.
@@ -71,6 +73,7 @@ impl Handle {
             kept: Mutex::default(),
             windows: Mutex::default(),
             has_set_aside_rank: false.into(),
+            outlives_workers: false.into(),
             stays_awake: false.into(),
             is_ending: false.into(),
             is_saving: false.into(),

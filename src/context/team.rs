@@ -207,7 +207,9 @@ impl Team {
             words.extend_from_slice(bytemuck::cast_slice(&[item]));
         }
         let all = self.reduce(call, &words, Vec::extend_from_slice)?;
-        let item = |words: &[u64]| (words[0] as usize, bytemuck::cast_slice(&words[1..])[0]);
+        let item = |words: &[u64]| {
+            (words[0] as usize, bytemuck::pod_read_unaligned(bytemuck::cast_slice(&words[1..])))
+        };
         let mut all: Vec<_> = all.chunks(1 + size_of::<T>() / size_of::<u64>()).map(item).collect();
         all.sort_unstable_by_key(|&(index, _)| index);
         Ok(all)

@@ -75,7 +75,13 @@ impl Engine {
         let saved = flushed.and(self.release(Occasion::Close));
         let saved = saved.and(self.store.loss.check(Severity::Unreported));
         if !thread::panicking() {
-            return saved.and(if is_drop { self.remove() } else { Ok(()) });
+            self.state.was_dropped.fetch_or(is_drop, Relaxed);
+            // NFS would free the file under the ranks of other hosts.
+            return saved.and(if is_drop && !self.has_client_caches {
+                self.remove()
+            } else {
+                Ok(())
+            });
         }
         // No step follows this one.
         self.replacement.iter().for_each(|replacement| replacement.abandon());
@@ -182,7 +188,12 @@ impl Engine {
         let witness = self.store.witness.get();
         let (own, lowest_write) = witness.map_or((u64::MAX, u64::MAX), Witness::state);
         // The least of some numbers has the largest complement.
-        let first = !team.max(Call::Close, &[!own])?[0];
+        let all = team.max(Call::Close, &[!own, self.state.was_dropped.load(Relaxed).into()])?;
+        if all[1] > 0 {
+            // The program has gone on since, and may have removed the file itself.
+            return Ok(());
+        }
+        let first = !all[0];
         let may_have_erased = lowest_write < first && own != first;
         // A host that has removed the file may be the only one to know.
         let kept = if self.store.was_removed() { lost("removed or replaced") } else { Ok(0) };

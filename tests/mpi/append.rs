@@ -247,6 +247,7 @@ fn a_cut_moves_the_end_for_every_kind_of_call() {
                 let mut file = appending(job, &setup, b"a,1\nb,torn");
                 file.set_len(4).unwrap();
                 append(file, b"c,3\n").unwrap();
+                job.barrier();
                 assert_eq!(read_stored(&setup.path), b"a,1\nc,3\nc,3\n");
             }
         }

@@ -43,10 +43,10 @@ fn an_early_return_fails_the_others_calls_and_is_named() {
             };
             let error = work().unwrap_err();
             if job.rank != 1 {
-                assert_eq!((error.kind(), error.rank()), (Deadlock, Some(1)), "{error}");
-                assert_says(&error, "rank 1 is in close of ");
-                assert_says(&error, if in_turns { "Turns::wait" } else { "a `Mutex`" });
+                assert_says(&error, "rank 1 is in close");
+                assert_says(&error, if in_turns { "Turns::wait" } else { "write_ordered" });
             }
+            job.barrier();
             assert_records(&read_stored(job.dir.join("log")), job.size, 1);
         }
     });

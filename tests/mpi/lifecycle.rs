@@ -75,7 +75,7 @@ fn delete_on_close_survives_chdir() {
             let file = setup.options.open(&job.world, "f").unwrap();
             env::set_current_dir(&elsewhere).unwrap();
             assert_eq!(listing(&job.dir), [elsewhere.clone(), job.dir.join("f")]);
-            drop(file);
+            file.close().unwrap();
             assert!(!stored(job.dir.join("f")).exists() && stored(elsewhere.join("f")).exists());
         }
     });

@@ -231,7 +231,9 @@ fn the_last_clone_may_go_at_any_time_or_never() {
         let (path, mut options) = (job.dir.join("scratch"), File::options());
         options.write(true).create(true).buffering(Buffering::Node);
         let scratch = options.clone().delete_on_close(true).open(&job.world, &path).unwrap();
+        let mut reader = fs::File::open(stored(&path)).unwrap();
         let mut sink = Some(LogSink::new(scratch));
+        job.barrier();
         for turn in 0..job.size {
             if let Some(mut sink) = sink.take_if(|_| turn == job.rank) {
                 let line = record(job.rank, 0);
@@ -239,7 +241,9 @@ fn the_last_clone_may_go_at_any_time_or_never() {
             }
             job.barrier();
         }
-        assert_records(&read_stored(&path), job.size, 1);
+        let mut lines = Vec::new();
+        io::copy(&mut reader, &mut lines).unwrap();
+        assert_records(&lines, job.size, 1);
         job.barrier();
 
         let mut sink = LogSink::new(options.open(&job.world, job.dir.join("log")).unwrap());

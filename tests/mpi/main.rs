@@ -12,6 +12,7 @@ mod coherence;
 mod cohort;
 mod combinations;
 mod deadlocks;
+mod dropping;
 mod events;
 mod exact;
 mod failures;

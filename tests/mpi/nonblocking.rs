@@ -323,7 +323,8 @@ fn real_deadlocks_of_requests_are_named() {
                 assert_says(&synced.unwrap_err(), "rank 1 is in close of a `Mutex`");
             }
         }
-        drop((mutex, files));
+        mutex.close().unwrap();
+        drop(files);
 
         // The request needs the pointer, which the program has forgotten to release.
         let mut file = create(job, "a");

@@ -165,7 +165,7 @@ fn long_records_need_no_temporary_file_but_sudden_ones_do() {
         let long = vec![job.rank as u8; 9 << 20];
         let mut writer = OrderedWriter::new(&mut file);
         if job.rank == 1 {
-            let flag = libc::O_EXCL.cast_unsigned().into();
+            let flag = libc::O_TMPFILE.cast_unsigned().into();
             let is_new = SeccompCondition::new(2, SeccompCmpArgLen::Dword, MaskedEq(flag), flag);
             let rule = SeccompRule::new(vec![is_new.unwrap()]).unwrap();
             break_system_calls([(libc::SYS_openat, vec![rule])].into(), libc::EROFS);

@@ -195,7 +195,9 @@ fn spilled_results_give_their_room_back_while_others_still_wait() {
                 file.write_in_sequence(2 * due, b"").unwrap();
             }
         }
-        let is_spill = |to: std::path::PathBuf| to.to_string_lossy().contains("sharedfp-spill");
+        let is_spill = |to: std::path::PathBuf| {
+            to.starts_with(std::env::temp_dir()) && to.to_string_lossy().contains("/#")
+        };
         let mut open = fs::read_dir("/proc/self/fd").unwrap().map(|it| it.unwrap().path());
         let spill = open.find(|it| fs::read_link(it).is_ok_and(is_spill)).unwrap();
         assert!(fs::metadata(spill).unwrap().blocks() * 512 < 8 << 20);

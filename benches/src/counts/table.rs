@@ -63,9 +63,9 @@ impl Crowd {
     fn requests(self, rank: usize, ranks: usize) -> Vec<LockRequest> {
         let (own, mode) = (rank as u64, self.mode(rank));
         match self {
-            Pairs => LockRequest::group(&[(own, mode), (HOT, mode)]),
+            Pairs => LockRequest::group(&[(own, mode), (HOT, mode)]).to_vec(),
             Ranges => vec![LockRequest::new(own, own + ranks as u64, mode)],
-            OwnKeys | OwnRanges => LockRequest::group(&[(own, mode)]),
+            OwnKeys | OwnRanges => LockRequest::group(&[(own, mode)]).to_vec(),
             _ => LockRequest::group(&[(HOT, mode)]),
         }
     }

@@ -217,14 +217,17 @@ pub fn catch_up(team: &mut Team, call: Call) -> Result<()> {
 }
 
 /// Closes the dropped handles that keep a set-aside rank serving, since the program may wait for that
-/// rank next. Collective.
+/// rank next. The open ones then close in their drops. Collective.
 pub fn free_set_aside_ranks() {
     if IS_IN_RUN.load(Relaxed) || thread::panicking() || sharedfp_rma::check_thread().is_err() {
         return;
     }
-    let dropped = Life::all(|state| state == State::Dropped).into_iter().rev();
-    for life in dropped.filter(|life| life.handle.has_set_aside_rank.load(Relaxed)) {
-        life.end().unwrap_or_else(|error| error.report_from_drop());
+    let all = Life::all(|_| true).into_iter().rev();
+    for life in all.filter(|life| life.handle.has_set_aside_rank.load(Relaxed)) {
+        life.handle.outlives_workers.store(true, Relaxed);
+        if life.state == State::Dropped {
+            life.end().unwrap_or_else(|error| error.report_from_drop());
+        }
     }
 }
 

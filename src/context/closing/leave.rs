@@ -39,12 +39,12 @@ impl Team {
         if may_use_threads() && (must || has_room()) && life.clone().delegate(need) {
             return;
         }
-        match need {
-            // These steps could be saved no later: a rank that closes meanwhile would lose them.
-            Need::AllRanks if may_call_mpi && !IS_IN_RUN.load(Relaxed) => {
-                life.close().unwrap_or_else(|error| error.report_from_drop());
-            }
-            _ => life.defer(may_call_mpi && need != Need::AllRanks),
+        // Later, a rank that closes meanwhile would lose these steps, or a set-aside rank never return.
+        let cannot_defer = need == Need::AllRanks || life.handle.outlives_workers.load(Relaxed);
+        if cannot_defer && may_call_mpi && !IS_IN_RUN.load(Relaxed) {
+            life.close().unwrap_or_else(|error| error.report_from_drop());
+        } else {
+            life.defer(may_call_mpi && need != Need::AllRanks);
         }
     }
 }

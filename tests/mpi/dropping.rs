@@ -1,0 +1,115 @@
+//! A drop waits for no other rank, and loses nothing.
+
+use std::fs;
+
+use mpi::Threading;
+use mpi::topology::SimpleCommunicator;
+use sharedfp::lock::Mutex;
+use sharedfp::{BatchWriter, File};
+use sharedfp_testkit::{Job, stored};
+
+use crate::support::*;
+use crate::ways::{Storage, Way};
+
+/// Only at `Multiple` can a thread go on with the close.
+macro_rules! at_both_thread_levels {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            #[test]
+            fn single() {
+                super::$test(super::Job::new(&[3]).threading(super::Threading::Single));
+            }
+
+            #[test]
+            fn multiple() {
+                super::$test(super::Job::new(&[3]).threading(super::Threading::Multiple));
+            }
+        }
+    )*};
+}
+
+at_both_thread_levels! {
+    one_rank_drops_while_the_others_are_in_a_call_of_their_own,
+    the_others_go_on_and_close,
+    a_dropped_file_can_be_opened_again_at_once,
+    one_rank_can_append_alone_once_all_have_dropped,
+    a_dropped_scratch_file_goes_and_its_name_is_free,
+}
+
+fn one_rank_drops_while_the_others_are_in_a_call_of_their_own(job: Job) {
+    job.run(|job| {
+        let has_threads = sharedfp_rma::thread_level() == Threading::Multiple;
+        let ways = Way::all(7).filter(|way| has_threads || way.storage != Storage::Concentrators);
+        for (way, first) in ways.zip((0..job.size).cycle()) {
+            let path = job.dir.join(format!("{:?}-{:?}", way.storage, way.buffering));
+            let file = way.options().open(&job.world, &path).unwrap();
+            file.write_shared(&record(job.rank, 0)).unwrap();
+            let kept = Some(file).filter(|_| job.rank != first);
+            job.barrier();
+            drop(kept);
+            job.barrier();
+            // An opening completes the closes that were left for later.
+            Mutex::new(&job.world).unwrap().close().unwrap();
+            assert_records(&way.content(&path), job.size, 1);
+        }
+    });
+}
+
+fn the_others_go_on_and_close(job: Job) {
+    job.run(|job| {
+        for first in 0..job.size {
+            let path = job.dir.join(format!("f{first}"));
+            let mutex = Mutex::new(&job.world).unwrap();
+            let mut writer = BatchWriter::new(File::create(&job.world, &path).unwrap());
+            (0..2).for_each(|index| writer.append(&record(job.rank, index)).unwrap());
+            let kept = Some((mutex, writer)).filter(|_| job.rank != first);
+            job.barrier();
+            if let Some((mutex, writer)) = kept {
+                mutex.lock().unwrap().release().unwrap();
+                mutex.close().unwrap();
+                writer.finish().unwrap().close().unwrap();
+            }
+            job.barrier();
+            assert_records(&read_stored(&path), job.size, 2);
+        }
+    });
+}
+
+fn a_dropped_file_can_be_opened_again_at_once(job: Job) {
+    job.run(|job| {
+        let path = job.dir.join("log");
+        for index in 0..100 {
+            let file = File::options().append(true).create(true).open(&job.world, &path).unwrap();
+            file.write_shared(&record(job.rank, index)).unwrap();
+        }
+        job.barrier();
+        assert_records(&read_stored(&path), job.size, 100);
+    });
+}
+
+fn one_rank_can_append_alone_once_all_have_dropped(job: Job) {
+    job.on_one_host().run(|job| {
+        let (path, mut options) = (job.dir.join("log"), File::options());
+        options.append(true).create(true);
+        options.open(&job.world, &path).unwrap().write_shared(b"a").unwrap();
+        job.barrier();
+        if job.rank == 1 {
+            let alone = options.open(&SimpleCommunicator::self_comm(), &path).unwrap();
+            alone.write_shared(b"b").and(alone.close()).unwrap();
+            assert_eq!(read_stored(&path), b"aaab");
+        }
+    });
+}
+
+fn a_dropped_scratch_file_goes_and_its_name_is_free(job: Job) {
+    job.run(|job| {
+        let (path, mut options) = (job.dir.join("scratch"), File::options());
+        options.write(true).create(true).delete_on_close(true);
+        let kept = Some(options.open(&job.world, &path).unwrap()).filter(|_| job.rank != 0);
+        job.barrier();
+        kept.into_iter().for_each(|file| _ = file.write_shared(b"late").unwrap());
+        File::create(&job.world, &path).unwrap().write_ordered(b"new").unwrap();
+        job.finalize();
+        assert_eq!(fs::read(stored(&path)).unwrap(), b"newnewnew");
+    });
+}
