@@ -137,7 +137,9 @@ impl Error {
         let mut converted = Self::new(error.kind(), error.to_string());
         converted.0.os_code = error.raw_os_error();
         match converted.0.os_code {
-            Some(nix::libc::EMFILE) => converted.hint("raise `ulimit -n`"),
+            Some(code) if code == rustix::io::Errno::MFILE.raw_os_error() => {
+                converted.hint("raise `ulimit -n`")
+            }
             _ => converted,
         }
     }

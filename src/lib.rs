@@ -90,10 +90,13 @@ pub mod internals {
     pub use crate::protocol::combiner::Combiner;
     pub use crate::protocol::fabric::{Epoch, Fabric, Layout, MemoryFabric, Payload, Transaction};
 
+    pub use crate::context::Call;
     pub use crate::protocol::leases::{Leased, Leases};
     pub use crate::protocol::pointer::Pointer;
     pub use crate::protocol::queue_lock::QueueLock;
-    pub use crate::protocol::range_table::{Granted, LockRequest, RangeTable, Shape, SpreadTable};
+    pub use crate::protocol::range_table::{
+        Granted, LockRequest, RangeTable, SpreadTable, TableShape,
+    };
     pub use crate::protocol::relay::Relay;
     pub use crate::protocol::ring::{Cursor, Failure, Geometry, Ring, Sink};
     pub use crate::protocol::sequence::{Limits, Sequence};

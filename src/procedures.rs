@@ -15,7 +15,7 @@ pub fn register() {
         let transactions = &mut Transactions::new();
         queue_lock::register(transactions);
 
-        range_table::steps::register(transactions);
+        range_table::register(transactions);
         cohort::register(transactions);
         cache::steps::register(transactions);
         chunks::register(transactions);

@@ -13,7 +13,7 @@ use mpi::Threading;
 use mpi::environment::library_version;
 use mpi::topology::{Rank, SimpleCommunicator};
 use mpi::traits::{Communicator, CommunicatorCollectives};
-use nix::libc;
+use rustix::process::Signal;
 use sharedfp_rma::Termination;
 
 use crate::context::closing::{self, IS_IN_RUN, RESCUE_TIME};
@@ -137,7 +137,7 @@ fn fail_on_signals(rank: Rank) -> io::Result<()> {
         let Ok(signal) = termination.wait() else { return Termination::stop_catching() };
         // A launcher sends one to the ranks of a job that has failed already.
         if !IS_FAILING.load(SeqCst) {
-            let name = if signal == libc::SIGINT { "SIGINT" } else { "SIGTERM" };
+            let name = if signal == Signal::INT.as_raw() { "SIGINT" } else { "SIGTERM" };
             fail(format_args!("rank {rank} got {name}"), End::Signal(signal));
         }
     };

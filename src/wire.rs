@@ -36,7 +36,7 @@ mod tests {
 
     #[test]
     fn an_error_crosses_to_another_rank_whole() {
-        let full = Error::os(nix::Error::ENOSPC).leaving(5..9).on_rank(3);
+        let full = Error::os(rustix::io::Errno::NOSPC).leaving(5..9).on_rank(3);
         let own = crate::error::OWN_KINDS.map(|kind| Error::new(kind, "naïve"));
         for error in own.into_iter().chain([full.during("write", Some(Path::new("é")))]) {
             assert_eq!(Error::from_parts(decode(&encode(&error.parts())).unwrap()), error);

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 
 use clap::{Args, Subcommand};
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sharedfp::{OrphanedSet, SubfileSet};
 
 #[derive(Subcommand)]
@@ -57,8 +57,8 @@ pub struct Source {
 impl Source {
     fn open(self) -> io::Result<SubfileSet> {
         // Each subfile takes a descriptor, and a large job makes more than the usual 1024.
-        let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-        setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
         Ok(match self.folder {
             Some(folder) => SubfileSet::open_in(self.path, folder)?,
             None => SubfileSet::open(self.path)?,

@@ -32,6 +32,28 @@ pub(crate) struct Collective<'c> {
 }
 
 impl Comm {
+    /// Makes another private duplicate. Collective.
+    pub fn try_clone(&self) -> Result<Self> {
+        let _call = self.enter(Operation::Clone, [0; 2])?;
+        // SAFETY: a `Comm` is a live intra-communicator.
+        unsafe { Self::copy_of(&Permit::get()?, self.raw()) }
+    }
+
+    /// Returns every rank's `value`, in rank order. Collective, with the same type on all ranks.
+    pub fn all_gather<T: Pod>(&self, value: T) -> Result<Vec<T>> {
+        self.enter(Operation::AllGather, [size_of::<T>(), 0])?.all_gather(value)
+    }
+
+    /// Returns `root`'s `value`. Collective, with the same root and type on all ranks.
+    pub fn broadcast<T: Pod>(&self, root: usize, value: T) -> Result<T> {
+        self.enter(Operation::Broadcast, [size_of::<T>(), root])?.broadcast(root, value)
+    }
+
+    /// Returns once every rank has called it. Collective.
+    pub fn barrier(&self) -> Result<()> {
+        self.enter(Operation::Barrier, [0; 2]).map(drop)
+    }
+
     /// Returns once all ranks have entered, and fails on all unless their arguments are equal.
     pub(crate) fn enter(&self, operation: Operation, [a, b]: [usize; 2]) -> Result<Collective<'_>> {
         let _locked = self.in_collective.lock_as_thread(0, || false).map_err(|_| {

@@ -8,7 +8,6 @@ use bytemuck::Pod;
 use mpi::raw::FromRaw;
 use mpi::topology::{Communicator, SimpleCommunicator};
 
-use crate::collective::Operation;
 use crate::error::{count, member, unsigned};
 use crate::runtime::{Permit, stands_in};
 use crate::{Error, Result, ffi, sync};
@@ -86,7 +85,7 @@ impl Comm {
 
     /// # Safety
     /// `original` is a live intra-communicator.
-    unsafe fn copy_of(permit: &Permit, original: ffi::MPI_Comm) -> Result<Self> {
+    pub(crate) unsafe fn copy_of(permit: &Permit, original: ffi::MPI_Comm) -> Result<Self> {
         let mut raw = ffi::RSMPI_COMM_NULL;
         // SAFETY: `original` is live, and so is `raw` once the duplication is complete.
         unsafe {
@@ -141,13 +140,6 @@ impl Comm {
         let result = call();
         sync::lock(&self.cloning).retain(|&other| other != tag);
         result
-    }
-
-    /// Makes another private duplicate. Collective.
-    pub fn try_clone(&self) -> Result<Self> {
-        let _call = self.enter(Operation::Clone, [0; 2])?;
-        // SAFETY: see `raw`.
-        unsafe { Self::copy_of(&Permit::get()?, self.raw) }
     }
 
     /// Hands the communicator to rsmpi, with the fatal error handler that rsmpi relies on.
@@ -219,21 +211,6 @@ impl Comm {
             let buffer = buffer.as_mut_ptr().cast();
             ffi::MPI_Irecv(buffer, len, ffi::SHAREDFP_BYTE, from, tag.into(), self.raw, request)
         })
-    }
-
-    /// Returns every rank's `value`, in rank order. Collective, with the same type on all ranks.
-    pub fn all_gather<T: Pod>(&self, value: T) -> Result<Vec<T>> {
-        self.enter(Operation::AllGather, [size_of::<T>(), 0])?.all_gather(value)
-    }
-
-    /// Returns `root`'s `value`. Collective, with the same root and type on all ranks.
-    pub fn broadcast<T: Pod>(&self, root: usize, value: T) -> Result<T> {
-        self.enter(Operation::Broadcast, [size_of::<T>(), root])?.broadcast(root, value)
-    }
-
-    /// Returns once every rank has called it. Collective.
-    pub fn barrier(&self) -> Result<()> {
-        self.enter(Operation::Barrier, [0; 2]).map(drop)
     }
 
     /// The handle, which stays this value's to free.

@@ -106,6 +106,8 @@ mod attribute;
 mod backoff;
 mod collective;
 mod comm;
+#[doc(hidden)]
+pub mod descriptor;
 mod error;
 mod exchange;
 mod ffi;

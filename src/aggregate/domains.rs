@@ -5,13 +5,9 @@
 
 use std::ops::Range;
 
-use super::Tuning;
 use crate::layout::{List, MAX_OFFSET, Owners, View};
 
-pub(super) const DEFAULT_BUFFER: usize = 1 << 20;
 const PAGE: u64 = 4096;
-/// The default buffer grows to give an aggregator whole blocks of up to this length.
-const LONGEST_WHOLE_BLOCK: u64 = 4 << 20;
 
 #[derive(Debug)]
 pub(super) struct Domains {
@@ -97,19 +93,13 @@ impl Domains {
     }
 }
 
-/// Half of the collective buffer.
-pub(super) fn room(tuning: Tuning, block: u64) -> u64 {
-    let whole =
-        tuning.alignment.map_or(block * u64::from(block <= LONGEST_WHOLE_BLOCK), |it| it as u64);
-    tuning.buffer.map_or(whole.max(DEFAULT_BUFFER as u64 / 2), |buffer| buffer as u64 / 2)
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
     use sharedfp_testkit::seeded;
 
     use super::*;
+    use crate::aggregate::Tuning;
 
     #[test]
     fn stripes_are_whole_blocks_and_domains_fit_the_buffer() {
@@ -125,7 +115,7 @@ mod tests {
             (Some(100), Some(7), 1 << 20, 49, 49),
         ] {
             let tuning = Tuning { buffer, alignment, ..Tuning::default() };
-            let domains = Domains::aligned(vec![0], room(tuning, block), alignment, block);
+            let domains = Domains::aligned(vec![0], tuning.room(block), alignment, block);
             assert_eq!((domains.owners.stripe(), domains.len), (stripe, len), "{tuning:?} {block}");
         }
     }

@@ -19,56 +19,29 @@ mod outbox;
 mod plan;
 mod pool;
 mod rounds;
+mod tuning;
 
 use std::ops::Range;
 
 use self::channel::Channel;
-use self::domains::{DEFAULT_BUFFER, Domains};
+use self::domains::Domains;
 use self::listed::LEAST_ROOM;
 pub use self::listed::Overlap;
 pub use self::pool::Pool;
+pub use self::tuning::Tuning;
 use crate::context::{Call, Team, Topology};
 use crate::layout::{Items, Owners, SortedItems, View};
-use crate::store::{Holes, Store};
+use crate::store::Store;
 use crate::{Error, Result};
-
-/// What a program's options say about collective transfers.
-#[derive(Debug, Clone, Copy, Default, Hash)]
-pub struct Tuning {
-    pub aggregators: Option<usize>,
-    pub buffer: Option<usize>,
-    pub alignment: Option<usize>,
-
-    pub holes: Holes,
-}
 
 const AGGREGATORS_PER_NODE: usize = 4;
 /// Shorter stripes of subfiles would make too many rounds, so they get no domains of their own.
 const SHORTEST_SUBFILE_STRIPE: u64 = 64 << 10;
-/// MPI counts a message's bytes in an `int`.
-const LARGEST_ROUND: usize = 1 << 30;
 /// Blocks of this length go to the file faster by themselves than through another rank.
 const COARSE: u64 = 256 << 10;
 /// Aggregators keep all views if those take this many bytes for each rank, as any subarray of up to
 /// eight dimensions does, or a quarter of a domain together.
 const SHORT_VIEW: usize = 256;
-
-impl Tuning {
-    pub fn check(self) -> Result<()> {
-        let alignment = self.alignment.unwrap_or(1);
-        let buffer = self.buffer.unwrap_or(DEFAULT_BUFFER.max(alignment.saturating_mul(2)));
-        if self.aggregators == Some(0) {
-            return Err(Error::invalid("there must be at least one aggregator"));
-        } else if alignment == 0 || alignment > buffer / 2 || buffer > LARGEST_ROUND {
-            let cause = format!(
-                "a collective buffer of {buffer} bytes and an alignment of {alignment} don't fit"
-            );
-            return Err(Error::invalid(cause)
-                .hint("the buffer holds at least two aligned units, and 1 GiB at most"));
-        }
-        Ok(())
-    }
-}
 
 /// One rank's part in a file's collective transfers.
 #[derive(Debug)]
@@ -89,7 +62,7 @@ impl TwoPhase {
     /// Takes a [checked](Tuning::check) `tuning`, and the storage's `block` size as all ranks have
     /// agreed on it. Gives the same result on all ranks.
     pub fn new(team: &Team, tuning: Tuning, store: &Store, block: u64) -> Self {
-        let room = domains::room(tuning, block);
+        let room = tuning.room(block);
         let is_free = tuning.aggregators.is_none() && tuning.alignment.is_none();
         let suits = |it: &Owners| it.stripe() >= SHORTEST_SUBFILE_STRIPE && it.distinct().len() > 1;
         let domains = match store.set() {

@@ -1,7 +1,7 @@
-//! Parcels of bytes between the ranks of a node, with no MPI call.
+//! Messages of bytes between the ranks of a node, with no MPI call.
 //!
-//! Each rank has a ring of words that only it writes. It copies a parcel there and says where in
-//! a *slot*, which the receiver clears once it has copied the parcel out. Each pair of ranks has two
+//! Each rank has a ring of words that only it writes. It copies a message there and says where in
+//! a *slot*, which the receiver clears once it has copied the message out. Each pair of ranks has two
 //! slots for each direction, used in turn. So a sender waits only for room, and may be a round ahead:
 //! one aggregator then copies while another holds the file's lock.
 
@@ -22,16 +22,16 @@ pub(super) struct Outboxes<M> {
     own: usize,
     /// The words of a ring.
     ring: usize,
-    /// How many parcels this rank has sent to each rank, and received from each.
+    /// How many messages this rank has sent to each rank, and received from each.
     sent: Vec<usize>,
     received: Vec<usize>,
-    /// The slots of the parcels that may still be in this rank's ring, and their words, which are
+    /// The slots of the messages that may still be in this rank's ring, and their words, which are
     /// counted without wrapping around.
     pending: VecDeque<(usize, Range<usize>)>,
 }
 
 impl<M: Memory> Outboxes<M> {
-    /// The memory that it takes for each rank to send `capacity` bytes without waiting, in a parcel
+    /// The memory that it takes for each rank to send `capacity` bytes without waiting, in a message
     /// for each other rank.
     pub fn words(ranks: usize, capacity: usize) -> usize {
         ranks * (slot_words(ranks) + ring_words(ranks, capacity))
@@ -62,7 +62,7 @@ impl<M: Memory> Outboxes<M> {
         self.sent[to] += 1;
     }
 
-    /// Waits for the next parcel of `from`, which is as long as `bytes`.
+    /// Waits for the next message of `from`, which is as long as `bytes`.
     pub fn receive(&mut self, from: usize, bytes: &mut [u8]) {
         let slot = &self.memory.words()[self.slot(from, self.own, self.received[from])];
         let at = self.memory.wait_for(|| slot.load(Acquire).checked_sub(1)) as usize;
@@ -73,8 +73,8 @@ impl<M: Memory> Outboxes<M> {
         self.received[from] += 1;
     }
 
-    fn slot(&self, from: usize, to: usize, parcel: usize) -> usize {
-        from * slot_words(self.sent.len()) + to * SLOTS_PER_PAIR + parcel % SLOTS_PER_PAIR
+    fn slot(&self, from: usize, to: usize, message: usize) -> usize {
+        from * slot_words(self.sent.len()) + to * SLOTS_PER_PAIR + message % SLOTS_PER_PAIR
     }
 
     fn ring_of(&self, rank: usize) -> &[M::Word] {
@@ -87,7 +87,7 @@ fn slot_words(ranks: usize) -> usize {
     (ranks * SLOTS_PER_PAIR).next_multiple_of(LINE)
 }
 
-/// Each parcel may end within a word.
+/// Each message may end within a word.
 fn ring_words(ranks: usize, capacity: usize) -> usize {
     (capacity / WORD + ranks).next_multiple_of(LINE)
 }

@@ -15,7 +15,8 @@ use sharedfp_rma::Comm;
 
 use super::domains::Domains;
 use super::listed::Listed;
-use super::{COARSE, Channel, LARGEST_ROUND, TwoPhase};
+use super::tuning::LARGEST_ROUND;
+use super::{COARSE, Channel, TwoPhase};
 use crate::Result;
 use crate::context::server::LeasedTag;
 use crate::context::{Call, Team};
@@ -26,7 +27,7 @@ use crate::store::{Holes, Store};
 /// What a rank brings to a call.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Request {
+struct Extents {
     positions: [u64; 2],
     span: [u64; 2],
     grain: u64,
@@ -127,16 +128,16 @@ impl TwoPhase {
         let span = view.span(&positions);
         let is_one_run = span.end - span.start == positions.end - positions.start;
         let grain = if is_one_run { u64::MAX } else { view.grain() };
-        let own = Request {
+        let own = Extents {
             positions: [positions.start, positions.end],
             span: [span.start, span.end],
             grain,
             tag: tag.tag().into(),
         };
-        let requests = team.all_gather(call, own)?;
-        let finest = requests.iter().map(|request| request.grain).min().unwrap_or(u64::MAX);
+        let all = team.all_gather(call, own)?;
+        let finest = all.iter().map(|it| it.grain).min().unwrap_or(u64::MAX);
         let interleaves = (self.tuning.aggregators.is_some() || finest < COARSE)
-            && interleave(requests.iter().map(|request| request.span).collect());
+            && interleave(all.iter().map(|it| it.span).collect());
         // Only a domain's owner knows that no other rank writes into its holes.
         let fills_holes = call == Call::WriteAtAll && self.tuning.holes.are_filled_at(finest);
         if !interleaves && !fills_holes {
@@ -160,7 +161,7 @@ impl TwoPhase {
             view,
             views: &self.views,
             whole_file: View::default(),
-            positions: requests.iter().map(|it| it.positions[0]..it.positions[1]).collect(),
+            positions: all.iter().map(|it| it.positions[0]..it.positions[1]).collect(),
             pieces: VecDeque::new(),
             next_row: 0,
         };
@@ -168,7 +169,7 @@ impl TwoPhase {
             channel: self.channel.insert(channel),
             schedule,
             comm: Arc::clone(team.comm()),
-            tag: requests[0].tag as u16,
+            tag: all[0].tag as u16,
             holes: self.tuning.holes,
         })))
     }

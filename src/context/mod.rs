@@ -11,6 +11,7 @@
 //! | [`deadlock`] | Finds ranks that wait for each other |
 
 mod arena;
+mod call;
 mod channel;
 pub mod closing;
 mod deadlock;
@@ -29,6 +30,7 @@ pub mod variables;
 pub use sharedfp_rma::threads;
 
 pub use self::arena::Block;
+pub use self::call::Call;
 pub use self::handle::{Handle, IS_FAILING};
 pub use self::opening::Environment;
 pub use self::requests::{Back, RequestQueue};
@@ -36,4 +38,4 @@ pub use self::shared::{Context, may_use_threads};
 pub use self::team::Team;
 pub use self::topology::{Place, Topology};
 pub use self::transport::{Home, Routing};
-pub use crate::protocol::agreement::{Call, Contribution, Outcome};
+pub use crate::protocol::agreement::{Contribution, Outcome};

@@ -29,7 +29,7 @@ impl Place {
         if let Some(here) = HERE.get() {
             return Ok(*here);
         }
-        let host = nix::sys::utsname::uname().map_err(Error::os)?.nodename().to_owned();
+        let host = rustix::system::uname().nodename().to_owned();
         let boot = if_present(fs::read("/proc/sys/kernel/random/boot_id"))?;
         let ipc = if_present(fs::read_link("/proc/self/ns/ipc"))?;
         let kernel = boot.map_or_else(|| fingerprint(&host), fingerprint);

@@ -7,6 +7,7 @@ use std::thread;
 use sharedfp_rma::sync::lock;
 
 use super::Engine;
+use super::fence::acquire_host;
 use crate::context::closing::{Need, Resource, Saving};
 use crate::context::{Call, Contribution, Team};
 use crate::protocol::pointer::Strategy;
@@ -136,8 +137,7 @@ impl Engine {
             && self.replacement.is_none()
         {
             // This is for other programs that read the file next, so a failure is none of the close.
-            self.store.invalidate(true);
-            let _ = self.store.refresh();
+            let _ = acquire_host(&self.store, true);
         }
         self.store.close()
     }

@@ -16,6 +16,7 @@ use super::roster::FENCED;
 use super::{Engine, Shared};
 use crate::context::{Call, RequestQueue, Team};
 use crate::stage::{Downstream, Occasion};
+use crate::store::Store;
 use crate::{Error, Result};
 
 /// Counts the independent requests of all files.
@@ -43,6 +44,11 @@ impl Shared {
         if self.access.read {
             self.state.generation.fetch_add(1, Release);
         }
+    }
+
+    /// Publishes what the stages have passed on, for any program.
+    pub fn release_host(&self) -> Result<()> {
+        self.store.publish()
     }
 
     /// What was read ahead is outdated once this has changed.
@@ -106,6 +112,22 @@ impl Engine {
         let number = last.as_ref().map_or(number, |it| it.1.max(number));
         *last = Some((Arc::clone(queue), number, REQUESTS.fetch_add(1, Relaxed)));
     }
+}
+
+/// Acquires for this whole host, at once: other programs do not refresh by themselves. Unless it
+/// `may_lag`, only what is known to be stale goes.
+pub fn acquire_host(store: &Store, may_lag: bool) -> Result<()> {
+    if may_lag {
+        store.invalidate(true);
+    }
+    store.refresh()
+}
+
+/// Ends an opening's turn at a file that it may have cut. If it `reads`, no rank does so before all have
+/// refreshed, which could keep an old page in the cache. Collective.
+pub fn acquire_opened(store: &Store, team: &mut Team, reads: bool) -> Result<()> {
+    store.invalidate(true);
+    if reads { team.agree(Call::Open, store.refresh()) } else { Ok(()) }
 }
 
 /// Lasts from taking a lock to just before its release. The default does nothing.

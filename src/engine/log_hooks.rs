@@ -63,7 +63,7 @@ fn each_log(write_out: fn(&Log, &dyn Downstream) -> Result<()>) -> bool {
         };
         let own = file.clone();
         let write = move || {
-            _ = own.stages.log.get().map(|log| write_out(log, &own).and(own.store.publish()))
+            _ = own.stages.log.get().map(|log| write_out(log, &own).and(own.release_host()))
         };
         // This thread may have been stopped inside a write-out, and another rank may never answer.
         let was_in_time = match log.has_timer {

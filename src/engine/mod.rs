@@ -11,6 +11,8 @@ pub mod side_file;
 mod timer;
 mod transfer;
 
-pub use self::fence::Fence;
+#[cfg(feature = "drop-in")]
+pub use self::fence::acquire_host;
+pub use self::fence::{Fence, acquire_opened};
 pub use self::parts::{Engine, Shared};
 pub use self::timer::hurry;

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use nix::errno::Errno;
+use rustix::io::Errno;
 use sharedfp_rma::sync::lock;
 
 use crate::context::transport::SideFile;
@@ -73,7 +73,7 @@ impl LockedFile {
     }
 
     fn with_lockable<T>(&self, call: impl FnOnce(&fs::File) -> Result<T>) -> Result<T> {
-        call(lock(&self.lockable).as_ref().ok_or_else(|| Error::os(Errno::EBADF))?)
+        call(lock(&self.lockable).as_ref().ok_or_else(|| Error::os(Errno::BADF))?)
     }
 }
 

@@ -7,7 +7,7 @@ use super::{File, OpenOptions};
 use crate::Result;
 use crate::aggregate::TwoPhase;
 use crate::context::Call;
-use crate::engine::Engine;
+use crate::engine::{Engine, acquire_host};
 use crate::layout::MAX_OFFSET;
 use crate::stage::{Downstream, Mode};
 
@@ -37,17 +37,14 @@ impl File {
     /// Flushes, and brings this host's cache in step with what this opening has written or has seen
     /// written. Any descriptor of the file then finds that. Not collective.
     pub fn flush_to_host(&self) -> Result<()> {
-        let store = &self.engine.store;
-        self.flush().and_then(|()| store.publish()).and_then(|()| store.refresh())
+        self.flush().and_then(|()| self.engine.release_host())?;
+        acquire_host(&self.engine.store, false)
     }
 
     /// Does now what a sync leaves to the next read, which may use another descriptor. No rank of
     /// this host may be reading. Not collective.
     pub fn refresh_host(&self, has_synced: bool) -> Result<()> {
-        if !has_synced {
-            self.engine.store.invalidate(true);
-        }
-        self.independent("sync", || self.engine.store.refresh())
+        self.independent("sync", || acquire_host(&self.engine.store, !has_synced))
     }
 
     /// Reads at an offset of the file itself, while no shared call is buffered. Not collective.

@@ -13,12 +13,12 @@ use super::{Description, File, OpenOptions};
 use crate::aggregate::{Pool, TwoPhase};
 use crate::context::transport::{Connector, Route};
 use crate::context::{Call, Context, Contribution, Environment, Home, Team};
-use crate::engine::{Engine, Shared, side_file};
+use crate::engine::{Engine, Shared, acquire_opened, side_file};
 use crate::hash::fingerprint;
 use crate::protocol::cache::Cache;
 use crate::protocol::chunks::Passes;
 use crate::protocol::pointer::Pointer;
-use crate::protocol::range_table::{RangeTable, Shape};
+use crate::protocol::range_table::{RangeTable, TableShape};
 use crate::protocol::sequence::{Limits, Sequence};
 use crate::replace::{Replacement, open_past_commit, retry_if_replaced};
 use crate::stage::{Buffer, Buffering, Gather, Mode, ReadAhead, Results, Stages, chunk_size};
@@ -152,7 +152,7 @@ impl<'o> Opening<'o> {
         }?;
         let capacity =
             options.range_lock_capacity.unwrap_or(RANGE_LOCKS + RANGE_LOCKS_PER_RANK * ranks);
-        let shape = Shape::for_ranges(ranks, Shape::check_capacity(capacity)?);
+        let shape = TableShape::for_ranges(ranks, TableShape::check_capacity(capacity)?);
         let passes = Passes::after(RangeTable::<Home>::layout(shape));
         let sequence = Sequence::after(passes.layout(), ranks, Limits::for_ranks(ranks));
         let mut connect = |layout| connector.connect(team, layout).map(|(home, _)| home);
@@ -297,16 +297,12 @@ impl<'o> Opening<'o> {
             if let Some(file) = store.plain().filter(|it| options.truncate && it.is_regular())
                 && file.len()? > 0
             {
-                file.set_len(0).and_then(|()| file.publish())?;
+                file.truncate()?;
             }
             if options.append { windows.pointer.set_alone(|_| store.len()) } else { Ok(0) }
         })?;
         if access.write {
-            store.invalidate(true);
-        }
-        // No rank reads before all have refreshed, which could keep an old page in the cache.
-        if started.has_client_caches && access.write && access.read {
-            team.agree(CALL, store.refresh())?;
+            acquire_opened(store, team, started.has_client_caches && access.read)?;
         }
         if options.append {
             store.keep_witness(team.rank() == 0);

@@ -1,7 +1,7 @@
 //! A radix sort of ids that leaves them where they are, and takes 8 bytes for each.
 //!
 //! One counting pass does it all unless the keys are sparse. Then its buckets hold several keys
-//! each, and are sorted further in place.
+//! each, and are sorted further by comparing.
 
 use std::io::ErrorKind;
 
@@ -9,12 +9,9 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{Error, Result};
 
-/// The first pass has a bucket for every eight ids, between these two counts. Later ones have the
-/// first count.
+/// There is a bucket for every eight ids, between these two counts.
 const FEWEST_BUCKETS: usize = 256;
 const MOST_BUCKETS: usize = 1 << 16;
-/// Comparing is faster than a pass for so few.
-const FEW_ENTRIES: usize = 32;
 
 /// Stands for one of the ids.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
@@ -57,30 +54,12 @@ pub fn sort(ids: &[u64], bounds: [u64; 2], key: impl Fn(u64) -> u64) -> Result<V
         entries[*next as usize] = Entry { index: index as u32, low: id as u32 };
         *next += 1;
     }
-    digit.sort_buckets(&mut entries, &next, ids, &key);
+    let mut start = 0;
+    for &end in next.iter().filter(|_| digit.shift > 0) {
+        entries[start..end as usize].sort_unstable_by_key(|entry| ids[entry.index()]);
+        start = end as usize;
+    }
     Ok(entries)
-}
-
-/// McIlroy, Bostic and McIlroy's American flag sort.
-fn sort_in_place(entries: &mut [Entry], ids: &[u64], key: &impl Fn(u64) -> u64) {
-    if entries.len() <= FEW_ENTRIES {
-        return entries.sort_unstable_by_key(|entry| ids[entry.index()]);
-    }
-    let Some([least, greatest]) = bounds(entries.iter().map(|it| ids[it.index()])) else { return };
-    let is_narrow = greatest - least <= u32::MAX.into();
-    let key_of = |it: Entry| key(if is_narrow { it.id_from(least) } else { ids[it.index()] });
-    let digit = Digit::new([least, greatest].map(key), FEWEST_BUCKETS);
-    let mut next = digit.starts(entries.iter().copied().map(key_of));
-    let ends: Vec<_> = next[1..].iter().copied().chain([entries.len() as u32]).collect();
-    for (bucket, &end) in ends.iter().enumerate() {
-        while next[bucket] < end {
-            let at = next[bucket] as usize;
-            let home = &mut next[digit.of(key_of(entries[at]))];
-            entries.swap(at, *home as usize);
-            *home += 1;
-        }
-    }
-    digit.sort_buckets(entries, &ends, ids, key);
 }
 
 /// The leading bits in which some keys differ.
@@ -111,21 +90,6 @@ impl Digit {
             (*count, end) = (end, end + *count);
         }
         counts
-    }
-
-    /// Sorts by the bits below this digit.
-    fn sort_buckets(
-        self,
-        entries: &mut [Entry],
-        ends: &[u32],
-        ids: &[u64],
-        key: &impl Fn(u64) -> u64,
-    ) {
-        let mut start = 0;
-        for &end in ends.iter().filter(|_| self.shift > 0) {
-            sort_in_place(&mut entries[start..end as usize], ids, key);
-            start = end as usize;
-        }
     }
 }
 

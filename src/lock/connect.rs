@@ -3,13 +3,13 @@
 use crate::Result;
 use crate::context::transport::{Connector, NodeWindows, Route};
 use crate::context::{Home, Team};
-use crate::protocol::cohort::{self, CohortLock, Network, Policy, Seat};
-use crate::protocol::range_table::{RangeTable, Shape};
+use crate::protocol::cohort::{self, CohortLock, Network, Policy, RankLocation};
+use crate::protocol::range_table::{RangeTable, TableShape};
 
 pub fn table(
     connector: &mut Connector<'_>,
     team: &mut Team,
-    shape: Shape,
+    shape: TableShape,
 ) -> Result<(RangeTable<Home>, Route)> {
     let (home, route) = connector.connect(team, RangeTable::<Home>::layout(shape))?;
     Ok((RangeTable::new(home, shape), route))
@@ -19,17 +19,17 @@ pub fn table(
 pub fn cohort(
     connector: &mut Connector<'_>,
     team: &mut Team,
-    table: Shape,
+    table: TableShape,
     value_len: usize,
 ) -> Result<(CohortLock<Home>, Route)> {
     let (topology, rank) = (team.topology(), team.rank());
     // MPI counts ranks in an `int`.
-    let shape = cohort::Shape {
+    let shape = cohort::CohortShape {
         nodes: team.nodes() as u32,
         lanes: topology.most_ranks_on_a_node() as u32,
         value_len,
     };
-    let seat = Seat {
+    let location = RankLocation {
         rank: rank as u32,
         node: topology.own_node() as u32,
         lane: topology.lane_of(rank) as u32,
@@ -40,6 +40,6 @@ pub fn cohort(
         connector.connect_each_node(team, shape.station())?;
     let local = connector.connect_within_node(team, RangeTable::<Home>::layout(table))?;
     let policy = Policy::SHIPPED;
-    let network = Network { directory, station, far_stations, is_reached, shape, seat, policy };
+    let network = Network { directory, station, far_stations, is_reached, shape, location, policy };
     Ok((CohortLock { local: RangeTable::new(local, table), network }, route))
 }

@@ -11,7 +11,7 @@ use crate::Result;
 use crate::context::transport::Connector;
 use crate::context::{Call, Home, Team};
 use crate::protocol::queue_lock::QueueLock;
-use crate::protocol::range_table::Shape;
+use crate::protocol::range_table::TableShape;
 use crate::protocol::turnstile::Turnstile;
 use crate::protocol::waiting::Timeout;
 
@@ -63,7 +63,7 @@ impl LockOptions {
         ) {
             // There is room for a holder, and for a waiter from each rank.
             (Algorithm::Fifo, ranks) => {
-                connect::table(connector, team, Shape::for_ranges(ranks, ranks + 1))
+                connect::table(connector, team, TableShape::for_ranges(ranks, ranks + 1))
                     .map(|(table, route)| (AnyLock::Key(table, Turnstile::default()), route))
             }
             (Algorithm::Waitlist, ranks) => connector

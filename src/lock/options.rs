@@ -1,7 +1,7 @@
 use std::hash::{Hash, Hasher};
 
 use crate::context::Routing;
-use crate::protocol::range_table::Shape;
+use crate::protocol::range_table::TableShape;
 use crate::{Result, Transport};
 
 /// How a lock queues its waiters. None lets one starve.
@@ -105,11 +105,11 @@ impl LockOptions {
     }
 
     /// The table of a lock that has no keys.
-    pub(super) fn table_shape(&self, ranks: usize) -> Result<Shape> {
-        self.table_capacity(ranks).map(|capacity| Shape::for_ranges(ranks, capacity))
+    pub(super) fn table_shape(&self, ranks: usize) -> Result<TableShape> {
+        self.table_capacity(ranks).map(|capacity| TableShape::for_ranges(ranks, capacity))
     }
 
     pub(super) fn table_capacity(&self, ranks: usize) -> Result<usize> {
-        Shape::check_capacity(self.capacity.unwrap_or(32_768 + ranks))
+        TableShape::check_capacity(self.capacity.unwrap_or(32_768 + ranks))
     }
 }

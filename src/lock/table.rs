@@ -8,7 +8,7 @@ use super::guard::Guard;
 use super::handle::{LockHandle, common_calls};
 use super::options::{Algorithm, LockOptions};
 use crate::context::{Call, Home};
-use crate::protocol::range_table::{Mode, RangeTable, Shape, SpreadTable};
+use crate::protocol::range_table::{Mode, RangeTable, SpreadTable, TableShape};
 use crate::protocol::waiting::Timeout;
 use crate::{Error, Result};
 
@@ -72,7 +72,7 @@ impl LockOptions {
     /// Makes a [`LockTable`]. Collective.
     pub fn lock_table<C: Communicator + ?Sized>(&self, comm: &C) -> Result<LockTable> {
         let handle = LockHandle::open(self, comm, Call::NewLockTable, |connector, team| {
-            let shape = Shape::for_keys(team.size(), self.table_capacity(team.size())?);
+            let shape = TableShape::for_keys(team.size(), self.table_capacity(team.size())?);
             if self.algorithm != Some(Algorithm::Cohort) {
                 let (table, route) = connect::table(connector, team, shape)?;
                 return Ok((AnyLock::Table(table), route));

@@ -128,7 +128,7 @@ impl Passes {
         } else {
             return Ok(pass.origin);
         };
-        Err(Error::invalid(cause).hint("all ranks must read alike until the next `seek_shared`"))
+        Err(Error::invalid(cause).hint("all ranks must read alike until they next seek"))
     }
 
     /// Takes the index of the next range, in a pass that this rank has joined.

@@ -13,7 +13,7 @@
 //! newcomer cannot slip in. The hand-over goes round the ranks, so a waiter sees each other rank
 //! served at most once before itself. No waiter polls the window.
 //!
-//! What makes an epoch exclusive is up to the fabric: `MPI_Win_lock` with `Transport::Rma`, a CPU
+//! What makes an epoch exclusive is up to the fabric: `MPI_Win_lock` over RMA, a CPU
 //! spin lock in shared memory, or a server that runs one request at a time.
 
 use std::mem::offset_of;

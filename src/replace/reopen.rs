@@ -2,7 +2,7 @@
 
 use std::io::ErrorKind;
 
-use nix::errno::Errno;
+use rustix::io::Errno;
 
 use crate::Result;
 use crate::context::{Call, Team};
@@ -43,7 +43,7 @@ pub fn retry_if_replaced<T>(
         };
         // A server frees a replaced file at once, so any step after a look-up may find it gone.
         // The error's kind would not do: a refresh that has timed out has that too.
-        let was_replaced = error.raw_os_error() == Some(Errno::ESTALE as i32)
+        let was_replaced = error.raw_os_error() == Some(Errno::STALE.raw_os_error())
             || first
                 .ok()
                 .and_then(|it| it.file)

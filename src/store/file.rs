@@ -39,7 +39,7 @@ impl Store {
 
     /// From now on a plain file keeps a [`Witness`]. One rank `is_reader`.
     pub fn keep_witness(&self, is_reader: bool) {
-        self.plain().map(|file| self.witness.set(Witness::new(file, is_reader)));
+        self.plain().map(|file| self.witness.get_or_init(|| Witness::new(file, is_reader)));
     }
 
     #[inline]

@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::iter;
 use std::path::Path;
 
-use nix::errno::Errno;
+use rustix::io::Errno;
 
 use super::{Access, Creation, Identity, PlainFile};
 use crate::context::{Call, Contribution, Team};
@@ -61,7 +61,7 @@ impl First {
             return Ok(());
         }
         let was_replaced = self.file.as_ref().is_some_and(PlainFile::was_replaced);
-        team.agree(Call::Open, if was_replaced { Err(Error::os(Errno::ESTALE)) } else { Ok(()) })
+        team.agree(Call::Open, if was_replaced { Err(Error::os(Errno::STALE)) } else { Ok(()) })
     }
 }
 

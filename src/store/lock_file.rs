@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use nix::errno::Errno;
-use nix::fcntl::OFlag;
+use rustix::fs::OFlags;
+use rustix::io::Errno;
 
 use super::range_lock::{self, Kind};
 use super::{Coherence, refresh_name};
@@ -68,7 +68,7 @@ impl LockFile {
     fn try_lock(path: PathBuf, kind: Kind) -> io::Result<Option<Self>> {
         let lock = || {
             let mut options = File::options();
-            let flags = (OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK).bits();
+            let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits().cast_signed();
             options.read(true).write(true).custom_flags(flags);
             // Another user's opening must be able to lock it too.
             let open_to_all = |it: &File| _ = it.set_permissions(Permissions::from_mode(0o666));
@@ -82,15 +82,15 @@ impl LockFile {
                 range_lock::try_lock(&file.0, kind, FIRST_BYTE)? && has_name(&file.0, &path)?;
             io::Result::Ok(is_held.then_some(file))
         };
-        match lock().map_err(|error| (error.raw_os_error().map(Errno::from_raw), error)) {
+        match lock().map_err(|error| (error.raw_os_error().map(Errno::from_raw_os_error), error)) {
             Ok(file) => Ok(file.map(|file| Self { file: Some(file), path })),
             // Its last holder has just removed it, unless the folder is gone.
-            Err((Some(Errno::ENOENT | Errno::ESTALE), _)) => {
+            Err((Some(Errno::NOENT | Errno::STALE), _)) => {
                 refresh_name(&path, Coherence::Detect)?;
                 fs::metadata(path.with_file_name(".")).map(|_| None)
             }
             // There are no locks here, so nobody holds it.
-            Err((Some(Errno::ENOSYS | Errno::ENOLCK | Errno::EOPNOTSUPP), error)) => {
+            Err((Some(Errno::NOSYS | Errno::NOLCK | Errno::OPNOTSUPP), error)) => {
                 fs::remove_file(&path).and(Err(error))
             }
             Err((_, error)) => Err(error),

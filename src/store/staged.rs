@@ -6,8 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{self, Path, PathBuf};
 
-use nix::fcntl::{AT_FDCWD, AtFlags, OFlag};
-use nix::unistd::linkat;
+use rustix::fs::{AtFlags, CWD, OFlags, linkat};
 use tempfile::{Builder, NamedTempFile, TempPath};
 
 use super::Folder;
@@ -45,8 +44,10 @@ impl Staged {
     ) -> Result<Self> {
         let failed = |error| Error::os(error).about(path);
         let path = path::absolute(path).map_err(failed)?;
-        let nameless =
-            File::options().write(true).custom_flags(OFlag::O_TMPFILE.bits()).open(folder(&path));
+        let nameless = File::options()
+            .write(true)
+            .custom_flags(OFlags::TMPFILE.bits().cast_signed())
+            .open(folder(&path));
         let (file, hidden) = match nameless {
             Ok(file) if link_to(&file).exists() => (file, None),
             _ => {
@@ -75,7 +76,7 @@ impl Staged {
     fn take_name(&mut self, replaces: bool) -> io::Result<()> {
         let (source, path) = (link_to(&self.file), &self.path);
         let link = |name: &Path| -> io::Result<()> {
-            Ok(linkat(AT_FDCWD, &source, AT_FDCWD, name, AtFlags::AT_SYMLINK_FOLLOW)?)
+            Ok(linkat(CWD, &source, CWD, name, AtFlags::SYMLINK_FOLLOW)?)
         };
         let hidden = match self.hidden.take() {
             Some(hidden) => hidden,

@@ -305,7 +305,7 @@ fn explain(error: Error, subfile: &Path) -> Error {
     match error.kind() {
         ErrorKind::NotFound => error.hint("the subfiles' folder must exist on every node"),
         ErrorKind::AlreadyExists => error.hint("an earlier set left it; remove it"),
-        _ if error.raw_os_error() == Some(nix::libc::EMFILE) => {
+        _ if error.raw_os_error() == Some(rustix::io::Errno::MFILE.raw_os_error()) => {
             error.hint("a rank opens every subfile that it can see")
         }
         _ => error,

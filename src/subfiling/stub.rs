@@ -41,7 +41,7 @@ impl Stub {
     /// The same for an absolute `path` that is no link.
     pub fn named(path: &Path) -> Result<Self> {
         let parts = path.parent().zip(path.file_name());
-        let (folder, name) = parts.ok_or_else(|| Error::os(nix::Error::EISDIR))?;
+        let (folder, name) = parts.ok_or_else(|| Error::os(rustix::io::Errno::ISDIR))?;
         Ok(Self { folder: folder.into(), name: name.into() })
     }
 

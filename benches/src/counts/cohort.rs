@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use sharedfp::internals::cohort::{CohortLock, Network, Policy, Seat, Shape};
+use sharedfp::internals::cohort::{CohortLock, CohortShape, Network, Policy, RankLocation};
 use sharedfp::internals::{self, RangeTable, Timeout};
 use sharedfp::lock::Mode;
 
@@ -47,8 +47,8 @@ pub fn rows() -> Result<String> {
 
 /// The windows of one simulated lock.
 struct Cluster {
-    shape: Shape,
-    table: internals::Shape,
+    shape: CohortShape,
+    table: internals::TableShape,
     directory: Window,
     stations: Vec<Window>,
     locals: Vec<Window>,
@@ -57,8 +57,8 @@ struct Cluster {
 impl Cluster {
     fn new(ranks: usize) -> Self {
         let (nodes, lanes) = ((ranks / RANKS_PER_NODE) as u32, RANKS_PER_NODE as u32);
-        let shape = Shape { nodes, lanes, value_len: size_of::<u64>() };
-        let table = internals::Shape::for_ranges(RANKS_PER_NODE, 2 * RANKS_PER_NODE);
+        let shape = CohortShape { nodes, lanes, value_len: size_of::<u64>() };
+        let table = internals::TableShape::for_ranges(RANKS_PER_NODE, 2 * RANKS_PER_NODE);
         let on_each_node =
             |layout| (0..nodes).map(|_| Window::new(layout, RANKS_PER_NODE)).collect();
         Self {
@@ -79,7 +79,12 @@ impl Cluster {
             far_stations: self.stations.iter().map(|station| Some(station.fabric(0))).collect(),
             is_reached: true,
             shape: self.shape,
-            seat: Seat { rank: rank as u32, node: node as u32, lane: lane as u32, neighbours },
+            location: RankLocation {
+                rank: rank as u32,
+                node: node as u32,
+                lane: lane as u32,
+                neighbours,
+            },
             // The simulation has no clock.
             policy: Policy { patience: Duration::ZERO, ..Policy::SHIPPED },
         };

@@ -15,7 +15,7 @@ use anyhow::{Result, ensure};
 use sharedfp::Strategy;
 use sharedfp::internals::{
     AtomicOp, Attempt, Epoch, Fabric, Layout, LockRequest, Payload, Pointer, QueueLock, RangeTable,
-    Shape, Timeout, Transaction,
+    TableShape, Timeout, Transaction,
 };
 use sharedfp::lock::Mode;
 
@@ -96,7 +96,7 @@ impl Way {
             Self::Waitlist => QueueLock::<CountingFabric<'_>>::layout(ranks),
 
             Self::TableKey => {
-                RangeTable::<CountingFabric<'_>>::layout(Shape::for_keys(ranks, ranks))
+                RangeTable::<CountingFabric<'_>>::layout(TableShape::for_keys(ranks, ranks))
             }
         }
     }
@@ -135,7 +135,7 @@ impl Way {
                 QueueLock(&fabric).release(0).map(|()| start)
             }
             Self::TableKey => {
-                let shape = Shape::for_keys(fabric.size(), fabric.size());
+                let shape = TableShape::for_keys(fabric.size(), fabric.size());
                 let table = RangeTable::new(fabric, shape);
                 let mut held =
                     table.acquire(&[LockRequest::new(7, 7, Mode::Write)], Timeout::Never)??;

@@ -8,7 +8,9 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 
 use anyhow::{Result, ensure};
-use sharedfp::internals::lending::{Agent, Agents, Answer, Lending, Placement, Request, Shape};
+use sharedfp::internals::lending::{
+    Agent, AgentRequest, Agents, Answer, Lending, Placement, StationShape,
+};
 use sharedfp::internals::{
     AtomicOp, Backoff, Cursor, MAX_OFFSET, Memory, Payload, QueueLock, Sink,
 };
@@ -105,7 +107,7 @@ impl Agents for &Network {
     fn ask(
         &self,
         station: usize,
-        request: Request,
+        request: AgentRequest,
         payload: Payload<'_>,
     ) -> sharedfp::Result<Answer> {
         arrive();
@@ -142,7 +144,7 @@ fn wave<'n>(
 
 fn count(pattern: Pattern, nodes: usize, ranks: usize) -> Result<Totals> {
     let _alone = SIMULATION.lock().expect("no simulation panics");
-    let (shape, size) = (Shape { ranks, chunk: CHUNK }, nodes * ranks);
+    let (shape, size) = (StationShape { ranks, chunk: CHUNK }, nodes * ranks);
     let memory = |_| Ok(NodeMemory(Arc::new(SharedMemory::private(shape.words())?)));
     let memories: Vec<_> = (0..nodes).map(memory).collect::<Result<_>>()?;
     let agent = |node: usize| Agent::new(memories[node].clone(), shape, node).into();

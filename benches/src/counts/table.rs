@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
 use anyhow::{Result, ensure};
-use sharedfp::internals::{LockRequest, RangeTable, Shape, Timeout};
+use sharedfp::internals::{LockRequest, RangeTable, TableShape, Timeout};
 use sharedfp::lock::Mode;
 
 use self::Crowd::{Alternating, Nested, OwnKeys, OwnRanges, Pairs, Ranges, Readers, Sharing};
@@ -66,15 +66,15 @@ impl Crowd {
             Pairs => LockRequest::group(&[(own, mode), (HOT, mode)]).to_vec(),
             Ranges => vec![LockRequest::new(own, own + ranks as u64, mode)],
             OwnKeys | OwnRanges => LockRequest::group(&[(own, mode)]).to_vec(),
-            _ => LockRequest::group(&[(HOT, mode)]),
+            _ => LockRequest::group(&[(HOT, mode)]).to_vec(),
         }
     }
 
     /// The totals of one turn by each rank.
     fn count(self, ranks: usize) -> Result<Counts> {
         let shape = match self {
-            Ranges | OwnRanges => Shape::for_ranges(ranks, ranks),
-            _ => Shape::for_keys(ranks, 32_768 + ranks),
+            Ranges | OwnRanges => TableShape::for_ranges(ranks, ranks),
+            _ => TableShape::for_keys(ranks, 32_768 + ranks),
         };
         let window = Window::new(Table::layout(shape), ranks);
         let tables: Vec<_> =

@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use loom::sync::mpsc::{Receiver, Sender, channel};
 use sharedfp::Result;
+use sharedfp::internals::Call;
 use sharedfp::internals::agreement::{
-    Call, Contribution, Network, Outcome, Rounds, Tree, WORDS_PER_MAILBOX,
+    Contribution, Network, Outcome, Rounds, Tree, WORDS_PER_MAILBOX,
 };
 use sharedfp::internals::{Blocked, Memory};
 use sharedfp_loom_tests::{Guarded, LoomMemory, Node, Schedule};

@@ -6,7 +6,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use sharedfp::internals::cohort::{CohortLock, Network, Policy, Seat, Shape};
+use sharedfp::internals::cohort::{CohortLock, CohortShape, Network, Policy, RankLocation};
 use sharedfp::internals::{self, Backoff, Fabric, RangeTable, Timeout, Turnstile};
 use sharedfp::lock::Mode::{self, Read, Write};
 use sharedfp_loom_tests::Network::{DroppedWakeUp, Sound};
@@ -47,8 +47,8 @@ const PATIENT: World =
 fn connect(world: World, script: Script) -> (Job<LoomFabric>, Vec<Rc<Lock>>) {
     let (ranks, node_of) = (script.len(), |rank: usize| script[rank].0);
     let nodes = (0..ranks).map(node_of).max().unwrap() + 1;
-    let shape = Shape { nodes, lanes: ranks as u32, value_len: size_of::<u64>() };
-    let table = internals::Shape::for_ranges(ranks, 8);
+    let shape = CohortShape { nodes, lanes: ranks as u32, value_len: size_of::<u64>() };
+    let table = internals::TableShape::for_ranges(ranks, 8);
     let job = Job::new(world.network, shape.directory(), ranks);
     let on_each_node = |layout| -> Vec<_> {
         (0..nodes).map(|_| Sound.connect(job.schedule(), layout, ranks)).collect()
@@ -64,7 +64,7 @@ fn connect(world: World, script: Script) -> (Job<LoomFabric>, Vec<Rc<Lock>>) {
             far_stations: stations.iter().map(|it| world.has_servers.then(|| it(rank))).collect(),
             is_reached: world.has_servers,
             shape,
-            seat: Seat { rank: rank as u32, node, lane: rank as u32, neighbours },
+            location: RankLocation { rank: rank as u32, node, lane: rank as u32, neighbours },
             policy: world.policy,
         };
         let turnstile = Turnstile(LoomMemory::new(Node::Sound, job.schedule(), 1));
@@ -124,7 +124,7 @@ fn run(world: World, script: Script) {
 /// A thread that reads again must not wait for a writer that waits for it.
 fn read_again(world: World, script: Script) {
     play(world, script, |lock| {
-        if lock.network.seat.rank == 0 {
+        if lock.network.location.rank == 0 {
             drop(lock.acquire::<u64>(Read, Timeout::Never).unwrap().unwrap());
         }
     });
@@ -133,7 +133,7 @@ fn read_again(world: World, script: Script) {
 /// Rank 1 reads until rank 2 has read too, though its node may have had the right to write.
 fn share(world: World) {
     let (has_read, reading) = loom::sync::mpsc::channel();
-    play(world, &[(0, W), (0, R), (1, R)], move |lock| match lock.network.seat.rank {
+    play(world, &[(0, W), (0, R), (1, R)], move |lock| match lock.network.location.rank {
         1 => reading.recv().unwrap(),
         2 => has_read.send(()).unwrap(),
         _ => {}
@@ -143,9 +143,9 @@ fn share(world: World) {
 /// Rank 0 reads until the writer has also asked node 1, which would otherwise go on reading.
 fn recall_all(world: World) {
     play(world, &[(0, R), (1, &[]), (2, W)], |lock| {
-        let Network { far_stations, seat, .. } = &lock.network;
+        let Network { far_stations, location, .. } = &lock.network;
         let other = far_stations[1].as_ref().unwrap();
-        while seat.rank == 0 && !other.epoch_ranks().contains(&2) {
+        while location.rank == 0 && !other.epoch_ranks().contains(&2) {
             other.pause(&mut Backoff::new());
         }
     });
@@ -156,7 +156,7 @@ fn bound(world: World) {
     const TWICE: &[(Wait, Mode)] = &[(Forever, Write); 2];
     let (late_turns, has_had_it) = (Cell::new(0), Cell::new(false));
     play(world, &[(0, TWICE), (0, TWICE), (1, W)], move |lock| {
-        has_had_it.set(has_had_it.get() || lock.network.seat.node == 1);
+        has_had_it.set(has_had_it.get() || lock.network.location.node == 1);
         if !has_had_it.get() && lock.network.station.epoch_ranks().contains(&2) {
             late_turns.set(late_turns.get() + 1);
             assert!(late_turns.get() <= 2, "the shift is too long");

@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 
 use sharedfp::internals::{
-    AtomicOp, Backoff, Fabric, Layout, LockRequest, RangeTable, Shape, Timeout,
+    AtomicOp, Backoff, Fabric, Layout, LockRequest, RangeTable, TableShape, Timeout,
 };
 use sharedfp::lock::Mode;
 use sharedfp_loom_tests::{Guarded, Job, LoomFabric, Network};
@@ -22,7 +22,7 @@ fn key(number: usize) -> LockRequest {
 
 /// Each rank takes its own key, and once all have, asks for the next rank's.
 fn want_the_next_key(network: Network, ranks: usize) {
-    let shape = Shape::for_keys(ranks, 2 * ranks);
+    let shape = TableShape::for_keys(ranks, 2 * ranks);
     let job =
         Job::new(network, Layout { words: 1, ..RangeTable::<LoomFabric>::layout(shape) }, ranks);
     let home = RangeTable::new(job.home(), shape);

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use sharedfp::Result;
 use sharedfp::internals::{
-    AtomicOp, Fabric, Layout, LockRequest, Payload, QueueLock, RangeTable, Shape, Timeout,
+    AtomicOp, Fabric, Layout, LockRequest, Payload, QueueLock, RangeTable, TableShape, Timeout,
     Transaction, Turnstile,
 };
 use sharedfp::lock::Mode;
@@ -61,7 +61,7 @@ const QUEUE: Hold = |fabric, work| {
 };
 
 const RANGES: Hold = |fabric, work| {
-    let table = RangeTable::new(fabric.clone(), Shape::for_ranges(3, 4));
+    let table = RangeTable::new(fabric.clone(), TableShape::for_ranges(3, 4));
     let mut held = table.attempt(&[LockRequest::new(0, 0, Mode::Write)], Timeout::Never)?.unwrap();
     work();
     held.release()
@@ -69,7 +69,7 @@ const RANGES: Hold = |fabric, work| {
 
 fn race(network: Network, hold: Hold, ranks: usize) {
     // The largest of the three.
-    let layout: Layout = RangeTable::<LoomFabric>::layout(Shape::for_ranges(3, 4));
+    let layout: Layout = RangeTable::<LoomFabric>::layout(TableShape::for_ranges(3, 4));
     let (job, data) = (Job::new(network, layout, ranks), Guarded::default());
     let home = AlwaysDeadlocked(job.home());
     let results = job.run(move |fabric| hold(&AlwaysDeadlocked(fabric), &|| data.replace(())));

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use loom::sync::Mutex;
 use sharedfp::Result;
 use sharedfp::internals::lending::{
-    Agent, Agents, Answer, Lending, Placement, Reply, Request, Shape,
+    Agent, AgentRequest, Agents, Answer, Lending, Placement, Reply, StationShape,
 };
 use sharedfp::internals::{AtomicOp, Blocked, Cursor, MAX_OFFSET, Payload, QueueLock, Sink};
 use sharedfp_loom_tests::{Completions, Job, LoomFabric, LoomFile, LoomMemory, Network, Node};
@@ -49,9 +49,9 @@ enum Fault {
 struct Servers(Rc<[Mutex<Agent<LoomMemory>>]>, Fault);
 
 impl Agents for Servers {
-    fn ask(&self, station: usize, request: Request, payload: Payload<'_>) -> Result<Answer> {
+    fn ask(&self, station: usize, request: AgentRequest, payload: Payload<'_>) -> Result<Answer> {
         let mut agent = self.0[station].lock().unwrap();
-        if let (Fault::RepeatedAdd, Request::Add(1..)) = (self.1, request) {
+        if let (Fault::RepeatedAdd, AgentRequest::Add(1..)) = (self.1, request) {
             agent.answer(request, Payload::default())?;
         }
         Ok(match (self.1, agent.answer(request, payload)?) {
@@ -84,8 +84,11 @@ impl Rank {
 
 /// Every rank, and one more on a node with no agent, for the final checks.
 fn connect(fault: Fault, script: Script) -> (Job<LoomFabric>, Vec<Rank>, Rank) {
-    let shapes =
-        script.iter().map(|it| it.len()).chain([1]).map(|ranks| Shape { ranks, chunk: CHUNK });
+    let shapes = script
+        .iter()
+        .map(|it| it.len())
+        .chain([1])
+        .map(|ranks| StationShape { ranks, chunk: CHUNK });
     let shapes: Vec<_> = shapes.collect();
     let size = shapes.iter().map(|shape| shape.ranks).sum();
     let job = Job::new(Network::Sound, QueueLock::<LoomFabric>::layout(size), size);

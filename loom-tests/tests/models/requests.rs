@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use sharedfp::internals::{
-    Attempt, Blocked, Fabric, Layout, LockRequest, QueueLock, RangeTable, Shape, Timeout,
+    Attempt, Blocked, Fabric, Layout, LockRequest, QueueLock, RangeTable, TableShape, Timeout,
 };
 use sharedfp::lock::Mode::{self, Read, Write};
 use sharedfp_loom_tests::Network::{self, DroppedWakeUp, Sound, SpuriousWakeUp};
@@ -55,10 +55,10 @@ enum Lock {
 }
 
 impl Lock {
-    fn shape(self, ranks: usize) -> Shape {
+    fn shape(self, ranks: usize) -> TableShape {
         match self {
-            Keys => Shape::for_keys(ranks, CAPACITY),
-            _ => Shape::for_ranges(ranks, CAPACITY),
+            Keys => TableShape::for_keys(ranks, CAPACITY),
+            _ => TableShape::for_ranges(ranks, CAPACITY),
         }
     }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use sharedfp::Result;
 use sharedfp::internals::{
-    AtomicOp, Backoff, Fabric, LockRequest, Payload, RangeTable, Shape, Timeout, Transaction,
+    AtomicOp, Backoff, Fabric, LockRequest, Payload, RangeTable, TableShape, Timeout, Transaction,
 };
 use sharedfp::lock::Mode::{self, Read, Write};
 use sharedfp_loom_tests::Network::{self, DroppedWakeUp, Sound};
@@ -54,7 +54,7 @@ impl Fabric for Local {
 
 /// Each rank asks once for the one key.
 fn play(network: Network, script: &'static [(Wait, Mode)]) {
-    let shape = Shape::for_ranges(script.len(), 4);
+    let shape = TableShape::for_ranges(script.len(), 4);
     let job = Job::new(network, RangeTable::<Local>::layout(shape), script.len());
     let (home, data) = (RangeTable::new(Local(job.home()), shape), Guarded::default());
     job.run(move |fabric| {

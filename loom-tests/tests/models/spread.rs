@@ -5,7 +5,7 @@
 use std::io::ErrorKind;
 use std::rc::Rc;
 
-use sharedfp::internals::{Blocked, Fabric, LockRequest, Shape, SpreadTable, Timeout};
+use sharedfp::internals::{Blocked, Fabric, LockRequest, SpreadTable, TableShape, Timeout};
 use sharedfp::lock::Mode::{self, Read, Write};
 use sharedfp_loom_tests::Network::{self, DroppedWakeUp, Sound, SpuriousWakeUp};
 use sharedfp_loom_tests::{Guarded, LoomFabric, Medium, Schedule};
@@ -28,7 +28,7 @@ fn group(table: &Table, keys: Keys) -> Vec<LockRequest> {
 
 /// Checks exclusion, that all ends up free, and that at most `refusals` calls meet a deadlock.
 fn play(network: Network, script: Script, refusals: usize) {
-    let (schedule, shape) = (Rc::<Schedule>::default(), Shape::for_keys(script.len(), 4));
+    let (schedule, shape) = (Rc::<Schedule>::default(), TableShape::for_keys(script.len(), 4));
     let windows =
         [(); SHARDS].map(|()| network.connect(&schedule, Table::layout(shape), script.len()));
     let fabrics = |rank| windows.iter().map(|fabric_of| fabric_of(rank)).collect::<Vec<_>>();

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use sharedfp::Strategy::QueueLock;
-use sharedfp::internals::{LockRequest, Pointer, RangeTable, Shape, Timeout, Turnstile};
+use sharedfp::internals::{LockRequest, Pointer, RangeTable, TableShape, Timeout, Turnstile};
 use sharedfp::lock::Mode;
 use sharedfp_loom_tests::{Guarded, Job, LoomFabric, LoomMemory, Network, Node};
 
@@ -39,7 +39,7 @@ fn reserve(turnstiles: Turnstiles) {
 
 /// Each thread locks a span of the keys 0 and 1. Of two that wait in one rank, one must poll.
 fn lock(turnstiles: Turnstiles, spans: [(u64, u64); 3]) {
-    let shape = Shape::for_ranges(2, 4);
+    let shape = TableShape::for_ranges(2, 4);
     let job = Job::new(Network::Sound, RangeTable::<LoomFabric>::layout(shape), 2);
     let sides = sides(&job, turnstiles, |fabric, it| RangeTable::with_turnstile(fabric, shape, it));
     let (home, data) = (RangeTable::new(job.home(), shape), <[Guarded<()>; 2]>::default());

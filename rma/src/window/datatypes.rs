@@ -8,12 +8,12 @@ use crate::runtime::Permit;
 use crate::{Result, ffi};
 
 /// The number of blocks, the words in a block, and the bytes in a stride.
-type Shape = [usize; 3];
+type Vector = [usize; 3];
 
 /// The datatypes that a window has used, since making one costs more than a transfer.
 #[derive(Debug, Default)]
 pub(super) struct Datatypes {
-    known: Vec<(Shape, Datatype)>,
+    known: Vec<(Vector, Datatype)>,
     /// The index of the one that was given out last.
     latest: usize,
 }
@@ -27,7 +27,7 @@ impl Datatypes {
     pub(super) fn vector(
         &mut self,
         permit: &Permit,
-        shape: Shape,
+        shape: Vector,
         word: ffi::MPI_Datatype,
     ) -> Result<ffi::MPI_Datatype> {
         self.latest = match self.known.iter().position(|(known, _)| known.iter().eq(&shape)) {
@@ -38,7 +38,7 @@ impl Datatypes {
     }
 
     #[cold]
-    fn add(&mut self, permit: &Permit, shape: Shape, word: ffi::MPI_Datatype) -> Result<usize> {
+    fn add(&mut self, permit: &Permit, shape: Vector, word: ffi::MPI_Datatype) -> Result<usize> {
         let (blocks, len) = (count(shape[0])?, count(shape[1])?);
         // It fits, since two blocks lie that far apart in one piece of memory.
         let (stride, mut raw) = (shape[2].cast_signed() as ffi::MPI_Aint, word);

@@ -96,7 +96,7 @@ impl<'c, L: List> Rows<'c, L> {
                 row.senders = (0..team.size()).filter(|&sender| sender != rank).collect();
                 continue;
             }
-            // A piece has the same share of a buffer as of all that its busier end has to move.
+            // Quota = buffer × piece / max(send total, receive total).
             let busier = totals[2 * at + 1].max(own_total).max(capacity);
             let share = u128::from(loads[at][1]) * u128::from(capacity) / u128::from(busier);
             row.pieces.push(Piece { owner, cursor, room: share as usize + LEAST_ROOM });

@@ -60,7 +60,8 @@ impl Life {
                 let saved = self.save(Saving::Drop);
                 self.handle.requests().linger();
                 let closed = self.clone().close_saved(saved).and(retire_departed(false));
-                Ok(closed.unwrap_or_else(|error| self.name(error).report_from_drop()))
+                closed.unwrap_or_else(|error| self.name(error).report_from_drop());
+                Ok(())
             });
             requests.is_idle_within(if may_wait_for_others { LONGEST_DROP } else { Duration::MAX });
         }

@@ -1,17 +1,15 @@
-//! Making a request, and keeping its server going.
+//! Making a request.
 
-use std::any::Any;
 use std::mem;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::Pod;
 use sharedfp_rma::Tag;
 use sharedfp_rma::sync::lock;
 
-use super::progress::{self, Serving};
-use super::{Buffers, Header, LONGEST_ERROR, Procedure, REQUEST, Release, SetAside, opcode, split};
-use crate::context::{Call, Context, Team};
+use super::endpoint::{Buffers, Header, LONGEST_ERROR, REQUEST};
+use super::objects::{Procedure, opcode, split};
+use crate::context::{Context, Team};
 use crate::protocol::fabric::Payload;
 use crate::{Error, Result, wire};
 
@@ -77,13 +75,6 @@ impl Client {
     }
 }
 
-/// Tags that no thread is using, each with its buffers.
-#[derive(Debug, Default)]
-pub struct Pool {
-    idle: Vec<(Tag, Buffers)>,
-    made: Tag,
-}
-
 impl Context {
     /// An even tag. The odd one above it is for [`LeasedTag`].
     fn take_tag(&self) -> (Tag, Buffers) {
@@ -113,61 +104,5 @@ impl LeasedTag {
 impl Drop for LeasedTag {
     fn drop(&mut self) {
         lock(&self.0.endpoint.calling).idle.push(mem::take(&mut self.1));
-    }
-}
-
-/// Keeps a server going for a handle, and frees the handle's objects there when dropped.
-#[derive(Debug)]
-struct Lease {
-    client: Client,
-    /// One rank does so for each server.
-    releases: bool,
-    _thread: Option<Serving>,
-    _set_aside: Option<Arc<SetAside>>,
-}
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        if self.releases {
-            // A failure leaves only memory behind.
-            let _ = self.client.call::<Release, ()>(0, (), Payload::default());
-        }
-    }
-}
-
-impl Team {
-    /// The way to the progress thread of `rank`, once that [is started](Self::start_threads).
-    pub fn client(&self, rank: usize) -> Client {
-        Client { context: Arc::clone(&self.handle.context), server: rank, key: self.handle.key }
-    }
-
-    /// Gives this rank's own server one of the handle's objects.
-    pub fn install<T: Any + Send + Sync>(&self, number: u64, object: T) -> Result<()> {
-        super::object([self.handle.key, number], || Ok(object)).map(drop)
-    }
-
-    /// Has the progress threads of `ranks` serve until the handle is closed. Collective.
-    pub fn start_threads(&mut self, call: Call, ranks: &[usize]) -> Result<()> {
-        let serves = ranks.contains(&self.rank());
-        let thread = serves.then(|| progress::serve(&self.handle.context)).transpose();
-        if let Some(thread) = self.agree(call, thread)? {
-            let client = self.client(self.rank());
-            let lease = Lease { client, releases: true, _thread: Some(thread), _set_aside: None };
-            lock(&self.handle.kept).push(Box::new(lease));
-        }
-        Ok(())
-    }
-
-    /// The way to a rank that was set aside, which then serves until the handle is closed.
-    pub fn client_of(&self, set_aside: &Arc<SetAside>) -> Client {
-        let client = Client { key: self.handle.key, ..set_aside.client.clone() };
-        self.handle.has_set_aside_rank.store(true, Relaxed);
-        lock(&self.handle.kept).push(Box::new(Lease {
-            client: client.clone(),
-            releases: self.rank() == 0,
-            _thread: None,
-            _set_aside: Some(Arc::clone(set_aside)),
-        }));
-        client
     }
 }

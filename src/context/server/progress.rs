@@ -5,7 +5,7 @@
 use std::cell::Cell;
 use std::sync::{Arc, Condvar, Mutex};
 
-use super::Server;
+use super::polling::Server;
 use crate::context::{Context, threads};
 use crate::protocol::leases::{Leased, Leases};
 use crate::{Error, Result};

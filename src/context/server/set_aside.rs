@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex, Weak};
 
 use sharedfp_rma::sync::lock;
 
-use super::{Client, ObjectId, Procedure, Server, object, register, remove_object};
+use super::polling::Server;
+use super::{Client, ObjectId, Procedure, object, register, remove_object};
 use crate::Result;
 use crate::context::{Block, Call, Team};
 use crate::protocol::fabric::Payload;

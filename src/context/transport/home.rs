@@ -4,7 +4,7 @@ use std::time::Instant;
 use sharedfp_rma::Backoff;
 use sharedfp_rma::sync::Memory;
 
-use super::lent::Servers;
+use super::agents::Servers;
 use super::rma::RmaWindow;
 use super::served::ServedWindow;
 use super::side_file::FileWindow;
@@ -37,9 +37,9 @@ pub(super) enum AnyWindow {
     Served(ServedWindow),
     File(FileWindow),
     /// Bytes in this node's memory, which ranks of other nodes reach through its server.
-    Beside(MemoryFabric<Block>),
+    LocalBytes(MemoryFabric<Block>),
     /// One word in this node's memory, which ranks of other nodes reach through its server.
-    Near(Block),
+    LocalWord(Block),
     /// One word on another node, to which this node's ranks send their additions together.
     Combined(Combiner<Block>, Box<Self>),
     /// One word that moves from node to node.
@@ -50,11 +50,11 @@ impl AnyWindow {
     #[inline(never)]
     fn atomic(&self, word: usize, op: AtomicOp) -> Result<u64> {
         match self {
-            Self::Memory(fabric) | Self::Beside(fabric) => fabric.atomic(word, op),
+            Self::Memory(fabric) | Self::LocalBytes(fabric) => fabric.atomic(word, op),
             Self::Rma(window) => window.atomic(word, op),
             Self::Served(window) => window.atomic(word, op),
             Self::File(window) => window.atomic(word, op),
-            Self::Near(memory) => Ok(words::apply(&memory.words()[word], op)),
+            Self::LocalWord(memory) => Ok(words::apply(&memory.words()[word], op)),
             Self::Lent(lending) => lending.atomic(op),
             Self::Combined(combiner, window) => {
                 let amount = match op {
@@ -139,13 +139,13 @@ impl Fabric for Home {
     ) -> Result<T::Reply> {
         self.handle.note_locking_thread();
         match &self.window {
-            AnyWindow::Memory(fabric) | AnyWindow::Beside(fabric) => {
+            AnyWindow::Memory(fabric) | AnyWindow::LocalBytes(fabric) => {
                 fabric.transact_with(transaction, payload)
             }
             AnyWindow::Rma(window) => window.transact(transaction, payload),
             AnyWindow::Served(window) => window.transact(transaction, payload),
             AnyWindow::File(window) => window.with_bytes(|bytes| transaction.run(bytes, payload)),
-            AnyWindow::Near(_) | AnyWindow::Combined(..) | AnyWindow::Lent(_) => {
+            AnyWindow::LocalWord(_) | AnyWindow::Combined(..) | AnyWindow::Lent(_) => {
                 Err(outside_layout())
             }
         }

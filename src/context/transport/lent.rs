@@ -1,22 +1,19 @@
-//! The stations of a [lent](crate::protocol::lending) pointer, and the servers that are their agents.
+//! The stations of a [lent](crate::protocol::lending) pointer.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use bytemuck::{Pod, Zeroable};
-use sharedfp_rma::sync::lock;
-
-use super::Home;
+use super::agents::{Install, Servers};
+use super::home::AnyWindow;
 use super::nodes::NodeServers;
-use crate::context::arena::{Address, Mapping};
-use crate::context::server::{self, Client, ObjectId, Procedure};
+use super::{Connector, Home, Route, Transport};
+use crate::Result;
+use crate::context::arena::Address;
+use crate::context::server::Client;
 use crate::context::{Block, Call, Team};
-use crate::protocol::fabric::Payload;
-use crate::protocol::lending::{Agent, Agents, Answer, Lending, Request, Shape};
+use crate::protocol::fabric::{Layout, Payload};
+use crate::protocol::lending::{Lending, StationShape};
+use crate::protocol::queue_lock::QueueLock;
 use crate::protocol::ring::Cursor;
-use crate::{Result, wire};
-
-/// Room for any [`Request`] or [`Answer`], so that the data after it needs no copy.
-type Encoded = [u8; 64];
 
 /// One rank's side of a pointer that nodes can borrow.
 #[derive(Debug)]
@@ -27,27 +24,10 @@ pub struct Stations {
     pub queue: Option<Home>,
 }
 
-/// The agent of each station. Station *n* is that of node *n*, and one more follows if the home is a
-/// set-aside rank on a node of its own.
-#[derive(Debug)]
-pub struct Servers {
-    clients: Vec<Option<Client>>,
-    object: u64,
-}
-
-impl Agents for Servers {
-    fn ask(&self, station: usize, request: Request, payload: Payload<'_>) -> Result<Answer> {
-        let client =
-            self.clients.get(station).and_then(Option::as_ref).ok_or_else(wire::garbled)?;
-        let request: Encoded = wire::encode_short(&request);
-        wire::decode(&client.call::<Ask, Encoded>(self.object, request, payload)?)
-    }
-}
-
 impl Stations {
     /// Sets a station up on each node, with its server among `clients`. `home` is the server of
     /// `queue`. Collective.
-    pub(super) fn new(
+    fn new(
         team: &mut Team,
         call: Call,
         NodeServers { mut clients, home_node }: NodeServers,
@@ -56,7 +36,7 @@ impl Stations {
     ) -> Result<Self> {
         let (number, neighbours) = (team.topology().own_node(), team.topology().neighbours());
         let lane = team.topology().lane_of(team.rank());
-        let (shape, object) = (Shape { ranks: neighbours.len(), chunk }, team.next_stream());
+        let (shape, object) = (StationShape { ranks: neighbours.len(), chunk }, team.next_stream());
         let agent = clients[number].clone();
         let memory = team.share_memory_with_server(call, shape.words())?;
 
@@ -73,7 +53,7 @@ impl Stations {
         let home_station = home_node.unwrap_or(clients.len());
         if home_node.is_none() {
             if team.rank() == 0 {
-                let shape = Shape { ranks: 0, chunk };
+                let shape = StationShape { ranks: 0, chunk };
                 installed = installed.and(install(&home, Address::none(), shape, home_station));
             }
             clients.push(Some(home));
@@ -86,38 +66,24 @@ impl Stations {
     }
 }
 
-/// Makes a server the agent of a station.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Install {
-    address: Address,
-    shape: Shape,
-    number: usize,
-}
-
-impl Procedure for Install {
-    fn run(id: ObjectId, input: &[u8], _: &mut [u8]) -> Result<()> {
-        let (Self { address, shape, number }, _) = server::split(input)?;
-        let memory = Mapping::new(address, shape.words())?;
-        server::object(id, || Ok(Mutex::new(Agent::new(memory, shape, number)))).map(drop)
+impl Connector<'_> {
+    /// Sets up stations with chunks of `chunk` bytes, unless no server can be their agent.
+    pub fn stations(&mut self, team: &mut Team, chunk: usize) -> Result<Option<Stations>> {
+        let layout = QueueLock::<Home>::layout(team.size());
+        if self.route(team, layout)?.transport != Transport::Served {
+            return Ok(None);
+        }
+        let queue = self.connect(team, layout)?.0;
+        let servers = self.node_servers(team)?;
+        let stations = |home| Stations::new(team, self.call, servers, (queue, home), chunk);
+        self.client.clone().map(stations).transpose()
     }
-}
 
-struct Ask;
-
-impl Procedure for Ask {
-    fn run(id: ObjectId, input: &[u8], output: &mut [u8]) -> Result<()> {
-        let (request, input) = server::split::<Encoded>(input)?;
-        let agent = server::object::<Mutex<Agent<Mapping>>>(id, || Err(wire::garbled()))?;
-        server::reply::<Encoded>(output, |output| {
-            let answer = lock(&agent).answer(wire::decode(&request)?, Payload { input, output })?;
-            Ok(wire::encode_short(&answer))
-        })
+    /// The window whose one word is the pointer that `stations` lend each other.
+    pub fn connect_lent(&self, team: &mut Team, stations: &Stations) -> Result<(Home, Route)> {
+        let mut route = self.route(team, Layout::ONE_WORD)?;
+        route.reason = "the ranks are on several nodes, which borrow the pointer for bursts";
+        let stream = team.next_stream();
+        Ok((Home::new(team, AnyWindow::Lent(Arc::clone(&stations.lending)), stream), route))
     }
-}
-
-/// Lets this process be an agent.
-pub(super) fn register() {
-    server::register::<Install>();
-    server::register::<Ask>();
 }

@@ -117,7 +117,7 @@ impl Connector<'_> {
             team.share_memory_with_server(self.call, MemoryFabric::<Block>::words_for(layout, 0))?;
         let served = served.filter(|_| team.topology().lane_of(team.rank()) == 0);
         team.agree(self.call, served.map_or(Ok(()), |it| it.share_bytes(memory.address())))?;
-        Ok(AnyWindow::Beside(MemoryFabric::new(memory, layout, 0, 0)))
+        Ok(AnyWindow::LocalBytes(MemoryFabric::new(memory, layout, 0, 0)))
     }
 
     /// Has each node serve that can, in the way that the home does.

@@ -24,7 +24,9 @@ static COUNT: AtomicUsize = AtomicUsize::new(0);
 /// Those that the layout uses, until they are freed. A process has one epoch on a target at a time,
 /// so its threads take turns.
 #[derive(Debug)]
-pub struct Windows(Mutex<(Option<LockAllWindow<u64>>, Option<LockWindow<u8>>)>);
+pub struct Windows(Mutex<WordsAndBytes>);
+
+type WordsAndBytes = (Option<LockAllWindow<u64>>, Option<LockWindow<u8>>);
 
 impl Windows {
     /// Gives each of `homes` that layout. Collective.

@@ -60,14 +60,14 @@ impl ServedWindow {
         transaction: T,
         payload: Payload<'_>,
     ) -> Result<T::Reply> {
-        let request = Request { len: self.layout.bytes, transaction };
+        let request = TransactInput { len: self.layout.bytes, transaction };
         self.client.call::<Transact<T>, _>(self.number, request, payload)
     }
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, packed)]
-struct Request<T> {
+struct TransactInput<T> {
     /// The window's.
     len: usize,
     transaction: T,
@@ -99,7 +99,7 @@ struct Transact<T>(PhantomData<T>);
 
 impl<T: Transaction> Procedure for Transact<T> {
     fn run(id: ObjectId, input: &[u8], output: &mut [u8]) -> Result<()> {
-        let (Request::<T> { len, transaction }, input) = server::split(input)?;
+        let (TransactInput::<T> { len, transaction }, input) = server::split(input)?;
         let window = server::object(id, || Ok(Bytes::Private(vec![0; len].into())))?;
         server::reply(output, |output| match &*window {
             Bytes::Private(bytes) => transaction.run(&mut *lock(bytes), Payload { input, output }),
@@ -137,7 +137,7 @@ impl Transactions {
     pub fn new() -> Self {
         server::register::<Update>();
         server::register::<ShareBytes>();
-        super::lent::register();
+        super::agents::register();
         Self(())
     }
 }

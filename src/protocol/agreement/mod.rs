@@ -13,7 +13,6 @@
 //!
 //! After a failure, the error takes the place of the data.
 
-mod call;
 mod mailbox;
 #[cfg(test)]
 mod tests;
@@ -24,7 +23,6 @@ use std::sync::Arc;
 
 use sharedfp_rma::sync::Memory;
 
-pub use self::call::Call;
 use self::mailbox::Mailbox;
 pub use self::mailbox::WORDS_PER_MAILBOX;
 use self::tree::Edge;
@@ -50,6 +48,15 @@ pub trait Network {
 
     /// Waits for the next message from a rank.
     fn receive(&self, from: usize, message: &mut Vec<u64>) -> Result<()>;
+}
+
+/// The call that a round is part of. Ranks compare its code.
+pub trait Purpose: Copy {
+    /// The same on all ranks.
+    fn code(self) -> u32;
+
+    /// As an error has it.
+    fn name_of(code: u32) -> &'static str;
 }
 
 /// What a rank brings to a round.
@@ -139,12 +146,13 @@ impl Rounds {
     }
 
     /// Runs one round. Once all ranks have entered and agree, rank 0 calls `decide` with the total
-    /// of their amounts, and their data, which it may change before that descends. The inner result is the same on all ranks; the outer one is the network's.
+    /// of their amounts, and their data, which it may change before that descends. The inner result is
+    /// the same on all ranks; the outer one is the network's.
     #[inline]
-    pub fn run(
+    pub fn run<P: Purpose>(
         &mut self,
         network: &impl Network,
-        call: Call,
+        call: P,
         contribution: Result<Contribution>,
         merge: Merge,
         decide: impl FnOnce(u64, &mut Vec<u64>) -> Result<u64>,
@@ -158,7 +166,8 @@ impl Rounds {
 
         let (up, down) = (2 * network.round(), 2 * network.round() + 1);
         let [value, total] = if let Some(parent) = self.tree.parent {
-            let header = [call as u64 | failure.state() << 32, own.argument[0], own.argument[1]];
+            let header =
+                [u64::from(call.code()) | failure.state() << 32, own.argument[0], own.argument[1]];
             send(
                 network,
                 (parent, up),
@@ -201,10 +210,10 @@ impl Rounds {
 
     /// Waits for the children, and reduces this subtree's contributions.
     #[inline(always)]
-    fn collect(
+    fn collect<P: Purpose>(
         &mut self,
         network: &impl Network,
-        call: Call,
+        call: P,
         own: Contribution,
         merge: Merge,
         failure: &mut Failure,
@@ -215,8 +224,8 @@ impl Rounds {
             let ([first, argument @ ..], data) =
                 receive(network, from, amounts, &mut self.message)?;
             let (state, their_call, child) = (first >> 32, first as u32, child.rank);
-            if their_call != call as u32 {
-                let theirs = Call::name_of(their_call);
+            if their_call != call.code() {
+                let [theirs, call] = [their_call, call.code()].map(P::name_of);
                 let cause = format!("rank {child} is in {theirs} while rank {rank} is in {call}");
                 let error = Error::invalid(cause).hint("all must make the same collective calls");
                 failure.add(IN_DIFFERENT_CALLS, error);

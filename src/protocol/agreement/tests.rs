@@ -7,6 +7,7 @@ use proptest::prelude::*;
 use sharedfp_testkit::seeded;
 
 use super::*;
+use crate::context::Call;
 use crate::protocol::fabric::local::LocalMemory;
 
 struct Threads<'t> {

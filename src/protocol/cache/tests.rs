@@ -39,7 +39,7 @@ impl Backing for Disk {
 
     fn write_at(&self, offset: u64, data: &[u8]) -> Result<()> {
         if self.is_full.get() {
-            return Err(Error::os(nix::errno::Errno::ENOSPC));
+            return Err(Error::os(rustix::io::Errno::NOSPC));
         }
         self.calls.update(|calls| calls + usize::from(!data.is_empty()));
         overwrite(&mut self.bytes.borrow_mut(), offset as usize, data);

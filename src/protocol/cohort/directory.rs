@@ -1,14 +1,14 @@
 //! The home's share of the lock: which nodes have rights, which wait, and the value as it last came
 //! home.
 //!
-//! Nodes wait in one queue. A waiter takes its rights itself, on a [`Visit`] that finds nobody in its
+//! Nodes wait in one queue. A waiter takes its rights itself, on a [`DirectoryRequest`] that finds nobody in its
 //! way. Only the first is woken to look, so a visit costs the same at any number of nodes.
 
 use std::mem::offset_of;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::shape::{Rights, Seat, Shape};
+use super::shape::{CohortShape, RankLocation, Rights};
 use crate::Result;
 use crate::protocol::fabric::{Epoch, Layout, Payload, Transaction};
 use crate::protocol::list::{END, Id, Links, List};
@@ -38,7 +38,7 @@ struct Slot {
 pub struct Holder {
     rights: Rights,
     /// Of the rank that fetched them last.
-    pub seat: Seat,
+    pub location: RankLocation,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -75,18 +75,18 @@ fn waiter_at(id: Id) -> usize {
     slot_at(id) + offset_of!(Slot, waiter)
 }
 
-fn value_at(shape: Shape) -> usize {
+fn value_at(shape: CohortShape) -> usize {
     slot_at(id_of(shape.nodes))
 }
 
-pub fn layout(shape: Shape) -> Layout {
+pub fn layout(shape: CohortShape) -> Layout {
     Layout { words: 0, bytes: value_at(shape) + shape.value_len }
 }
 
 /// Sets the first value, which is the input.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Deposit(pub Shape);
+pub struct Deposit(pub CohortShape);
 
 impl Transaction for Deposit {
     type Reply = ();
@@ -97,42 +97,42 @@ impl Transaction for Deposit {
 }
 
 /// What a visit asks for. One thread of a node at a time may be in the queue.
-pub type Errand = u32;
+pub type Opcode = u32;
 /// Nothing: it only brings rights home.
-pub const RETURN: Errand = 0;
+pub const RETURN: Opcode = 0;
 /// Rights, if they need not be waited for.
-pub const TRY: Errand = 1;
+pub const TRY: Opcode = 1;
 /// Rights, or else a place in the queue.
-pub const JOIN: Errand = 2;
+pub const JOIN: Opcode = 2;
 /// Rights, from that place.
-pub const LOOK: Errand = 3;
+pub const LOOK: Opcode = 3;
 /// Rights, or else to leave the queue.
-pub const QUIT: Errand = 4;
+pub const QUIT: Opcode = 4;
 /// Only who is in its way.
-pub const PEEK: Errand = 5;
+pub const PEEK: Opcode = 5;
 
 /// Rights on their way home.
 #[derive(Debug, Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
-pub struct Parcel {
+pub struct ReturnedRights {
     /// Whose they were.
     pub node: u32,
     pub rights: Rights,
 }
 
-/// Brings a parcel home, and then runs an errand. The input is the value if the parcel has the right
+/// Brings rights home, and then carries out its opcode. The input is the value if they include the right
 /// to write, and the output is the value if rights are granted.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Visit {
-    pub shape: Shape,
-    pub parcel: Parcel,
-    pub seat: Seat,
-    pub errand: Errand,
+pub struct DirectoryRequest {
+    pub shape: CohortShape,
+    pub returned: ReturnedRights,
+    pub location: RankLocation,
+    pub opcode: Opcode,
     pub writes: u32,
     /// Whether the visitor has taken a wake-up since its last visit.
     pub has_woken: u32,
-    /// Whether it has just recalled the parcel's node, which then goes behind the other holders.
+    /// Whether it has just recalled the returning node, which then goes behind the other holders.
     pub has_recalled: u64,
 }
 
@@ -167,26 +167,26 @@ impl Holder {
     }
 }
 
-impl Transaction for Visit {
+impl Transaction for DirectoryRequest {
     const REVISITS: bool = true;
 
     type Reply = Report;
 
     fn run(self, epoch: &mut impl Epoch, payload: Payload<'_>) -> Result<Report> {
-        let has_parcel = self.parcel.rights != Rights::NONE;
-        if has_parcel || self.has_recalled != 0 {
+        let has_returned = self.returned.rights != Rights::NONE;
+        if has_returned || self.has_recalled != 0 {
             self.unpack(epoch, payload.input)?;
         }
         let (mut report, header) = (Report::zeroed(), epoch.load::<Header>(0)?);
-        let (me, mut first) = (id_of(self.seat.node), header.queue.next);
-        let mut has_news = has_parcel;
-        if self.errand != RETURN {
+        let (me, mut first) = (id_of(self.location.node), header.queue.next);
+        let mut has_news = has_returned;
+        if self.opcode != RETURN {
             let has_left = self.ask(epoch, header, &mut report)?;
             if has_left && first == me {
                 (first, has_news) = (QUEUE.next(epoch, END)?, true);
             }
             // A visitor that is first has just seen the news.
-            has_news &= first != me || self.errand == TRY;
+            has_news &= first != me || self.opcode == TRY;
         }
         if has_news && first != END {
             report.wakes = wake(epoch, first)?;
@@ -201,11 +201,11 @@ impl Transaction for Visit {
     }
 }
 
-impl Visit {
+impl DirectoryRequest {
     fn unpack(self, epoch: &mut impl Epoch, value: &[u8]) -> Result<()> {
-        let id = id_of(self.parcel.node);
+        let id = id_of(self.returned.node);
         let had = epoch.load::<Holder>(holder_at(id))?.rights;
-        let rights = had.minus(self.parcel.rights);
+        let rights = had.minus(self.returned.rights);
         if had == Rights::NONE {
             return Ok(());
         } else if rights == Rights::NONE {
@@ -220,16 +220,16 @@ impl Visit {
         epoch.store(holder_at(id) + offset_of!(Holder, rights), rights)
     }
 
-    /// Runs the errand, and tells whether the visitor has left the queue.
+    /// Runs the opcode, and tells whether the visitor has left the queue.
     fn ask(self, epoch: &mut impl Epoch, header: Header, report: &mut Report) -> Result<bool> {
-        let Self { seat, errand, writes, has_woken, .. } = self;
-        let (me, is_queued) = (id_of(seat.node), !matches!(errand, TRY | JOIN));
+        let Self { location, opcode, writes, has_woken, .. } = self;
+        let (me, is_queued) = (id_of(location.node), !matches!(opcode, TRY | JOIN));
         let (mut waiter, before) = if is_queued {
             let slot: Slot = epoch.load(slot_at(me))?;
             (slot.waiter, slot.in_queue.previous)
         } else {
             let may_pass = (writes == 0 && header.waiting_writers == 0).into();
-            (Waiter { rank: seat.rank, writes, may_pass, is_woken: 0 }, header.queue.previous)
+            (Waiter { rank: location.rank, writes, may_pass, is_woken: 0 }, header.queue.previous)
         };
         if header.holders.next != END {
             report.holder = epoch.load(holder_at(header.holders.next))?;
@@ -244,13 +244,13 @@ impl Visit {
         } else {
             GRANTED
         };
-        if errand == PEEK {
+        if opcode == PEEK {
             return Ok(false);
         }
 
         waiter.is_woken &= !has_woken;
         report.is_woken = waiter.is_woken;
-        let stays = report.outcome != GRANTED && matches!(errand, JOIN | LOOK);
+        let stays = report.outcome != GRANTED && matches!(opcode, JOIN | LOOK);
         let mut writers = header.waiting_writers;
         if stays {
             epoch.store(waiter_at(me), waiter)?;
@@ -275,7 +275,7 @@ impl Visit {
     }
 
     fn grant(self, epoch: &mut impl Epoch, header: Header) -> Result<()> {
-        let me = id_of(self.seat.node);
+        let me = id_of(self.location.node);
         let had = match header.holders.next {
             END => Rights::NONE,
             _ => epoch.load::<Holder>(holder_at(me))?.rights,
@@ -284,7 +284,7 @@ impl Visit {
             HOLDERS.push_back(epoch, me)?;
         }
         let rights = had.plus(Rights::granted(self.writes));
-        epoch.store(holder_at(me), Holder { rights, seat: self.seat })
+        epoch.store(holder_at(me), Holder { rights, location: self.location })
     }
 }
 

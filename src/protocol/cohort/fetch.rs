@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 use sharedfp_rma::Backoff;
 
 use super::directory::{
-    BEHIND, Errand, GRANTED, HELD, JOIN, LOOK, PEEK, Parcel, QUIT, RETURN, Report, TRY, Visit,
+    BEHIND, DirectoryRequest, GRANTED, HELD, JOIN, LOOK, Opcode, PEEK, QUIT, RETURN, Report,
+    ReturnedRights, TRY,
 };
-use super::shape::{Policy, Rights, Seat, Shape};
+use super::shape::{CohortShape, Policy, RankLocation, Rights};
 use super::station::{Answer, FindUser, Recall};
 use crate::Result;
 use crate::protocol::fabric::{Fabric, Payload};
@@ -27,9 +28,9 @@ pub struct Network<F> {
     /// Whether the other nodes reach this one's. If not, it keeps no rights that are idle.
     pub is_reached: bool,
     /// The same on all ranks.
-    pub shape: Shape,
+    pub shape: CohortShape,
     /// This rank's.
-    pub seat: Seat,
+    pub location: RankLocation,
     /// The same on all ranks.
     pub policy: Policy,
 }
@@ -41,32 +42,33 @@ impl<F: Fabric> Network<F> {
         if rights == Rights::NONE {
             return Ok(());
         }
-        let parcel = Parcel { node: self.seat.node, rights };
-        self.visit(Visit { parcel, ..self.errand(RETURN, 0) }, value, &mut []).map(drop)
+        let returned = ReturnedRights { node: self.location.node, rights };
+        self.visit(DirectoryRequest { returned, ..self.request(RETURN, 0) }, value, &mut [])
+            .map(drop)
     }
 
     /// A rank that holds the lock now. On a node with no server it may be that rank's neighbour.
     pub(super) fn holder(&self) -> Result<Option<usize>> {
-        let report = self.visit(self.errand(PEEK, 1), &[], &mut [])?;
-        let fetcher = report.holder.is_someone().then_some(report.holder.seat.rank as usize);
+        let report = self.visit(self.request(PEEK, 1), &[], &mut [])?;
+        let fetcher = report.holder.is_someone().then_some(report.holder.location.rank as usize);
         Ok(self.user(report, 1)?.or(fetcher))
     }
 
-    fn errand(&self, errand: Errand, writes: u32) -> Visit {
-        let Self { shape, seat, .. } = *self;
-        Visit {
+    fn request(&self, opcode: Opcode, writes: u32) -> DirectoryRequest {
+        let Self { shape, location, .. } = *self;
+        DirectoryRequest {
             shape,
-            parcel: Parcel::default(),
-            seat,
-            errand,
+            returned: ReturnedRights::default(),
+            location,
+            opcode,
             writes,
             has_woken: 0,
             has_recalled: 0,
         }
     }
 
-    fn visit(&self, visit: Visit, value: &[u8], output: &mut [u8]) -> Result<Report> {
-        let input = if visit.parcel.rights.writes != 0 { value } else { &[] };
+    fn visit(&self, visit: DirectoryRequest, value: &[u8], output: &mut [u8]) -> Result<Report> {
+        let input = if visit.returned.rights.writes != 0 { value } else { &[] };
         let report = self.directory.transact_with(visit, Payload { input, output })?;
         if let Some(rank) = report.wakes.checked_sub(1) {
             self.directory.wake(rank as usize, 0)?;
@@ -76,17 +78,17 @@ impl<F: Fabric> Network<F> {
 
     fn station_of(&self, node: u32) -> Option<&F> {
         let far = || self.far_stations.get(node as usize)?.as_ref();
-        if node == self.seat.node { Some(&self.station) } else { far() }
+        if node == self.location.node { Some(&self.station) } else { far() }
     }
 
     /// The rank whose guard keeps out a reader or a writer, if that can be known for sure.
     fn user(&self, Report { holder, .. }: Report, writes: u32) -> Result<Option<usize>> {
-        let user = match self.station_of(holder.seat.node) {
+        let user = match self.station_of(holder.location.node) {
             _ if !holder.is_someone() => None,
             Some(station) => station
                 .transact(FindUser { shape: self.shape, writes: writes.into() })?
                 .checked_sub(1),
-            None => (holder.seat.neighbours == 1).then_some(holder.seat.rank),
+            None => (holder.location.neighbours == 1).then_some(holder.location.rank),
         };
         Ok(user.map(|rank| rank as usize))
     }
@@ -99,7 +101,7 @@ pub(super) struct Fetch<'f, F> {
     /// Where the value goes.
     value: &'f mut [u8],
     /// For the next visit, with the value if that belongs to it.
-    parcel: Parcel,
+    returned: ReturnedRights,
     carried: Vec<u8>,
     has_woken: bool,
     has_recalled: bool,
@@ -118,9 +120,9 @@ impl<'f, F: Fabric> Fetch<'f, F> {
         surrendered: Rights,
         value: &'f mut [u8],
     ) -> Self {
-        let parcel = Parcel { node: network.seat.node, rights: surrendered };
+        let returned = ReturnedRights { node: network.location.node, rights: surrendered };
         let (carried, has_woken, has_recalled) = Default::default();
-        Self { network, writes, value, parcel, carried, has_woken, has_recalled }
+        Self { network, writes, value, returned, carried, has_woken, has_recalled }
     }
 
     /// Takes rights that no rank is using or waiting for. Any number of threads may try at once.
@@ -174,7 +176,8 @@ impl<'f, F: Fabric> Fetch<'f, F> {
                 self.has_woken = directory.wait(Some(end))?.is_some();
             }
             let mut may_go_on = self.has_woken;
-            if !may_go_on && report.outcome == HELD && recalled.insert(report.holder.seat.node) {
+            if !may_go_on && report.outcome == HELD && recalled.insert(report.holder.location.node)
+            {
                 // All holders are asked before any is waited for, so that none goes on reading.
                 self.has_recalled = report.has_more != 0;
                 may_go_on = self.recall(report)?.surrendered != Rights::NONE || self.has_recalled;
@@ -196,25 +199,26 @@ impl<'f, F: Fabric> Fetch<'f, F> {
 
     fn in_the_way(&self) -> Result<Option<usize>> {
         let network = self.network;
-        match network.visit(network.errand(PEEK, self.writes), &[], &mut [])? {
+        match network.visit(network.request(PEEK, self.writes), &[], &mut [])? {
             Report { outcome: BEHIND, ahead, .. } => Ok(Some(ahead as usize)),
             report @ Report { outcome: HELD, .. } => network.user(report, self.writes),
             _ => Ok(None),
         }
     }
 
-    fn visit(&mut self, errand: Errand) -> Result<Report> {
-        let (parcel, has_woken) = (mem::take(&mut self.parcel), mem::take(&mut self.has_woken));
+    fn visit(&mut self, opcode: Opcode) -> Result<Report> {
+        let (returned, has_woken) = (mem::take(&mut self.returned), mem::take(&mut self.has_woken));
         let has_recalled = mem::take(&mut self.has_recalled).into();
-        let visit = self.network.errand(errand, self.writes);
-        let visit = Visit { parcel, has_woken: has_woken.into(), has_recalled, ..visit };
+        let visit = self.network.request(opcode, self.writes);
+        let visit =
+            DirectoryRequest { returned, has_woken: has_woken.into(), has_recalled, ..visit };
         self.network.visit(visit, &self.carried, self.value)
     }
 
     /// Asks the first holder for its rights, and packs what it gives up.
     fn recall(&mut self, report: Report) -> Result<Answer> {
-        let node = report.holder.seat.node;
-        self.parcel = Parcel { node, rights: Rights::NONE };
+        let node = report.holder.location.node;
+        self.returned = ReturnedRights { node, rights: Rights::NONE };
         let Some(station) = self.network.station_of(node) else {
             return Ok(Answer { surrendered: Rights::NONE, is_in_use: 1 });
         };
@@ -222,7 +226,7 @@ impl<'f, F: Fabric> Fetch<'f, F> {
         let recall = Recall { writes: self.writes, turns: self.network.policy.turns };
         let answer =
             station.transact_with(recall, Payload { input: &[], output: &mut self.carried })?;
-        self.parcel.rights = answer.surrendered;
+        self.returned.rights = answer.surrendered;
         Ok(answer)
     }
 }
@@ -230,7 +234,7 @@ impl<'f, F: Fabric> Fetch<'f, F> {
 fn ended(report: Report) -> Attempt<Grant> {
     match report.outcome {
         GRANTED => Ok(Grant { is_awaited: report.is_awaited }),
-        _ if report.holder.is_someone() => Err(Blocked(report.holder.seat.rank as usize)),
+        _ if report.holder.is_someone() => Err(Blocked(report.holder.location.rank as usize)),
         _ => Err(Blocked(report.ahead as usize)),
     }
 }

@@ -21,10 +21,10 @@ use bytemuck::Pod;
 use sharedfp_rma::Atomic;
 use sharedfp_rma::sync::Memory;
 
-use self::directory::{Deposit, Visit};
+use self::directory::{Deposit, DirectoryRequest};
 pub use self::fetch::Network;
 use self::fetch::{Fetch, Grant};
-pub use self::shape::{Policy, Seat, Shape};
+pub use self::shape::{CohortShape, Policy, RankLocation};
 use self::station::{
     ADMITTED, ARRIVING, Abandon, Caller, Enter, Entry, FETCHING, FindUser, Install, Leave, MISSED,
     Queue, Recall, Stage, WAITING,
@@ -39,7 +39,7 @@ const LOCK: u64 = 0;
 /// The key that a reader holds while it has its node's one place in the directory's queue.
 const PLACE: u64 = 1;
 
-impl Shape {
+impl CohortShape {
     /// The window at the home.
     pub fn directory(self) -> Layout {
         directory::layout(self)
@@ -54,7 +54,7 @@ impl Shape {
 /// Names the transactions to a server.
 pub fn register(registry: &mut impl Registry) {
     registry.add::<Deposit>();
-    registry.add::<Visit>();
+    registry.add::<DirectoryRequest>();
     registry.add::<Recall>();
     registry.add::<FindUser>();
 }
@@ -198,8 +198,8 @@ impl<F: Fabric, M: Memory> CohortLock<F, M> {
 
     #[inline]
     fn caller(&self, mode: Mode) -> Caller {
-        let Network { shape, seat, policy, .. } = self.network;
-        Caller { shape, seat, writes: (mode == Mode::Write).into(), turns: policy.turns }
+        let Network { shape, location, policy, .. } = self.network;
+        Caller { shape, location, writes: (mode == Mode::Write).into(), turns: policy.turns }
     }
 }
 

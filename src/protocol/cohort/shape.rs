@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 /// The sizes from which a lock's windows are laid out.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Shape {
+pub struct CohortShape {
     /// The number of nodes.
     pub nodes: u32,
     /// The most ranks on one of them.
@@ -19,7 +19,7 @@ pub struct Shape {
 /// Where a rank is.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Seat {
+pub struct RankLocation {
     /// Its rank.
     pub rank: u32,
     /// Its node.

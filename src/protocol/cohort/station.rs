@@ -7,7 +7,7 @@ use std::mem;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::shape::{Rights, Seat, Shape};
+use super::shape::{CohortShape, RankLocation, Rights};
 use crate::Result;
 use crate::protocol::fabric::{Epoch, Layout, Payload, Transaction};
 use crate::protocol::words::WORD;
@@ -44,11 +44,11 @@ struct User {
     guards: u32,
 }
 
-pub fn layout(shape: Shape) -> Layout {
+pub fn layout(shape: CohortShape) -> Layout {
     Layout { words: 0, bytes: user_at(shape, shape.lanes) }
 }
 
-fn user_at(shape: Shape, lane: u32) -> usize {
+fn user_at(shape: CohortShape, lane: u32) -> usize {
     VALUE + shape.value_len.next_multiple_of(WORD) + lane as usize * size_of::<User>()
 }
 
@@ -64,8 +64,8 @@ pub const FETCHING: Stage = 2;
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Caller {
-    pub shape: Shape,
-    pub seat: Seat,
+    pub shape: CohortShape,
+    pub location: RankLocation,
     pub writes: u32,
     /// [`Policy::turns`](super::Policy::turns).
     pub turns: u32,
@@ -108,7 +108,7 @@ impl State {
 
     #[inline]
     fn note_guard(&mut self, epoch: &mut impl Epoch, caller: Caller, is_held: bool) -> Result<()> {
-        let Caller { shape, seat: Seat { rank, lane, .. }, writes, .. } = caller;
+        let Caller { shape, location: RankLocation { rank, lane, .. }, writes, .. } = caller;
         if writes != 0 {
             self.writer = if is_held { rank + 1 } else { 0 };
             return Ok(());
@@ -313,7 +313,7 @@ impl Transaction for Recall {
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct FindUser {
-    pub shape: Shape,
+    pub shape: CohortShape,
     pub writes: u64,
 }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use sharedfp_rma::sync::{Memory, Word};
 
 use super::station::{DRAINER, Found};
-use super::{Answer, Placement, Reply, Request, Shape, Station};
+use super::{AgentRequest, Answer, Placement, Reply, Station, StationShape};
 use crate::protocol::fabric::Payload;
 use crate::protocol::ring::{Cursor, RemoteDrain};
 use crate::{Result, wire};
@@ -31,37 +31,37 @@ struct Session {
 
 impl<M: Memory> Agent<M> {
     /// For station `number`, whose memory this is.
-    pub fn new(memory: M, shape: Shape, number: usize) -> Self {
+    pub fn new(memory: M, shape: StationShape, number: usize) -> Self {
         let (station, cursor) = Station::new(memory, shape, number, shape.ranks);
         Self { station, cursor, session: None }
     }
 
     /// Carries a request out as far as it can without waiting.
-    pub fn answer(&mut self, request: Request, payload: Payload<'_>) -> Result<Answer> {
+    pub fn answer(&mut self, request: AgentRequest, payload: Payload<'_>) -> Result<Answer> {
         let station = &self.station;
         let reply = match request {
-            Request::Collect { rank, before } => self.begin(rank, before, None),
-            Request::Recall { rank, station } => self.begin(rank, u64::MAX, Some(station)),
-            Request::Take => self.take(payload.output)?,
-            Request::Finish(failure) => {
+            AgentRequest::Collect { rank, before } => self.begin(rank, before, None),
+            AgentRequest::Recall { rank, station } => self.begin(rank, u64::MAX, Some(station)),
+            AgentRequest::Take => self.take(payload.output)?,
+            AgentRequest::Finish(failure) => {
                 station.ring.end(self.session.take().ok_or_else(wire::garbled)?.drain, failure);
                 station.word(DRAINER).store(0, Relaxed);
                 Reply::Done
             }
-            Request::Redirect(holder) => {
+            AgentRequest::Redirect(holder) => {
                 station.set(Found::Away(holder));
                 Reply::Done
             }
-            Request::Look => {
+            AgentRequest::Look => {
                 let is_in_use = station.has_visitors();
                 self.reply(Some(station.find()), |pointer| Reply::Seen { pointer, is_in_use })
             }
             _ if station.ring.failure().is_some() => Reply::Refused,
-            Request::Add(amount) => self.reply(station.add(amount), Reply::Pointer),
-            Request::Swap(offset) => {
+            AgentRequest::Add(amount) => self.reply(station.add(amount), Reply::Pointer),
+            AgentRequest::Swap(offset) => {
                 self.reply(station.update(|_| Some(Found::Here(offset))), Reply::Pointer)
             }
-            Request::Append(placement) => self.append(placement, payload.input),
+            AgentRequest::Append(placement) => self.append(placement, payload.input),
         };
         let failure = if reply == Reply::Busy { None } else { self.station.ring.failure() };
         Ok((reply, failure))

@@ -7,7 +7,7 @@ use sharedfp_rma::Backoff;
 use sharedfp_rma::sync::{Memory, Word};
 
 use super::station::{BORROWER, COLLECTIONS, COLLECTOR, Found};
-use super::{Agents, Placement, Reply, Request, Shape, Station};
+use super::{AgentRequest, Agents, Placement, Reply, Station, StationShape};
 use crate::protocol::combiner::Combiner;
 use crate::protocol::fabric::{Fabric, Payload};
 use crate::protocol::queue_lock::QueueLock;
@@ -32,7 +32,7 @@ impl<M: Memory + Clone, A: Agents> Lending<M, A> {
     /// come before that returns.
     pub fn new(
         memory: M,
-        shape: Shape,
+        shape: StationShape,
         agents: A,
         [number, home]: [usize; 2],
         [lane, rank]: [usize; 2],
@@ -71,13 +71,13 @@ impl<M: Memory + Clone, A: Agents> Lending<M, A> {
             AtomicOp::Add(amount) => amount,
             AtomicOp::Swap(offset) => match self.station.update(|_| Some(Found::Here(offset))) {
                 Some(Found::Here(old)) => return Ok(old),
-                _ => return self.ask_for_pointer(Request::Swap(offset)),
+                _ => return self.ask_for_pointer(AgentRequest::Swap(offset)),
             },
         };
         if let Some(Found::Here(old)) = self.station.add(amount) {
             return Ok(old);
         }
-        let send = |sum, _: &[u8]| self.ask_for_pointer(Request::Add(sum)).map(Some);
+        let send = |sum, _: &[u8]| self.ask_for_pointer(AgentRequest::Add(sum)).map(Some);
         self.combiner.add(amount, &[], &mut Vec::new(), send)?.ok_or_else(wire::garbled)
     }
 
@@ -98,7 +98,7 @@ impl<M: Memory + Clone, A: Agents> Lending<M, A> {
         Some(offset)
     }
 
-    /// Has the holder buffer a record that is neither empty nor [too long](Shape::longest), and gives
+    /// Has the holder buffer a record that is neither empty nor [too long](StationShape::longest), and gives
     /// its offset. Gives `None` if the limit was in the way, perhaps of a record that it travelled with.
     pub fn forward(
         &self,
@@ -108,7 +108,7 @@ impl<M: Memory + Clone, A: Agents> Lending<M, A> {
     ) -> Result<Option<u64>> {
         let mut due = None;
         let mut send = |_, records: &[u8]| loop {
-            match self.ask_holder(Request::Append(placement), records)?.1 {
+            match self.ask_holder(AgentRequest::Append(placement), records)?.1 {
                 Reply::Appended { offset, due_before } => {
                     due = due_before;
                     return Ok(Some(offset));
@@ -175,7 +175,7 @@ impl<M: Memory + Clone, A: Agents> Lending<M, A> {
     /// The caller has the queue lock, so the pointer stays here meanwhile.
     fn redirect_home(&self, last_holder: usize) -> Result<()> {
         if ![last_holder, self.station.number].contains(&self.home) {
-            self.ask(self.home, Request::Redirect(self.station.number), Payload::default())?;
+            self.ask(self.home, AgentRequest::Redirect(self.station.number), Payload::default())?;
         }
         Ok(())
     }
@@ -183,7 +183,7 @@ impl<M: Memory + Clone, A: Agents> Lending<M, A> {
     fn await_turn(&self, holder: usize, mut defer: impl FnMut() -> bool) -> Result<()> {
         let mut last = None;
         while let Reply::Seen { pointer, is_in_use } =
-            self.ask(holder, Request::Look, Payload::default())?
+            self.ask(holder, AgentRequest::Look, Payload::default())?
             && (last.replace(pointer) != Some(pointer) || is_in_use)
             && defer()
         {}
@@ -192,7 +192,7 @@ impl<M: Memory + Clone, A: Agents> Lending<M, A> {
 
     fn recall(&self, holder: usize, cursor: &mut Cursor, sink: &impl Sink) -> Result<()> {
         let Station { ring, number, .. } = &self.station;
-        let request = Request::Recall { rank: ring.rank, station: *number };
+        let request = AgentRequest::Recall { rank: ring.rank, station: *number };
         let reply = self.ask_patiently(holder, request, &[])?;
         let Reply::Draining { pointer: Some(pointer), .. } = reply else {
             return Err(wire::garbled());
@@ -207,7 +207,7 @@ impl<M: Memory + Clone, A: Agents> Lending<M, A> {
     }
 
     fn collect(&self, before: u64, sink: &impl Sink) -> Result<()> {
-        let request = Request::Collect { rank: self.station.ring.rank, before };
+        let request = AgentRequest::Collect { rank: self.station.ring.rank, before };
         let (holder, reply) = self.ask_holder(request, &[])?;
         self.drain(holder, reply, sink)
     }
@@ -222,10 +222,13 @@ impl<M: Memory + Clone, A: Agents> Lending<M, A> {
         let (mut bytes, mut failure) = (Vec::new(), None);
         while let Reply::Draining { run, .. } = reply {
             let Some(run) = run else {
-                return self.ask(holder, Request::Finish(failure), Payload::default()).map(drop);
+                return self
+                    .ask(holder, AgentRequest::Finish(failure), Payload::default())
+                    .map(drop);
             };
             bytes.resize((run.end - run.start) as usize, 0);
-            reply = self.ask(holder, Request::Take, Payload { input: &[], output: &mut bytes })?;
+            reply =
+                self.ask(holder, AgentRequest::Take, Payload { input: &[], output: &mut bytes })?;
             if let Err(error) = write(run.start, &bytes) {
                 let rank = self.station.ring.rank;
                 failure = Some(Failure::of(&error, rank, run.start, bytes.len()).after(failure));
@@ -234,7 +237,7 @@ impl<M: Memory + Clone, A: Agents> Lending<M, A> {
         Ok(())
     }
 
-    fn ask_for_pointer(&self, request: Request) -> Result<u64> {
+    fn ask_for_pointer(&self, request: AgentRequest) -> Result<u64> {
         match self.ask_holder(request, &[])?.1 {
             Reply::Pointer(old) => Ok(old),
             _ => self.check().and(Err(wire::garbled())),
@@ -243,7 +246,7 @@ impl<M: Memory + Clone, A: Agents> Lending<M, A> {
 
     /// Follows the pointer from station to station. Each step leads to a later holder, but for one
     /// short cut by the home, which spares a rank that is far behind a visit to every node.
-    fn ask_holder(&self, request: Request, input: &[u8]) -> Result<(usize, Reply)> {
+    fn ask_holder(&self, request: AgentRequest, input: &[u8]) -> Result<(usize, Reply)> {
         let (mut station, mut misses) = (self.hint.load(Relaxed), 0);
         loop {
             match self.ask_patiently(station, request, input)? {
@@ -263,7 +266,7 @@ impl<M: Memory + Clone, A: Agents> Lending<M, A> {
         }
     }
 
-    fn ask_patiently(&self, station: usize, request: Request, input: &[u8]) -> Result<Reply> {
+    fn ask_patiently(&self, station: usize, request: AgentRequest, input: &[u8]) -> Result<Reply> {
         let ask = |_: &Backoff| match self.ask(station, request, Payload { input, output: &mut [] })
         {
             Ok(Reply::Busy) => None,
@@ -272,7 +275,7 @@ impl<M: Memory + Clone, A: Agents> Lending<M, A> {
         Backoff::new().repeat(ask, |backoff| self.station.ring.memory.pause(backoff))
     }
 
-    fn ask(&self, station: usize, request: Request, payload: Payload<'_>) -> Result<Reply> {
+    fn ask(&self, station: usize, request: AgentRequest, payload: Payload<'_>) -> Result<Reply> {
         let (reply, failure) = self.agents.ask(station, request, payload)?;
         // Adopting takes a lock, which a rank must not wait for while it has another ring's.
         let may_wait = !matches!(reply, Reply::Draining { .. });

@@ -34,7 +34,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::agent::Agent;
 pub use self::client::Lending;
-pub use self::station::{Shape, Station};
+pub use self::station::{Station, StationShape};
 use super::fabric::Payload;
 use super::ring::Failure;
 use crate::Result;
@@ -42,13 +42,13 @@ use crate::Result;
 /// How a rank reaches the stations' agents.
 pub trait Agents {
     /// Has the agent of `station` [answer](Agent::answer).
-    fn ask(&self, station: usize, request: Request, payload: Payload<'_>) -> Result<Answer>;
+    fn ask(&self, station: usize, request: AgentRequest, payload: Payload<'_>) -> Result<Answer>;
 }
 
 /// What a rank asks of an agent.
 #[allow(missing_docs, reason = "each variant tells of its fields")]
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Request {
+pub enum AgentRequest {
     /// Moves the pointer on by so much.
     Add(u64),
     /// Sets the pointer.

@@ -29,14 +29,14 @@ const OVERFLOWED: u64 = MAX_OFFSET + 1;
 /// The size of a station.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Shape {
+pub struct StationShape {
     /// Those of its node.
     pub ranks: usize,
     /// See [`Geometry`]. It is at least 32.
     pub chunk: usize,
 }
 
-impl Shape {
+impl StationShape {
     /// The words of memory that the station needs.
     pub fn words(self) -> usize {
         self.combiner_at()
@@ -106,7 +106,7 @@ impl<W: Word> Drop for Visit<'_, W> {
 
 impl<M: Memory> Station<M> {
     /// For `lane` of station `number`. Zeroed memory has the pointer, at 0.
-    pub fn new(memory: M, shape: Shape, number: usize, lane: usize) -> (Self, Cursor) {
+    pub fn new(memory: M, shape: StationShape, number: usize, lane: usize) -> (Self, Cursor) {
         let (ring, cursor) = Ring::new(memory, shape.geometry(), lane);
         (Self { ring, number, start: shape.geometry().words() }, cursor)
     }

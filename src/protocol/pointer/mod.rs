@@ -27,8 +27,7 @@ pub enum Strategy {
     #[default]
     Auto,
     /// A fair lock of exclusive window epochs and point-to-point wake-ups. It is slower. Choose it to
-    /// [hold the pointer](crate::File::hold_pointer) while a rank finds out how far to move it, as in
-    /// reading a line.
+    /// hold the pointer while a rank finds out how far to move it, as in reading a line.
     QueueLock,
 }
 
@@ -140,8 +139,8 @@ impl<F: Fabric, M: Memory> Pointer<F, M> {
     /// Takes the pointer, so that no other rank or thread can move it.
     pub fn hold(&self) -> Result<Held<'_, F, M::Word>> {
         if self.strategy != Strategy::QueueLock {
-            let error = Error::unsupported("this file's strategy cannot hold the pointer");
-            return Err(error.hint("open it with `strategy(Strategy::QueueLock)`"));
+            let error = Error::unsupported("this strategy cannot hold the pointer");
+            return Err(error.hint("choose `Strategy::QueueLock`"));
         }
         self.take(Timeout::Never, QueueLock::acquire)
     }

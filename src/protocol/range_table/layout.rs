@@ -30,14 +30,14 @@ const RANKS: usize = UNWOKEN + size_of::<Links>();
 /// The sizes of the window's parts.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Shape {
+pub struct TableShape {
     ranks: u32,
     /// With more than one, every request is of a single key.
     buckets: u32,
     pub(super) capacity: u64,
 }
 
-impl Shape {
+impl TableShape {
     /// Refuses a capacity outside the documented range.
     pub fn check_capacity(capacity: usize) -> Result<usize> {
         let error = || Error::invalid(format!("a capacity of {capacity} is not from 1 to 2^24"));

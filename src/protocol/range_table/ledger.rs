@@ -5,7 +5,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::layout::{HELD, PASSING, Shape, Status};
+use super::layout::{HELD, PASSING, Status, TableShape};
 use super::nesting::{CYCLE, UPGRADE};
 use super::policy::{Entry, Owner};
 use super::steps::{FULL, entries};
@@ -18,7 +18,7 @@ use crate::protocol::list::{END, Id};
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Enter {
-    pub(super) shape: Shape,
+    pub(super) shape: TableShape,
     pub(super) owner: Owner,
     /// So many of the requests are held, and the rest are wanted. There is at least one of each.
     pub(super) held: usize,
@@ -63,7 +63,7 @@ impl Transaction for Enter {
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Leave {
-    pub(super) shape: Shape,
+    pub(super) shape: TableShape,
     pub(super) entered: Entered,
 }
 
@@ -81,7 +81,7 @@ impl Transaction for Leave {
 
 fn with_ledger<'e, E: Epoch, T>(
     epoch: &'e mut E,
-    shape: Shape,
+    shape: TableShape,
     body: impl FnOnce(&mut Store<'_, After<'e, E>>) -> Result<T>,
 ) -> Result<T> {
     let epoch = &mut After { epoch, start: shape.bytes() };

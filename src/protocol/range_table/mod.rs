@@ -1,5 +1,4 @@
-//! Groups of read and write requests on spans of numbers: the one mechanism behind `RwLock`, whose
-//! requests are all of one number, `LockTable`, and a file's byte ranges.
+//! Groups of read and write requests on spans of numbers, such as keys or offsets.
 //!
 //! The home's window lists every request that is held or waited for. A group is granted whole, when
 //! no other owner holds a conflicting request and none has been waiting for one since before. Whoever
@@ -19,7 +18,7 @@ mod slots;
 mod spread;
 #[cfg(test)]
 mod spread_tests;
-pub mod steps;
+mod steps;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -35,7 +34,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use sharedfp_rma::Atomic;
 use sharedfp_rma::sync::Memory;
 
-pub use self::layout::Shape;
+pub use self::layout::TableShape;
 use self::layout::{NESTED, PASSING, SLOTS, State, WAITING};
 use self::nesting::{CYCLE, UPGRADE};
 use self::policy::{Entry, Owner};
@@ -47,7 +46,7 @@ use self::steps::{Check, FULL, GIVES_UP, Join, POLLS, Release, SLEEPS, TakeUnwok
 use super::list::{END, Id};
 use super::turnstile::Turnstile;
 use super::waiting::{Attempt, Blocked, NOBODY, Timeout, await_wake_up, keep_trying, poll};
-use crate::protocol::fabric::{Fabric, Layout, Payload, Transaction};
+use crate::protocol::fabric::{Fabric, Layout, Payload, Registry, Transaction};
 use crate::{Error, Result};
 
 /// One rank's side of a list of requests. Any of its threads may use it at once.
@@ -55,7 +54,7 @@ use crate::{Error, Result};
 pub struct RangeTable<F, M = Atomic<u64>> {
     /// What carries it.
     pub fabric: F,
-    shape: Shape,
+    shape: TableShape,
     /// No other table of this process has had it, so a forgotten guard counts in none of them.
     id: usize,
     /// A rank has one wake-up, so its other waiting threads poll for their turn.
@@ -64,19 +63,19 @@ pub struct RangeTable<F, M = Atomic<u64>> {
 
 impl<F: Fabric> RangeTable<F> {
     /// The window that `shape` needs.
-    pub fn layout(shape: Shape) -> Layout {
+    pub fn layout(shape: TableShape) -> Layout {
         Layout { words: 0, bytes: shape.bytes() }
     }
 
     /// `fabric` must have that [layout](Self::layout).
-    pub fn new(fabric: F, shape: Shape) -> Self {
+    pub fn new(fabric: F, shape: TableShape) -> Self {
         Self::with_turnstile(fabric, shape, Turnstile::default())
     }
 }
 
 impl<F: Fabric, M: Memory> RangeTable<F, M> {
     /// Like [`new`](RangeTable::new), with the turnstile that picks the thread that sleeps.
-    pub fn with_turnstile(fabric: F, shape: Shape, sleeping: Turnstile<M>) -> Self {
+    pub fn with_turnstile(fabric: F, shape: TableShape, sleeping: Turnstile<M>) -> Self {
         static MADE: AtomicUsize = AtomicUsize::new(0);
         Self { fabric, shape, id: MADE.fetch_add(1, Relaxed), sleeping }
     }
@@ -284,4 +283,15 @@ impl<F: Fabric, M: Memory> Drop for Granted<'_, F, M> {
             error.during("release", None).report_from_drop();
         }
     }
+}
+
+/// Names the transactions to a server.
+pub fn register(registry: &mut impl Registry) {
+    registry.add::<Join>();
+    registry.add::<Check>();
+    registry.add::<Release>();
+    registry.add::<TakeUnwoken>();
+    registry.add::<steps::IsAwaited>();
+    registry.add::<ledger::Enter>();
+    registry.add::<ledger::Leave>();
 }

@@ -20,7 +20,7 @@ use sharedfp_rma::sync::lock;
 
 use super::ledger::{Enter, Leave};
 use super::steps::IsAwaited;
-use super::{Granted, LockRequest, RangeTable, Shape};
+use super::{Granted, LockRequest, RangeTable, TableShape};
 use crate::Result;
 use crate::hash::spread;
 use crate::protocol::fabric::{Fabric, Layout, Payload};
@@ -43,13 +43,13 @@ pub struct SpreadTable<F> {
 
 impl<F: Fabric> SpreadTable<F> {
     /// The window that each shard needs. Only the first one's second half is ever touched.
-    pub fn layout(shape: Shape) -> Layout {
+    pub fn layout(shape: TableShape) -> Layout {
         Layout { words: 0, bytes: 2 * shape.bytes() }
     }
 
     /// There is at least one of `fabrics`, each has that [layout](Self::layout), and all ranks give
     /// them in the same order.
-    pub fn new(fabrics: Vec<F>, shape: Shape) -> Self {
+    pub fn new(fabrics: Vec<F>, shape: TableShape) -> Self {
         let shards = fabrics.into_iter().map(|fabric| RangeTable::new(fabric, shape)).collect();
         Self { shards, guards: Mutex::default() }
     }

@@ -16,7 +16,7 @@ type Table = SpreadTable<LocalFabric>;
 fn connect<const RANKS: usize, const SHARDS: usize>(
     capacity: usize,
 ) -> ([Table; RANKS], [u64; SHARDS]) {
-    let shape = Shape::for_keys(RANKS, capacity);
+    let shape = TableShape::for_keys(RANKS, capacity);
     let windows = [(); SHARDS].map(|()| local::connect(Table::layout(shape), RANKS));
     let side = |rank| Table::new(windows.iter().map(|fabric_of| fabric_of(rank)).collect(), shape);
     let tables: [Table; RANKS] = std::array::from_fn(side);

@@ -3,15 +3,14 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::layout::{Front, HELD, NESTED, Node, PASSING, SLOTS, Shape, State, Status};
-use super::ledger::{Enter, Leave};
+use super::layout::{Front, HELD, NESTED, Node, PASSING, SLOTS, State, Status, TableShape};
 use super::nesting::{CYCLE, UPGRADE};
 use super::policy::{Entry, LockRequest, Owner};
 use super::queue::{Obstacle, WakeList};
 use super::slots::{FreeSlot, TakeSlot};
 use super::store::Store;
 use crate::Result;
-use crate::protocol::fabric::{Epoch, Payload, Registry, Transaction};
+use crate::protocol::fabric::{Epoch, Payload, Transaction};
 use crate::protocol::list::{END, Id};
 use crate::protocol::waiting::{LockState, NOBODY};
 
@@ -22,17 +21,6 @@ pub const FULL: u64 = u64::MAX;
 pub const GIVES_UP: u32 = 0;
 pub const SLEEPS: u32 = 1;
 pub const POLLS: u32 = 2;
-
-/// Names the transactions to a server.
-pub fn register(registry: &mut impl Registry) {
-    registry.add::<Join>();
-    registry.add::<Check>();
-    registry.add::<Release>();
-    registry.add::<TakeUnwoken>();
-    registry.add::<IsAwaited>();
-    registry.add::<Enter>();
-    registry.add::<Leave>();
-}
 
 /// The requests in a payload, as those of `owner`.
 #[inline]
@@ -45,7 +33,7 @@ pub(super) fn entries(input: &[u8], owner: Owner) -> impl ExactSizeIterator<Item
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Join {
-    pub(super) shape: Shape,
+    pub(super) shape: TableShape,
     pub(super) owner: Owner,
     /// The [`State`] in which it would wait, as far as the owner knows.
     pub(super) state: u32,
@@ -126,7 +114,7 @@ impl<E: Epoch> Store<'_, E> {
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Release {
-    pub(super) shape: Shape,
+    pub(super) shape: TableShape,
     pub(super) group: Id,
 }
 
@@ -195,7 +183,7 @@ impl<E: Epoch> Store<'_, E> {
 /// Fetches more ranks to wake, after a transaction that has filled its output.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct TakeUnwoken(pub(super) Shape);
+pub struct TakeUnwoken(pub(super) TableShape);
 
 impl Transaction for TakeUnwoken {
     const REVISITS: bool = true;
@@ -211,7 +199,7 @@ impl Transaction for TakeUnwoken {
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct IsAwaited {
-    pub(super) shape: Shape,
+    pub(super) shape: TableShape,
     pub(super) owner: Owner,
 }
 

@@ -5,7 +5,7 @@ use std::mem::offset_of;
 use bytemuck::Zeroable;
 
 use super::layout::{
-    Bucket, Front, HELD, NESTED, Node, POOL, Pool, Record, SLOTS, Shape, Slot, State, Status,
+    Bucket, Front, HELD, NESTED, Node, POOL, Pool, Record, SLOTS, Slot, State, Status, TableShape,
 };
 use super::policy::Entry;
 use crate::Result;
@@ -15,7 +15,7 @@ use crate::protocol::list::{END, Id, Links};
 /// The window, during one epoch. Its counters are written back at the end.
 pub(super) struct Store<'e, E> {
     pub epoch: &'e mut E,
-    pub shape: Shape,
+    pub shape: TableShape,
     pub front: Front,
     pub pool: Pool,
 }
@@ -24,7 +24,7 @@ impl<E: Epoch> Store<'_, E> {
     /// Runs `body` on the window, which starts with `front`.
     pub fn with<T>(
         epoch: &mut E,
-        shape: Shape,
+        shape: TableShape,
         front: Front,
         body: impl FnOnce(&mut Store<'_, E>) -> Result<T>,
     ) -> Result<T> {

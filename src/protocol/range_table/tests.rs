@@ -65,7 +65,7 @@ impl Model {
         }
     }
 
-    fn join(&mut self, window: &mut Vec<u8>, shape: Shape, request: Request) {
+    fn join(&mut self, window: &mut Vec<u8>, shape: TableShape, request: Request) {
         let requests: Vec<_> = request
             .requests
             .iter()
@@ -101,7 +101,7 @@ impl Model {
         self.0.pop();
     }
 
-    fn give_up(&mut self, window: &mut Vec<u8>, shape: Shape, place: usize) {
+    fn give_up(&mut self, window: &mut Vec<u8>, shape: TableShape, place: usize) {
         let Request { group, is_held, .. } = self.0.remove(place);
         let (release, mut woken) = (Release { shape, group }, [0xff; 4]);
         let payload = Payload { input: &[], output: &mut woken };
@@ -116,7 +116,7 @@ impl Model {
     }
 
     /// The output has room for one rank, so that the others go by the window's list.
-    fn wake(&mut self, window: &mut Vec<u8>, shape: Shape, mut woken: [u8; 4]) {
+    fn wake(&mut self, window: &mut Vec<u8>, shape: TableShape, mut woken: [u8; 4]) {
         while let Some(rank) = u32::from_ne_bytes(woken).checked_sub(1) {
             let place =
                 self.0.iter().position(|request| request.rank == rank && !request.is_held).unwrap();
@@ -153,7 +153,7 @@ proptest! {
             1..60,
         ),
     ) {
-        let shape = if of_keys { Shape::for_keys } else { Shape::for_ranges }(RANKS as usize, CAPACITY);
+        let shape = if of_keys { TableShape::for_keys } else { TableShape::for_ranges }(RANKS as usize, CAPACITY);
         let (mut window, mut model) = (vec![0; shape.bytes()], Model(Vec::new()));
         for (rank, choice, spans) in steps {
             let latest = model.0.iter().rposition(|request| request.rank == rank);

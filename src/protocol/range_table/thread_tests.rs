@@ -11,7 +11,7 @@ use crate::protocol::waiting::Blocked;
 type List = RangeTable<LocalFabric>;
 
 fn connect(ranks: usize, capacity: usize) -> impl Fn(usize) -> List {
-    let shape = Shape::for_ranges(ranks, capacity);
+    let shape = TableShape::for_ranges(ranks, capacity);
     let fabric_of = local::connect(List::layout(shape), ranks);
     move |rank| RangeTable::new(fabric_of(rank), shape)
 }
@@ -58,7 +58,8 @@ fn a_full_list_has_room_for_internal_requests_only() {
 
 #[test]
 fn capacities_are_from_1_to_2_to_the_24() {
-    let checked = [0, 1, 1 << 24, (1 << 24) + 1].map(|asked| Shape::check_capacity(asked).ok());
+    let checked =
+        [0, 1, 1 << 24, (1 << 24) + 1].map(|asked| TableShape::check_capacity(asked).ok());
     assert_eq!(checked, [None, Some(1), Some(1 << 24), None]);
 }
 

@@ -4,10 +4,9 @@ use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use serde::{Deserialize, Serialize};
-use sharedfp_rma::sync::{Memory, Word};
+use sharedfp_rma::sync::Word;
 
-use super::{Ring, WRITE_LOCK};
-use crate::{Error, Result};
+use crate::Error;
 
 const CODE: usize = 0;
 const RANK: usize = 1;
@@ -27,7 +26,7 @@ impl Failure {
     #[cold]
     pub fn of(error: &Error, rank: usize, offset: u64, len: usize) -> Self {
         let lost = error.unfilled().unwrap_or(offset..offset + len as u64);
-        let code = error.raw_os_error().unwrap_or(nix::libc::EIO);
+        let code = error.raw_os_error().unwrap_or(rustix::io::Errno::IO.raw_os_error());
         Self { code, rank, lost: [lost.start, lost.end] }
     }
 
@@ -37,54 +36,32 @@ impl Failure {
         Self { lost: [first.lost[0].min(self.lost[0]), first.lost[1].max(self.lost[1])], ..first }
     }
 
-    #[cold]
-    fn error(self) -> Error {
-        Error::os(io::Error::from_raw_os_error(self.code))
-            .hint("that was writing buffered records out, so close the file")
-            .leaving(self.lost[0]..self.lost[1])
-            .on_rank(self.rank)
-    }
-}
-
-impl<M: Memory> Ring<M> {
-    /// Fails, on every rank and for good, once a drain has failed.
+    /// The one that `words` have, if any.
     #[inline]
-    pub fn check(&self) -> Result<()> {
-        if self.memory.words()[CODE].load(Acquire) == 0 { Ok(()) } else { self.report() }
-    }
-
-    #[cold]
-    fn report(&self) -> Result<()> {
-        self.failure().map_or(Ok(()), |failure| Err(failure.error()))
-    }
-
-    /// What [`check`](Self::check) reports.
-    #[inline]
-    pub fn failure(&self) -> Option<Failure> {
-        let word = |index: usize| self.memory.words()[index].load(Relaxed);
-        let code = self.memory.words()[CODE].load(Acquire);
-        (code != 0).then(|| Failure {
+    pub(super) fn load(words: &[impl Word]) -> Option<Self> {
+        let (word, code) = (|index: usize| words[index].load(Relaxed), words[CODE].load(Acquire));
+        (code != 0).then(|| Self {
             code: code as i32,
             rank: word(RANK) as usize,
             lost: [word(LOST_START), word(LOST_END)],
         })
     }
 
-    /// Takes on the failure of another node's ring.
+    /// Adds it to the one that `words` have.
     #[cold]
-    pub fn adopt(&self, failure: Failure) {
-        let _writing = self.memory.lock(WRITE_LOCK);
-        self.record(failure);
-    }
-
-    /// The caller holds `write`.
-    #[cold]
-    pub(super) fn record(&self, failure: Failure) {
-        let (words, Failure { code, rank, lost }) =
-            (self.memory.words(), failure.after(self.failure()));
+    pub(super) fn record(self, words: &[impl Word]) {
+        let Self { code, rank, lost } = self.after(Self::load(words));
         words[LOST_START].store(lost[0], Relaxed);
         words[LOST_END].store(lost[1], Relaxed);
         words[RANK].store(rank as u64, Relaxed);
         words[CODE].store(code.cast_unsigned().into(), Release);
+    }
+
+    #[cold]
+    pub(super) fn error(self) -> Error {
+        Error::os(io::Error::from_raw_os_error(self.code))
+            .hint("that was writing buffered records out, so close the file")
+            .leaving(self.lost[0]..self.lost[1])
+            .on_rank(self.rank)
     }
 }

@@ -136,6 +136,25 @@ impl<M: Memory> Ring<M> {
         }
     }
 
+    /// Fails, on every rank and for good, once a drain has failed.
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        self.failure().map_or(Ok(()), |failure| Err(failure.error()))
+    }
+
+    /// What [`check`](Self::check) reports.
+    #[inline]
+    pub fn failure(&self) -> Option<Failure> {
+        Failure::load(self.memory.words())
+    }
+
+    /// Takes on the failure of another node's ring.
+    #[cold]
+    pub fn adopt(&self, failure: Failure) {
+        let _writing = self.memory.lock(WRITE_LOCK);
+        failure.record(self.memory.words());
+    }
+
     /// Cuts `data` at the chunks' edges. A piece that passes the middle of its chunk comes with the
     /// chunk's start, before which all is then due.
     fn pieces<'d>(
@@ -220,7 +239,7 @@ impl<M: Memory> Ring<M> {
             image.take_runs(|start, bytes| {
                 let offset = base + start as u64;
                 if let Err(error) = sink(offset, bytes) {
-                    self.record(Failure::of(&error, self.rank, offset, bytes.len()));
+                    Failure::of(&error, self.rank, offset, bytes.len()).record(self.memory.words());
                 }
             });
             drop(writing);

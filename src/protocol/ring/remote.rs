@@ -79,7 +79,7 @@ impl<M: Memory> Ring<M> {
 
     /// Ends a drain that has begun, once its runs are written.
     pub fn end(&self, _: RemoteDrain, failure: Option<Failure>) {
-        failure.into_iter().for_each(|failure| self.record(failure));
+        failure.into_iter().for_each(|failure| failure.record(self.memory.words()));
         for word in [WRITE_LOCK, GATHER_LOCK, IS_WANTED] {
             self.memory.words()[word].store(0, Release);
         }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use proptest::prelude::*;
 use sharedfp_testkit::seeded;
 
-use nix::errno::Errno;
+use rustix::io::Errno;
 
 use super::*;
 use crate::Error;
@@ -78,7 +78,7 @@ fn a_chunk_is_written_whole_when_a_record_reaches_the_middle_of_the_next() {
 #[test]
 fn a_failure_names_the_first_error_and_spans_all_that_was_lost() {
     let mut ranks = ranks::<2>(64);
-    let failures = [(1, 30, Errno::ENOSPC), (0, 50, Errno::EIO), (0, 10, Errno::EIO)];
+    let failures = [(1, 30, Errno::NOSPC), (0, 50, Errno::IO), (0, 10, Errno::IO)];
     for (rank, offset, errno) in failures {
         let (ring, cursor) = &mut ranks[rank];
         let sink = |_, _: &[u8]| Err(Error::os(errno));
@@ -86,6 +86,6 @@ fn a_failure_names_the_first_error_and_spans_all_that_was_lost() {
         ring.flush(cursor, &sink);
     }
     let error = ranks[0].0.check().unwrap_err();
-    assert_eq!(error.raw_os_error(), Some(Errno::ENOSPC as i32));
+    assert_eq!(error.raw_os_error(), Some(Errno::NOSPC.raw_os_error()));
     assert_eq!((error.rank(), error.unfilled()), (Some(1), Some(10..55)));
 }

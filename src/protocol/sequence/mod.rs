@@ -25,7 +25,7 @@ use std::time::{Duration, Instant};
 use sharedfp_rma::Backoff;
 use sharedfp_rma::sync::lock;
 
-use self::table::{ACCEPTED, GIVES_UP, LATER, LOOKS, PLACES, REPEATED, Shape, Step};
+use self::table::{ACCEPTED, GIVES_UP, LATER, LOOKS, PLACES, REPEATED, SequenceShape, Step};
 use super::fabric::{Fabric, Layout, Registry};
 use super::pointer::MAX_RESERVATION;
 use super::words::WORD;
@@ -54,7 +54,7 @@ impl Limits {
 /// One rank's side of a sequence. Any of its threads may use it at once.
 #[derive(Debug)]
 pub struct Sequence {
-    shape: Shape,
+    shape: SequenceShape,
     ranks: usize,
     limits: Limits,
     holds_back: AtomicBool,
@@ -89,7 +89,7 @@ impl Sequence {
             [layout.bytes.next_multiple_of(WORD), limits.slots, limits.slots / ranks]
                 .map(|it| it as u64);
         let (holds_back, state) = Default::default();
-        Self { shape: Shape { start, slots, quota }, ranks, limits, holds_back, state }
+        Self { shape: SequenceShape { start, slots, quota }, ranks, limits, holds_back, state }
     }
 
     /// The whole window.
@@ -268,5 +268,5 @@ impl State {
 
 fn repeated(index: u64) -> Error {
     Error::invalid(format!("index {index} of the sequence was written before"))
-        .hint("to count from 0 again, call `finish_sequence`")
+        .hint("to count from 0 again, finish the sequence first")
 }

@@ -15,14 +15,14 @@ const COLLECTED: usize = 8;
 /// Where the parts are: a [`Head`], the slots, and for each rank a count and a mailbox.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Shape {
+pub struct SequenceShape {
     pub start: u64,
     pub slots: u64,
     /// How many results a rank may have in the table. The next in order is taken besides.
     pub quota: u64,
 }
 
-impl Shape {
+impl SequenceShape {
     fn slot(self, index: u64) -> usize {
         self.start as usize + size_of::<Head>() + (index % self.slots) as usize * WORD
     }
@@ -61,7 +61,7 @@ pub const REPEATED: u64 = 2;
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Step {
-    pub shape: Shape,
+    pub shape: SequenceShape,
     pub rank: u64,
     pub action: u64,
     /// The offset of the run that it [places](PLACES).

@@ -8,7 +8,7 @@ const STREAK: u32 = 16;
 /// How long a holder that is using the pointer keeps it once another node is next.
 const QUANTUM: Duration = Duration::from_millis(5);
 /// How long nobody else must have moved the pointer. A busy rank can lose its core for less.
-const SOLITUDE: Duration = Duration::from_millis(20);
+const UNCONTENDED_FOR: Duration = Duration::from_millis(20);
 const FIRST_NAP: Duration = Duration::from_micros(50);
 
 /// Watches a rank's calls while another node has the pointer.
@@ -45,7 +45,8 @@ impl BurstDetector {
 
     /// Tells whether to borrow now, and if so starts again.
     pub fn take(&mut self) -> bool {
-        let pays = self.streak >= STREAK || self.alone.0 >= STREAK && self.alone.1 >= SOLITUDE;
+        let pays =
+            self.streak >= STREAK || self.alone.0 >= STREAK && self.alone.1 >= UNCONTENDED_FOR;
         pays.then(|| *self = Self::default()).is_some()
     }
 }

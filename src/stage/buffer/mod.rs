@@ -17,7 +17,7 @@ pub use self::sizes::chunk_size;
 use super::{Downstream, Occasion, ReadAhead, Reservation, Stage, lock_spinning};
 use crate::context::transport::{Servers, Stations};
 use crate::context::{Block, Call, Team, may_use_threads};
-use crate::protocol::lending::{Lending, Placement, Shape};
+use crate::protocol::lending::{Lending, Placement, StationShape};
 use crate::protocol::ring::{Cursor, Geometry, Ring, Sink};
 use crate::protocol::words::AtomicOp;
 use crate::store::{Access, Viewed};
@@ -136,7 +136,7 @@ impl Buffer {
             has_ring.then(|| team.share_memory(Call::Open, geometry.words())).transpose()?;
         let (ring, cursor) = memory.map(|memory| Ring::new(memory, geometry, team.rank())).unzip();
         let block = if access.read { chunk.min(ReadAhead::LARGEST) } else { 0 };
-        let longest = Shape { ranks: 0, chunk }.longest();
+        let longest = StationShape { ranks: 0, chunk }.longest();
         Ok(Self {
             ring,
             lending: stations.as_ref().map(|it| Arc::clone(&it.lending)),

@@ -1,8 +1,8 @@
 //! Write-behind for small writes at offsets, which the owners of the stripes join into long ones.
 //!
-//! A rank collects its records in a parcel for each owner, and sends a full one to that owner's
+//! A rank collects its records in a packet for each owner, and sends a full one to that owner's
 //! progress thread. The owner copies it into [`stripes`], and writes each image once the ranks have
-//! filled it. A byte has one owner, and a rank sends one parcel at a time, so a rank's writes keep
+//! filled it. A byte has one owner, and a rank sends one packet at a time, so a rank's writes keep
 //! their order. Before a rank reaches those bytes in another way, it has their owners write them out.
 //!
 //! On one node, or with no threads, each rank is the owner of all that it writes.
@@ -18,7 +18,7 @@ use std::thread;
 
 use sharedfp_rma::sync::lock;
 
-use self::stripes::{Parcel, Stripes, UNIT};
+use self::stripes::{Packet, Stripes, UNIT};
 use super::{Downstream, Occasion, Stage};
 use crate::context::closing::Need;
 use crate::context::server::{self, Client, ObjectId, Procedure};
@@ -33,9 +33,9 @@ pub const LEAST_GATHERED: usize = UNIT as usize;
 /// A longer block is better written by its own host than sent to another.
 const LONGEST_BLOCK: u64 = 32 << 10;
 const SHORTEST_STRIPE: u64 = 1 << 20;
-/// A rank sends a parcel of this length, and all of them at the second length together.
-const FULL_PARCEL: usize = 256 << 10;
-const ALL_PARCELS: usize = 4 << 20;
+/// A rank sends a packet of this length, and all of them at the second length together.
+const FULL_PACKET: usize = 256 << 10;
+const ALL_PACKETS: usize = 4 << 20;
 
 /// One rank's part, as a writer and as an owner.
 #[derive(Debug)]
@@ -56,8 +56,8 @@ pub struct Gather {
 #[derive(Debug, Default)]
 struct Unwritten {
     /// For each lane, with whether its owner has been sent any.
-    parcels: Vec<(Parcel, bool)>,
-    parcelled: usize,
+    packets: Vec<(Packet, bool)>,
+    packetled: usize,
     span: Range<u64>,
 }
 
@@ -75,16 +75,16 @@ impl Gather {
         team.start_threads(Call::Open, &ranks)?;
         let threads: Vec<_> = ranks.iter().map(|&rank| team.client(rank)).collect();
         let ranks = if has_owners { ranks } else { vec![team.rank()] };
-        let parcels = ranks.iter().map(|_| Default::default()).collect();
+        let packets = ranks.iter().map(|_| Default::default()).collect();
         // A rank by itself has no other rank's bytes to wait for.
-        let bytes = if has_owners { bytes } else { bytes.min(ALL_PARCELS) };
+        let bytes = if has_owners { bytes } else { bytes.min(ALL_PACKETS) };
         let is_owner = has_owners && ranks.contains(&team.rank());
         let this = Arc::new(Self {
             owners: Owners::new(ranks, block.max(SHORTEST_STRIPE).next_multiple_of(UNIT)),
             threads,
             object: team.next_stream(),
             is_pending: false.into(),
-            unwritten: Mutex::new(Unwritten { parcels, ..Unwritten::default() }),
+            unwritten: Mutex::new(Unwritten { packets, ..Unwritten::default() }),
             stripes: Mutex::new(Some(Stripes::new(bytes))),
         });
         let install = || team.install(this.object, (Arc::downgrade(&this), Arc::downgrade(file)));
@@ -128,16 +128,16 @@ impl Gather {
             let (lane, record);
             (record, block) = block.split_at(block.len().min((UNIT - offset % UNIT) as usize));
             (lane, offset) = (self.owners.lane_of(offset), offset + record.len() as u64);
-            let parcel = &mut unwritten.parcels[lane].0;
-            let before = parcel.0.len();
-            parcel.push(offset - record.len() as u64, record);
-            unwritten.parcelled += parcel.0.len() - before;
-            if parcel.0.len() >= FULL_PARCEL {
+            let packet = &mut unwritten.packets[lane].0;
+            let before = packet.0.len();
+            packet.push(offset - record.len() as u64, record);
+            unwritten.packetled += packet.0.len() - before;
+            if packet.0.len() >= FULL_PACKET {
                 self.send(unwritten, file, lane, false);
-            } else if unwritten.parcelled >= ALL_PARCELS {
+            } else if unwritten.packetled >= ALL_PACKETS {
                 self.send_all(unwritten, file, false);
-                // Otherwise each of many owners would keep the room of a full parcel.
-                unwritten.parcels.iter_mut().for_each(|(parcel, _)| *parcel = Parcel::default());
+                // Otherwise each of many owners would keep the room of a full packet.
+                unwritten.packets.iter_mut().for_each(|(packet, _)| *packet = Packet::default());
             }
         }
     }
@@ -149,7 +149,7 @@ impl Gather {
         if self.is_pending.load(Acquire) {
             let unwritten = &mut *lock(&self.unwritten);
             self.send_all(unwritten, file, writes_out);
-            unwritten.parcels.iter_mut().for_each(|(_, has_sent)| *has_sent = false);
+            unwritten.packets.iter_mut().for_each(|(_, has_sent)| *has_sent = false);
             unwritten.span = 0..0;
             if self.has_owners() {
                 file.invalidate(false);
@@ -164,52 +164,52 @@ impl Gather {
         self.receive(file, &[], true).map(drop)
     }
 
-    /// The same for the last time. Later parcels are written by their senders.
+    /// The same for the last time. Later packets are written by their senders.
     pub fn close(&self, file: &Store) -> Result<()> {
         let stripes = lock(&self.stripes).take();
         note(file, stripes.map_or(Ok(()), |mut stripes| stripes.write_out(file).map_err(lost)))
     }
 
     fn send_all(&self, unwritten: &mut Unwritten, file: &Store, writes_out: bool) {
-        for lane in 0..unwritten.parcels.len() {
-            let (parcel, has_sent) = &unwritten.parcels[lane];
-            if !parcel.0.is_empty() || writes_out && *has_sent {
+        for lane in 0..unwritten.packets.len() {
+            let (packet, has_sent) = &unwritten.packets[lane];
+            if !packet.0.is_empty() || writes_out && *has_sent {
                 self.send(unwritten, file, lane, writes_out);
             }
         }
     }
 
-    /// A failure is noted, so that the other parcels still go.
+    /// A failure is noted, so that the other packets still go.
     fn send(&self, unwritten: &mut Unwritten, file: &Store, lane: usize, writes_out: bool) {
-        let (Parcel(parcel), has_sent) = &mut unwritten.parcels[lane];
+        let (Packet(packet), has_sent) = &mut unwritten.packets[lane];
         let is_taken = match self.threads.get(lane) {
             // What this host still holds of older writes must not land on top of these.
             Some(thread) => file.publish().map_err(lost).and_then(|()| {
-                let payload = Payload { input: parcel, output: &mut [] };
+                let payload = Payload { input: packet, output: &mut [] };
                 Ok(thread.call::<Receive, u8>(self.object, u8::from(writes_out), payload)? != 0)
             }),
-            None => self.receive(file, parcel, writes_out),
+            None => self.receive(file, packet, writes_out),
         };
         let sent = is_taken.and_then(|is_taken| match is_taken {
             true => Ok(()),
-            false => Self::take(&mut Stripes::new(0), file, parcel, true),
+            false => Self::take(&mut Stripes::new(0), file, packet, true),
         });
         let _ = note(file, sent);
-        unwritten.parcelled -= parcel.len();
-        parcel.clear();
+        unwritten.packetled -= packet.len();
+        packet.clear();
         *has_sent = true;
     }
 
     /// Gives `false` if this rank is no owner any more.
-    fn receive(&self, file: &Store, parcel: &[u8], writes_out: bool) -> Result<bool> {
+    fn receive(&self, file: &Store, packet: &[u8], writes_out: bool) -> Result<bool> {
         let Some(stripes) = &mut *lock(&self.stripes) else {
             return note(file, Ok(())).map(|()| false);
         };
-        note(file, Self::take(stripes, file, parcel, writes_out)).map(|()| true)
+        note(file, Self::take(stripes, file, packet, writes_out)).map(|()| true)
     }
 
-    fn take(stripes: &mut Stripes, file: &Store, parcel: &[u8], writes_out: bool) -> Result<()> {
-        let absorbed = stripes.absorb(file, parcel);
+    fn take(stripes: &mut Stripes, file: &Store, packet: &[u8], writes_out: bool) -> Result<()> {
+        let absorbed = stripes.absorb(file, packet);
         absorbed.and(if writes_out { stripes.write_out(file) } else { Ok(()) }).map_err(lost)
     }
 }
@@ -255,8 +255,8 @@ impl Stage for Gather {
     }
 
     fn is_pending(&self, _: &dyn Downstream) -> bool {
-        let has_parcels = lock(&self.unwritten).parcelled > 0;
-        has_parcels || lock(&self.stripes).as_ref().is_some_and(Stripes::has_bytes)
+        let has_packets = lock(&self.unwritten).packetled > 0;
+        has_packets || lock(&self.stripes).as_ref().is_some_and(Stripes::has_bytes)
     }
 
     fn need(&self) -> Need {
@@ -278,16 +278,16 @@ fn note(file: &Store, result: Result<()>) -> Result<()> {
     file.loss.check(Severity::Fatal)
 }
 
-/// Takes whether to write out, and a parcel. Gives whether that was taken.
+/// Takes whether to write out, and a packet. Gives whether that was taken.
 struct Receive;
 
 impl Procedure for Receive {
     fn run(id: ObjectId, input: &[u8], output: &mut [u8]) -> Result<()> {
-        let (writes_out, parcel) = server::split::<u8>(input)?;
+        let (writes_out, packet) = server::split::<u8>(input)?;
         let (gather, file) =
             &*server::object::<(Weak<Gather>, Weak<Store>)>(id, || Err(wire::garbled()))?;
         let receive = |(gather, file): (Arc<Gather>, Arc<Store>)| {
-            gather.receive(&file, parcel, writes_out != 0)
+            gather.receive(&file, packet, writes_out != 0)
         };
         server::reply(output, |_| {
             gather.upgrade().zip(file.upgrade()).map_or(Ok(false), receive).map(u8::from)

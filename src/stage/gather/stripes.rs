@@ -12,9 +12,9 @@ pub const UNIT: u64 = 256 << 10;
 
 /// Records for one owner, in the order in which they were written: each an offset, a length and bytes.
 #[derive(Debug, Default)]
-pub struct Parcel(pub Vec<u8>);
+pub struct Packet(pub Vec<u8>);
 
-impl Parcel {
+impl Packet {
     #[inline]
     pub fn push(&mut self, offset: u64, bytes: &[u8]) {
         self.0.extend_from_slice(bytemuck::bytes_of(&[offset, bytes.len() as u64]));
@@ -35,10 +35,10 @@ impl Stripes {
         Self { images: BTreeMap::new(), most_images: (bytes / UNIT as usize).max(1), spare: None }
     }
 
-    /// Takes the records of a parcel, and writes the images that they complete or push out.
-    pub fn absorb(&mut self, file: &Store, mut parcel: &[u8]) -> Result<()> {
-        while !parcel.is_empty() {
-            let ([offset, len], rest) = split::<[u64; 2]>(parcel)?;
+    /// Takes the records of a packet, and writes the images that they complete or push out.
+    pub fn absorb(&mut self, file: &Store, mut packet: &[u8]) -> Result<()> {
+        while !packet.is_empty() {
+            let ([offset, len], rest) = split::<[u64; 2]>(packet)?;
             let (base, at) = (offset - offset % UNIT, (offset % UNIT) as usize);
             if self.images.len() == self.most_images && !self.images.contains_key(&base) {
                 // Files mostly grow, so the lowest has waited longest for the rest of its bytes.
@@ -47,7 +47,7 @@ impl Stripes {
             let blank = || (self.spare.take().unwrap_or_else(|| Image::new(UNIT as usize)), 0);
             let (image, given) = self.images.entry(base).or_insert_with(blank);
             let bytes;
-            (bytes, parcel) = rest.split_at(len as usize);
+            (bytes, packet) = rest.split_at(len as usize);
             image.bytes[at..][..bytes.len()].copy_from_slice(bytes);
             image.mark(at..at + bytes.len());
             *given += len;

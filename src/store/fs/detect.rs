@@ -5,8 +5,7 @@ use std::ops::Deref;
 use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path};
 
-use nix::sys::stat;
-use nix::sys::statfs::{self, Statfs};
+use rustix::fs::{StatFs, fstatfs, major, minor, statfs};
 
 use super::coherent::{CEPH, GFS2, GPFS, LOCAL, LOCAL_MAPPABLE, LUSTRE};
 use super::driver::{Driver, GENERIC};
@@ -28,20 +27,20 @@ impl FileSystem {
     const UNKNOWN: Self = Self(u64::MAX);
 
     pub fn of(file: &File, metadata: &Metadata) -> Result<Self> {
-        Ok(Self::identify(&statfs::fstatfs(file).map_err(Error::os)?, || Some(metadata.dev())))
+        Ok(Self::identify(&fstatfs(file).map_err(Error::os)?, || Some(metadata.dev())))
     }
 
     /// The file system of `path`, or of the nearest folder above it that exists.
     pub fn holding(path: &Path) -> Self {
         let identify = |path: &Path| {
             let device = || fs::metadata(path).ok().map(|metadata| metadata.dev());
-            Some(Self::identify(&statfs::statfs(path).ok()?, device))
+            Some(Self::identify(&statfs(path).ok()?, device))
         };
         let path = path::absolute(path).ok();
         path.and_then(|path| path.ancestors().find_map(identify)).unwrap_or(Self::UNKNOWN)
     }
 
-    fn identify(status: &Statfs, device: impl FnOnce() -> Option<u64>) -> Self {
+    fn identify(status: &StatFs, device: impl FnOnce() -> Option<u64>) -> Self {
         let magic = magic(status);
         let mount = FUSE.magic.contains(&magic).then(device).flatten().and_then(mount);
         let by_type =
@@ -83,8 +82,8 @@ pub fn is_coherent_under_locks(path: &Path) -> bool {
 }
 
 #[expect(clippy::cast_sign_loss, reason = "a magic number, whose C type varies")]
-fn magic(status: &Statfs) -> u32 {
-    status.filesystem_type().0 as u32
+fn magic(status: &StatFs) -> u32 {
+    status.f_type as u32
 }
 
 /// Whether `device` is mounted so that its locks bind this host only.
@@ -96,7 +95,7 @@ pub fn has_local_locks(device: u64) -> bool {
 
 /// The type and the file system's own options that the mount table gives for `device`.
 fn mount(device: u64) -> Option<[String; 2]> {
-    let device = format!("{}:{}", stat::major(device), stat::minor(device));
+    let device = format!("{}:{}", major(device), minor(device));
     let table = fs::read("/proc/self/mountinfo").ok()?;
     String::from_utf8_lossy(&table).lines().find_map(|line| {
         line.split(' ').nth(2).filter(|&field| field == device)?;

@@ -9,6 +9,9 @@ use crate::Result;
 /// Fills a buffer from an offset, and gives the bytes read.
 pub type Read<'r> = &'r dyn Fn(u64, &mut [u8]) -> Result<usize>;
 
+/// The same, by such a read.
+type ReadBy = fn(u64, &mut [u8], Read<'_>) -> Result<usize>;
+
 /// All that we know of one kind of file system.
 #[derive(Debug)]
 pub struct Driver {
@@ -31,7 +34,7 @@ pub struct Driver {
     /// A file that is open to write needs `O_DIRECT`.
     pub writes_directly: bool,
     /// Reads with `O_DIRECT`, if that takes any length and alignment.
-    pub(in crate::store) read_directly: Option<fn(u64, &mut [u8], Read<'_>) -> Result<usize>>,
+    pub(in crate::store) read_directly: Option<ReadBy>,
     /// A mapped page is the only copy of its bytes that any writer changes.
     pub(in crate::store) is_mappable: bool,
     /// A large write gains from an allocation before it.
@@ -39,6 +42,7 @@ pub struct Driver {
     /// It may be mounted with the kernel's write-back cache for FUSE.
     pub(super) may_have_write_back: bool,
     /// Taking an `fcntl` lock refreshes the host's cache, and releasing it publishes.
+    #[cfg_attr(not(feature = "drop-in"), expect(dead_code))]
     pub(super) locks_order_data: bool,
     /// Publishes and refreshes a file that this host has changed, faster than a sync, or gives `false`.
     pub(super) touch: fn(&File) -> io::Result<bool>,

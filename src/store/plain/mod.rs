@@ -12,10 +12,9 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use nix::errno::Errno;
-use nix::fcntl;
-use nix::sys::resource::{self, Resource};
-use nix::unistd::{self, Whence};
+use rustix::fs::{FallocateFlags, SeekFrom, fallocate, seek};
+use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit};
 use sharedfp_rma::sync::lock;
 
 use super::fs::ClientCache;
@@ -144,11 +143,16 @@ impl PlainFile {
         &self.path
     }
 
+    /// Empties it, for all hosts.
+    pub fn truncate(&self) -> Result<()> {
+        self.set_len(0).and_then(|()| self.publish())
+    }
+
     /// The first offset from `offset` on that may hold data, unless only holes follow.
     pub fn next_data(&self, offset: u64) -> Result<Option<u64>> {
-        match unistd::lseek(self.file()?, offset.cast_signed(), Whence::SeekData) {
-            Err(Errno::ENXIO) => Ok(None),
-            found => found.map(|at| Some(at.cast_unsigned())).map_err(Error::os),
+        match seek(self.file()?, SeekFrom::Data(offset)) {
+            Err(Errno::NXIO) => Ok(None),
+            found => found.map(Some).map_err(Error::os),
         }
     }
 
@@ -269,8 +273,8 @@ impl PlainFile {
         }
         // Every file system takes 2 GiB. A local one refuses to seek past what it takes.
         if self.is_regular && len > i32::MAX as u64 {
-            match unistd::lseek(self.file()?, len.cast_signed(), Whence::SeekSet) {
-                Err(Errno::EINVAL) => return Err(Error::os(Errno::EFBIG)),
+            match seek(self.file()?, SeekFrom::Start(len)) {
+                Err(Errno::INVAL) => return Err(Error::os(Errno::FBIG)),
                 sought => sought.map_err(Error::os)?,
             };
         }
@@ -297,10 +301,9 @@ impl PlainFile {
         // Some file systems raise the signal for this too.
         if offset + len as u64 <= self.size_limit
             && self.identity.file_system().preallocates
-            && let (Ok(file), Ok(offset), Ok(len @ 65_536..)) =
-                (self.file(), offset.try_into(), len.try_into())
+            && let (Ok(file), len @ 65_536..) = (self.file(), len as u64)
         {
-            let _ = fcntl::fallocate(file, fcntl::FallocateFlags::FALLOC_FL_KEEP_SIZE, offset, len);
+            let _ = fallocate(file, FallocateFlags::KEEP_SIZE, offset, len);
         }
     }
 
@@ -337,7 +340,7 @@ impl PlainFile {
         lock(&self.mappable).take();
 
         let file = lock(&self.file).take().and_then(Arc::into_inner);
-        let closed = file.map_or(Ok(()), unistd::close).map_err(Error::os);
+        let closed = file.map_or(Ok(()), sharedfp_rma::descriptor::close).map_err(Error::os);
         self.failed_sync.get().cloned().map_or(published.and(closed), Err)
     }
 
@@ -357,20 +360,20 @@ impl PlainFile {
     }
 
     fn file(&self) -> Result<Arc<File>> {
-        lock(&self.file).clone().ok_or_else(|| Error::os(Errno::EBADF))
+        lock(&self.file).clone().ok_or_else(|| Error::os(Errno::BADF))
     }
 }
 
 /// Fails if making a file of `size` bytes would raise a signal.
 pub fn check_size_limit(size: u64) -> Result<()> {
-    let limit = size_limit()?;
+    let limit = size_limit();
     if size > limit {
         let hint = format!("raise the limit of {limit} bytes (`ulimit -f`)");
-        return Err(Error::os(Errno::EFBIG).hint(hint));
+        return Err(Error::os(Errno::FBIG).hint(hint));
     }
     Ok(())
 }
 
-fn size_limit() -> Result<u64> {
-    Ok(resource::getrlimit(Resource::RLIMIT_FSIZE).map_err(Error::os)?.0)
+fn size_limit() -> u64 {
+    getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX)
 }

@@ -6,8 +6,8 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{self, Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use nix::errno::Errno;
-use nix::fcntl::{self, FcntlArg, OFlag};
+use rustix::fs::{OFlags, fcntl_setfl};
+use rustix::io::Errno;
 
 use super::{PlainFile, size_limit};
 use crate::store::fs::{ClientCache, forget_missing};
@@ -32,18 +32,18 @@ impl PlainFile {
         let (file, is_new) = opened.map_err(Error::os)?;
         Self::new(file, absolute, access, is_new).map_err(|error| match error.kind() {
             // The server has freed the file since. Its name may well lead to another.
-            ErrorKind::NotFound if !is_new => Error::os(Errno::ESTALE),
+            ErrorKind::NotFound if !is_new => Error::os(Errno::STALE),
             _ => error,
         })
     }
 
     fn new(file: File, path: PathBuf, access: Access, is_new: bool) -> Result<Self> {
-        let size_limit = size_limit()?;
+        let size_limit = size_limit();
         let metadata = file.metadata().map_err(Error::os)?;
         if metadata.is_dir() {
-            return Err(Error::os(Errno::EISDIR));
+            return Err(Error::os(Errno::ISDIR));
         } else if metadata.file_type().is_fifo() {
-            return Err(Error::os(Errno::ESPIPE).hint("a pipe has no offsets, so name a file"));
+            return Err(Error::os(Errno::SPIPE).hint("a pipe has no offsets, so name a file"));
         }
         let identity = Identity::of(&file, &metadata)?;
         let file_system = identity.file_system();
@@ -51,7 +51,7 @@ impl PlainFile {
         // Whatever is assumed, and on one node too: an opening elsewhere may write the next byte.
         let is_direct = metadata.is_file() && access.write && file_system.writes_directly;
         if is_direct {
-            fcntl::fcntl(&file, FcntlArg::F_SETFL(OFlag::O_DIRECT)).map_err(Error::os)?;
+            fcntl_setfl(&file, OFlags::DIRECT).map_err(Error::os)?;
         }
         let opened = Self {
             identity,
@@ -80,7 +80,10 @@ impl PlainFile {
 fn open_or_create(path: &Path, access: Access, creation: Creation) -> io::Result<(File, bool)> {
     let mut options = File::options();
     // Without this flag, opening a pipe waits for its other end.
-    options.read(access.read).write(access.write).custom_flags(OFlag::O_NONBLOCK.bits());
+    options
+        .read(access.read)
+        .write(access.write)
+        .custom_flags(OFlags::NONBLOCK.bits().cast_signed());
     if creation != Creation::Never {
         match options.clone().create_new(true).open(path) {
             Err(error)

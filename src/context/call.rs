@@ -1,4 +1,8 @@
+//! The collective calls.
+
 use std::fmt;
+
+use crate::protocol::agreement::Purpose;
 
 macro_rules! calls {
     ($($(#[$attribute:meta])* $variant:ident $name:literal,)*) => {
@@ -53,11 +57,17 @@ calls! {
 impl Call {
     /// As an error has it.
     pub fn name(self) -> &'static str {
-        Self::name_of(self as u32)
+        NAMES[self as usize]
+    }
+}
+
+impl Purpose for Call {
+    #[inline]
+    fn code(self) -> u32 {
+        self as u32
     }
 
-    /// The name of the call that another rank sent as `call as u32`.
-    pub fn name_of(code: u32) -> &'static str {
+    fn name_of(code: u32) -> &'static str {
         NAMES.get(code as usize).unwrap_or(&"an unknown call")
     }
 }
