@@ -140,7 +140,8 @@ impl OpenOptions {
         self
     }
 
-    /// Removes the file, or the whole subfiled set, when it is closed.
+    /// Removes the file, or the whole subfiled set, when it is closed. If it is dropped, it goes with
+    /// rank 0's drop, or where hosts have caches once all ranks are done.
     pub fn delete_on_close(&mut self, delete_on_close: bool) -> &mut Self {
         self.delete_on_close = delete_on_close;
         self

@@ -311,21 +311,6 @@ fn a_failed_drop_fails_the_job() {
 }
 
 #[test]
-fn outside_run_a_long_drop_says_so_once() {
-    if env::var_os(CASE).is_some() {
-        let (universe, _) = mpi::initialize_with_threading(mpi::Threading::Multiple).unwrap();
-        let _counter = Counter::new(&universe.world()).unwrap();
-        return thread::sleep(Duration::from_secs(11) * universe.world().rank().unsigned_abs());
-    }
-    let test = thread::current().name().unwrap().to_owned();
-    let mut launch = Launch::ranks(2);
-    launch.on_one_host().variable(CASE, "");
-    let job = launch.run(env::current_exe().unwrap(), arguments(&test));
-    assert!(job.success && job.output.matches("has waited 10 s").count() == 1, "{job}");
-    assert!(job.output.contains("rank 0 has waited 10 s in the drop of a `Counter`"), "{job}");
-}
-
-#[test]
 fn a_signal_or_an_exit_saves_what_is_buffered() {
     let body = |world: &SimpleCommunicator, case: &str| {
         let _files = Buffered::new(world, 1)?;

@@ -60,7 +60,7 @@ fn closed_files_can_be_appended_to_again() {
             let append = |path| File::options().append(true).open(&job.world, path).unwrap();
             write_and_close(paths.iter().map(append).collect());
         }
-        drop(other);
+        other.into_iter().for_each(|file| file.close().unwrap());
         let len = 4 * (0..job.size).map(|rank| record(rank, 0).len()).sum::<usize>();
         paths.iter().for_each(|path| assert_eq!(read_stored(path).len(), len));
     });

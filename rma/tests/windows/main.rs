@@ -35,7 +35,7 @@ fn bad_arguments_are_refused() {
         let comm = Comm::duplicate(&job.world).unwrap();
         let too_large = if job.rank == 1 { usize::MAX } else { 8 };
         let refusal = LockWindow::<u8>::allocate(&job.world, too_large).unwrap_err();
-        assert!(refusal.to_string().contains("rank 1"));
+        assert!(refusal.to_string().contains("too large a window"));
 
         let mut words = LockAllWindow::<u64>::allocate(&job.world, job.rank).unwrap();
         assert_eq!([0, 1, 2].map(|rank| words.len_of(rank)), [Some(0), Some(1), None]);
