@@ -32,8 +32,9 @@ impl Resource for Engine {
     fn need(&self) -> Need {
         let Some(file) = Self::of(&self.shared) else { return Need::Nothing };
         let takes_locks = file.mode.is_atomic || self.pointer.strategy() == Strategy::QueueLock;
-        let own = if takes_locks && file.has_pending() { Need::Lock } else { Need::Nothing };
-        self.stages.all().map(Stage::need).fold(own, Need::max)
+        let mut need = if takes_locks && file.has_pending() { Need::Lock } else { Need::Nothing };
+        self.stages.for_each(|stage| need = need.max(stage.need()));
+        need
     }
 
     fn save_together(&self, team: &mut Team) -> Result<()> {
@@ -97,8 +98,7 @@ impl Engine {
     fn close_together(&self, team: &mut Team, is_late: bool, mut saved: Result<()>) -> Result<()> {
         if is_late {
             // Results go through the later stages, and an owner's last write is the last of all.
-            let drained = self.stages.all().map(|it| it.drain_together(self, team, Call::Close));
-            let drained = drained.fold(Ok(()), Result::and);
+            let drained = self.stages.try_all(|it| it.drain_together(self, team, Call::Close));
             let released = [Occasion::Flush, Occasion::Close].map(|it| self.release(it));
             saved =
                 saved.and(team.agree(Call::Close, released.into_iter().fold(drained, Result::and)));

@@ -60,10 +60,12 @@ impl Shared {
 
 impl Engine {
     /// See [`Downstream::release`]. It goes on after a failure.
-    #[inline]
+    #[inline(always)]
     pub(super) fn drain_and_publish(&self, occasion: Occasion) -> Result<()> {
-        let drained =
-            self.stages.all().map(|it| it.drain(self, &occasion)).fold(Ok(()), Result::and);
+        let drained = self.stages.try_all(
+            #[inline(always)]
+            |it| it.drain(self, &occasion),
+        );
         if matches!(occasion, Occasion::Flush | Occasion::Collective) {
             self.acquire(Occasion::Access);
         }
@@ -73,7 +75,10 @@ impl Engine {
     /// Drains what needs all ranks, before `call`. Collective.
     #[inline]
     pub fn drain_together(&self, team: &mut Team, call: Call) -> Result<()> {
-        self.stages.all().try_for_each(|stage| stage.drain_together(self, team, call))
+        self.stages.try_for_each(
+            #[inline(always)]
+            |stage| stage.drain_together(self, team, call),
+        )
     }
 
     /// Acquires on all ranks while none is reading, and fails if a host still lags. Collective.

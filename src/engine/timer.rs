@@ -94,7 +94,9 @@ impl Engine {
     }
 
     pub(super) fn has_pending(&self) -> bool {
-        self.stages.all().any(|stage| stage.is_pending(self))
+        let mut is_pending = false;
+        self.stages.for_each(|stage| is_pending = is_pending || stage.is_pending(self));
+        is_pending
     }
 
     fn release_on_timeout(&self) -> Result<()> {

@@ -44,10 +44,11 @@ impl Downstream for Engine {
         &self.ranges
     }
 
-    #[inline]
+    #[inline(always)]
     fn reserve(&self, len: u64) -> Result<u64> {
         self.stages.batches.write_orphans(self, Timeout::Never);
-        self.same_views().and_then(|()| self.pointer.reserve(len))
+        self.same_views()?;
+        self.pointer.reserve(len)
     }
 
     #[inline]
@@ -63,7 +64,7 @@ impl Downstream for Engine {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn write_reserved(&self, reservation: Reservation, offset: u64, data: &[u8]) -> Result<()> {
         let Some(buffer) = self.buffer() else { return self.write(offset, data) };
         self.send_gathered().map_err(|it| it.leaving_unless_known(offset, data.len()))?;
@@ -78,13 +79,14 @@ impl Downstream for Engine {
         written.map_err(|it| self.store.note_loss(it.leaving_unless_known(position, data.len())))
     }
 
-    #[inline]
+    #[inline(always)]
     fn check(&self) -> Result<()> {
-        self.stages.buffer.as_ref().map_or(Ok(()), Buffer::check)?;
+        if let Some(buffer) = &self.stages.buffer {
+            buffer.check()?;
+        }
         self.store.loss.check(Severity::Fatal)
     }
 
-    #[inline]
     fn release(&self, occasion: Occasion) -> Result<()> {
         self.drain_and_publish(occasion)
     }
@@ -97,7 +99,7 @@ impl Downstream for Engine {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn acquire(&self, occasion: Occasion) {
         self.invalidate(occasion);
     }
@@ -121,10 +123,10 @@ impl Engine {
     /// Reads at the shared pointer, and returns where that was and the bytes read.
     #[inline]
     pub fn read_next(&self, buffer: &mut [u8]) -> Result<(u64, usize)> {
-        let reserve = || self.reserve(buffer.len() as u64);
-        let offset = match self.buffer() {
-            Some(buffered) => buffered.reserve_to_read(self.viewed(), buffer.len(), reserve),
-            None => reserve(),
+        let len = buffer.len();
+        let offset = match self.buffer().filter(|it| it.is_lent()) {
+            Some(lent) => lent.reserve_to_read(self.viewed(), len, || self.reserve(len as u64)),
+            None => self.reserve(len as u64),
         }?;
         Ok((offset, self.read_reserved(Reservation::Contended, offset, buffer)?))
     }
@@ -234,8 +236,8 @@ impl Engine {
     /// The file's own length.
     pub fn len(&self) -> Result<u64> {
         // What leaves a stage is in the store, so that is asked last.
-        let staged =
-            self.stages.all().try_fold(0, |end, stage| stage.end(self).map(|it| it.max(end)))?;
+        let mut staged = 0;
+        self.stages.try_for_each(|stage| stage.end(self).map(|end| staged = end.max(staged)))?;
         self.store.refresh_len()?;
         Ok(staged.max(self.store.len()?))
     }
@@ -252,9 +254,12 @@ impl Engine {
     }
 
     /// Two stages take a program's writes as they come. Each is used only once the other has none.
-    #[inline]
+    #[inline(always)]
     fn send_gathered(&self) -> Result<()> {
-        self.stages.gather.as_ref().map_or(Ok(()), |gather| gather.send_own(&self.store, true))
+        match &self.stages.gather {
+            Some(gather) => gather.send_own(&self.store, true),
+            None => Ok(()),
+        }
     }
 
     /// Comes after a write past the buffer.
@@ -270,7 +275,7 @@ impl Engine {
         span: impl FnOnce() -> Range<u64>,
         read: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
-        self.release(Occasion::Access)?;
+        self.drain_and_publish(Occasion::Access)?;
         self.isolated(span, Mode::Read, read)
     }
 
@@ -281,11 +286,10 @@ impl Engine {
         span: impl Fn() -> Range<u64>,
         write: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        self.release(if self.stages.gather.is_some() {
-            Occasion::Write(span())
-        } else {
-            Occasion::Access
-        })?;
+        match self.stages.gather {
+            Some(_) => self.release(Occasion::Write(span())),
+            None => self.drain_and_publish(Occasion::Access),
+        }?;
         let written = self.isolated(span, Mode::Write, write);
         self.note_direct_write();
         written

@@ -107,6 +107,7 @@ impl Batches {
 }
 
 impl Stage for Batches {
+    #[inline(always)]
     fn drain(&self, file: &dyn Downstream, occasion: &Occasion) -> Result<()> {
         let is_timer = match occasion {
             Occasion::Timeout if file.timer_can_append() => true,
@@ -124,6 +125,7 @@ impl Stage for Batches {
         self.live().into_iter().map(write).fold(Ok(()), Result::and)
     }
 
+    #[inline]
     fn drain_together(&self, file: &dyn Downstream, _: &mut Team, _: Call) -> Result<()> {
         self.write_orphans(file, Timeout::Never);
         Ok(())

@@ -10,6 +10,7 @@ use crate::protocol::range_table::{LockRequest, Mode};
 const WRITE_OUT: u64 = u64::MAX;
 
 impl Stage for Cache<Home> {
+    #[inline(always)]
     fn drain(&self, file: &dyn Downstream, occasion: &Occasion) -> Result<()> {
         if !matches!(occasion, Occasion::Flush | Occasion::Rescue | Occasion::Close) {
             return Ok(());

@@ -1,5 +1,5 @@
 //! The *stages*: all that holds bytes which a file's store lacks. Each is a [`Stage`], and has a place
-//! in [`Stages::all`]. The first four write through the buffer, like a program.
+//! in [`Stages::for_each`]. The first four write through the buffer, like a program.
 //!
 //! | Stage | Holds | Drains on | With all ranks, before |
 //! |---|---|---|---|
@@ -35,6 +35,7 @@ pub use self::read_ahead::ReadAhead;
 pub use self::sequence::Results;
 pub use self::spin::lock_spinning;
 pub use self::steps::{Steps, WriteOut};
+use crate::Result;
 use crate::context::Home;
 use crate::protocol::cache::Cache;
 
@@ -53,18 +54,46 @@ pub struct Stages {
 }
 
 impl Stages {
-    /// In the order of draining: none writes into one before it.
-    #[inline]
-    pub fn all(&self) -> impl Iterator<Item = &dyn Stage> {
-        let all: [Option<&dyn Stage>; 7] = [
-            Some(&self.batches),
-            self.log.get().map(|it| it as _),
-            Some(&self.steps),
-            Some(&self.results),
-            self.buffer.as_ref().map(|it| it as _),
-            self.gather.as_deref().map(|it| it as _),
-            self.cache.as_ref().map(|it| it as _),
-        ];
-        all.into_iter().flatten()
+    /// Shows `visit` each, in the order of draining: none writes into one before it. Inlined, this
+    /// takes no virtual call.
+    #[inline(always)]
+    pub fn for_each(&self, mut visit: impl FnMut(&dyn Stage)) {
+        visit(&self.batches);
+        self.log.get().inspect(|&it| visit(it));
+        visit(&self.steps);
+        visit(&self.results);
+        self.buffer.as_ref().inspect(|&it| visit(it));
+        self.gather.as_deref().inspect(|&it| visit(it));
+        self.cache.as_ref().inspect(|&it| visit(it));
+    }
+
+    /// The same, until one fails.
+    #[inline(always)]
+    pub fn try_for_each(&self, mut visit: impl FnMut(&dyn Stage) -> Result<()>) -> Result<()> {
+        let mut result = Ok(());
+        self.for_each(
+            #[inline(always)]
+            |stage| {
+                if result.is_ok() {
+                    result = visit(stage)
+                }
+            },
+        );
+        result
+    }
+
+    /// The same, which goes on after a failure and gives the first.
+    #[inline(always)]
+    pub fn try_all(&self, mut visit: impl FnMut(&dyn Stage) -> Result<()>) -> Result<()> {
+        let mut first = None;
+        self.for_each(
+            #[inline(always)]
+            |stage| {
+                if let Err(error) = visit(stage) {
+                    first.get_or_insert(error);
+                }
+            },
+        );
+        first.map_or(Ok(()), Err)
     }
 }

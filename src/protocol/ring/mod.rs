@@ -114,7 +114,7 @@ impl<M: Memory> Ring<M> {
     }
 
     /// Takes `data`, of any length, for `offset`. A drain that fails shows in [`Self::check`].
-    #[inline]
+    #[inline(always)]
     pub fn append(&self, cursor: &mut Cursor, offset: u64, data: &[u8], sink: &impl Sink) {
         let half = self.geometry.chunk / 2;
         let is_uneventful = (1..half - (offset as usize & (half - 1))).contains(&data.len());

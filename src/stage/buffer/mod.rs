@@ -192,7 +192,13 @@ impl Buffer {
         Ok(offset.inspect(|&offset| contention.after(offset, data.len())))
     }
 
-    /// Runs `reserve` for a read of `len` bytes. In a burst of small ones it borrows the pointer.
+    /// Whether nodes borrow the shared pointer.
+    #[inline]
+    pub fn is_lent(&self) -> bool {
+        self.is_lent
+    }
+
+    /// Runs `reserve` for a read of `len` bytes at a lent pointer, which a burst of small ones borrows.
     #[inline]
     pub fn reserve_to_read(
         &self,
@@ -200,8 +206,7 @@ impl Buffer {
         len: usize,
         reserve: impl FnOnce() -> Result<u64>,
     ) -> Result<u64> {
-        if self.is_lent
-            && len <= self.longest_read
+        if len <= self.longest_read
             && let Some(across) = &mut self.private().across
         {
             return across.reserve(store, len, reserve);
@@ -210,7 +215,7 @@ impl Buffer {
     }
 
     /// Writes a range that was reserved from the shared pointer, which no buffered byte overlaps.
-    #[inline]
+    #[inline(always)]
     pub fn write(
         &self,
         store: Viewed<'_>,
@@ -263,7 +268,7 @@ impl Buffer {
     }
 
     /// Reads a range that was reserved from the shared pointer.
-    #[inline]
+    #[inline(always)]
     pub fn read(
         &self,
         store: Viewed<'_>,
@@ -310,7 +315,7 @@ impl Buffer {
     }
 
     /// Fails once this node has heard of a drain that failed.
-    #[inline]
+    #[inline(always)]
     pub fn check(&self) -> Result<()> {
         match (&self.ring, &self.lending) {
             (Some(ring), _) => ring.check(),

@@ -224,6 +224,7 @@ impl Log {
 }
 
 impl Stage for Log {
+    #[inline(always)]
     fn drain(&self, file: &dyn Downstream, occasion: &Occasion) -> Result<()> {
         match occasion {
             // Another thread may be writing out.

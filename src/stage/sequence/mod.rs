@@ -117,6 +117,7 @@ impl Results {
 
 impl Stage for Results {
     /// Writes this rank's results that are due, and waits for no other.
+    #[inline(always)]
     fn drain(&self, file: &dyn Downstream, occasion: &Occasion) -> Result<()> {
         let advance =
             || self.sequence.advance(&file.ranges().fabric, |len| file.reserve_on(occasion, len));
@@ -137,6 +138,7 @@ impl Stage for Results {
         }
     }
 
+    #[inline]
     fn drain_together(&self, file: &dyn Downstream, team: &mut Team, call: Call) -> Result<()> {
         use Call::{Close, SeekShared, SetAtomic, SetLen, SetView, Sync};
         let is_due = matches!(call, Sync | SeekShared | SetView | SetLen | SetAtomic | Close);

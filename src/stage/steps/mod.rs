@@ -205,6 +205,7 @@ impl Steps {
 }
 
 impl Stage for Steps {
+    #[inline(always)]
     fn drain(&self, file: &dyn Downstream, occasion: &Occasion) -> Result<()> {
         // In a panic no write-out follows.
         if *occasion == Occasion::Close
