@@ -10,6 +10,7 @@ use sharedfp_rma::Backoff;
 use sharedfp_rma::sync::{Memory, lock};
 
 use super::channel::{Channel, Notice};
+use super::inbox::Queue;
 use super::{Block, Call, Context, RequestQueue, threads};
 use crate::{Error, Result};
 
@@ -170,9 +171,20 @@ impl Handle {
 
     /// A rank that has not said that it has left.
     pub(super) fn straggler(&self) -> Option<usize> {
+        self.other_rank(|queue, rank| !queue.departed.contains(rank))
+    }
+
+    /// A rank that may yet make calls.
+    pub(super) fn active_rank(&self) -> Option<usize> {
+        self.other_rank(|queue, rank| {
+            !queue.departed.contains(rank) && !queue.leaving.contains(rank)
+        })
+    }
+
+    fn other_rank(&self, test: fn(&Queue, &usize) -> bool) -> Option<usize> {
         let state = self.context.inbox.state();
-        let departed = &state.queues.get(&self.key)?.departed;
-        (0..self.context.comm.size()).find(|rank| *rank != self.rank() && !departed.contains(rank))
+        let queue = state.queues.get(&self.key)?;
+        (0..self.context.comm.size()).find(|rank| *rank != self.rank() && test(queue, rank))
     }
 
     /// Tells this node, with no MPI call, that the rank will write no more.

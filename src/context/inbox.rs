@@ -25,6 +25,7 @@ pub const ROUNDS: u64 = 1;
 #[derive(Debug, Default)]
 pub struct Queue {
     pub channel: Arc<Channel>,
+    pub leaving: BTreeSet<usize>,
     pub departed: BTreeSet<usize>,
     /// Sender, stream and payload.
     messages: VecDeque<(usize, u64, Vec<u64>)>,
@@ -146,8 +147,11 @@ impl Inbox {
                 queue.departed.insert(from);
                 queue.channel.dropped.get_or_init(|| dropped);
             }
-            ref notice @ (Notice::Broken(ref broken) | Notice::Departed(ref broken)) => {
+            ref notice @ (Notice::Broken(ref broken)
+            | Notice::Leaving(ref broken)
+            | Notice::Departed(ref broken)) => {
                 let queue = state.queues.entry(key).or_default();
+                queue.leaving.extend(matches!(notice, Notice::Leaving(_)).then_some(from));
                 queue.departed.extend(matches!(notice, Notice::Departed(_)).then_some(from));
                 queue.channel.broken.get_or_init(|| broken.clone());
                 self.note_break(state);

@@ -37,6 +37,10 @@ impl Resource for Engine {
         need
     }
 
+    fn progress(&self) -> u64 {
+        self.stages.results.sequence.next()
+    }
+
     fn save_together(&self, team: &mut Team) -> Result<()> {
         let file = Self::of(&self.shared);
         file.map_or(Ok(()), |file| self.stages.steps.drain_together(&file, team, Call::Close))
@@ -79,11 +83,11 @@ impl Engine {
         if !thread::panicking() {
             self.state.was_dropped.fetch_or(is_drop, Relaxed);
             // NFS would free the file under the ranks of other hosts.
-            return saved.and(if is_drop && !self.has_client_caches {
-                self.remove()
-            } else {
-                Ok(())
-            });
+            if !is_drop || self.has_client_caches {
+                return saved;
+            }
+            self.replacement.iter().filter(|_| self.rank == 0).for_each(|it| it.abandon());
+            return saved.and(self.remove());
         }
         // No step follows this one.
         self.replacement.iter().for_each(|replacement| replacement.abandon());
@@ -118,15 +122,15 @@ impl Engine {
         closed.and(tidied).and(team.agree(Call::Close, self.store.release()))
     }
 
-    /// With no rounds, this is the last chance of the bytes that waited.
+    /// The other ranks may be gone, with their servers.
     fn close_alone(&self) -> Result<()> {
         let owned = self.stages.gather.as_ref().map_or(Ok(()), |gather| gather.close(&self.store));
-        let saved = [Occasion::Flush, Occasion::Close].map(|it| self.release(it));
+        let kept = owned.and(self.check_not_removed());
         self.replacement.iter().for_each(|replacement| replacement.abandon());
         // Others may still use the file, and NFS 3 frees one unless its remover has it open.
         let closed =
             if self.delete_on_close.is_some() { self.remove() } else { self.close_store() };
-        saved.into_iter().fold(owned, Result::and).and(closed)
+        kept.and(closed)
     }
 
     fn close_store(&self) -> Result<()> {
@@ -178,30 +182,32 @@ impl Engine {
         saved.and(meant).and(replacement.discard(team, Call::Close))
     }
 
+    /// A host that has removed the file may be the only one to know. After a drop the program has gone
+    /// on, and may have done so itself.
+    fn check_not_removed(&self) -> Result<()> {
+        let is_due =
+            self.appends && self.delete_on_close.is_none() && !self.state.was_dropped.load(Relaxed);
+        if is_due && self.store.was_removed() { Err(lost("removed or replaced")) } else { Ok(()) }
+    }
+
     /// Fails if another program has removed or emptied the file. All ranks have published. Collective.
     fn check_kept(&self, team: &mut Team) -> Result<()> {
-        let lost = |how| {
-            let cause =
-                format!("the file was {how} while it was open to append, and lacks records");
-            Err(Error::new(ErrorKind::NotFound, cause))
-        };
         let witness = self.store.witness.get();
         let (own, lowest_write) = witness.map_or((u64::MAX, u64::MAX), Witness::state);
         // The least of some numbers has the largest complement.
-        let all = team.max(Call::Close, &[!own, self.state.was_dropped.load(Relaxed).into()])?;
-        if all[1] > 0 {
-            // The program has gone on since, and may have removed the file itself.
-            return Ok(());
-        }
-        let first = !all[0];
+        let all = team.max(Call::Close, &[!own, (!self.state.was_dropped.load(Relaxed)).into()])?;
+        let (first, any_closes) = (!all[0], all[1] > 0);
         let may_have_erased = lowest_write < first && own != first;
-        // A host that has removed the file may be the only one to know.
-        let kept = if self.store.was_removed() { lost("removed or replaced") } else { Ok(0) };
         let check = |erasers| match witness {
-            Some(witness) if erasers == 0 && witness.is_erased(first) => lost("emptied"),
+            Some(it) if any_closes && erasers == 0 && it.is_erased(first) => Err(lost("emptied")),
             _ => Ok(0),
         };
-        let contribution = kept.map(|_| Contribution::amount(may_have_erased.into()));
-        team.round(Call::Close, contribution, check).map(drop)
+        let own = self.check_not_removed().map(|()| Contribution::amount(may_have_erased.into()));
+        team.round(Call::Close, own, check).map(drop)
     }
+}
+
+fn lost(how: &str) -> Error {
+    let cause = format!("the file was {how} while it was open to append, and lacks records");
+    Error::new(ErrorKind::NotFound, cause)
 }

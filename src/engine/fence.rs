@@ -105,7 +105,7 @@ impl Engine {
 
     /// Has locks cover the file, if it needs that.
     pub fn join_fence(&self) {
-        if self.locks_cross_caches || self.stages.buffer.is_some() || self.stages.gather.is_some() {
+        if self.locks_cross_caches || self.stages.any(|it| it.is_transparent()) {
             FENCED.add(&self.shared);
         }
     }

@@ -94,9 +94,7 @@ impl Engine {
     }
 
     pub(super) fn has_pending(&self) -> bool {
-        let mut is_pending = false;
-        self.stages.for_each(|stage| is_pending = is_pending || stage.is_pending(self));
-        is_pending
+        self.stages.any(|stage| stage.is_pending(self))
     }
 
     fn release_on_timeout(&self) -> Result<()> {

@@ -40,10 +40,11 @@ use crate::stage::Downstream;
 /// Collective calls take `&mut self`. The rest, but for the rank's own pointer, take `&self`, and
 /// several threads may make them at once if MPI's thread level lets those threads call MPI.
 ///
-/// End with [`close`](Self::close), after which all ranks are done with the file. **A drop waits for no
-/// other rank.** It writes this rank's bytes, and the rest of the close follows once all have dropped
-/// the file: before their next opening returns, or in `MPI_Finalize`. An error is then printed to
-/// standard error.
+/// End with [`close`](Self::close), after which all ranks are done with the file. A drop writes this
+/// rank's bytes, and **waits for no other rank** unless those need one, as the steps of an unfinished
+/// [`OrderedWriter`](crate::OrderedWriter) do. The rest of the close follows once all have dropped the
+/// file: before their next opening returns, or in `MPI_Finalize`. An error is then printed to standard
+/// error.
 ///
 /// ```
 /// use std::io::SeekFrom;

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::io::{self, IoSlice, Write};
 
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, Mutex};
 
 use sharedfp_rma::sync::lock;
@@ -153,6 +154,10 @@ impl LogSink {
         file.map_or(Ok(()), File::close)
     }
 }
+
+// A panic leaves whole lines behind, and the log usable.
+impl UnwindSafe for LogSink {}
+impl RefUnwindSafe for LogSink {}
 
 impl Clone for LogSink {
     #[inline]

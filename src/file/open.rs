@@ -370,7 +370,7 @@ impl<'o> Opening<'o> {
         let mut engine = Engine { shared: shared.into(), mode: Mode::default() };
         engine.change_mode(|engine| engine.mode.is_atomic = options.atomic);
         engine.join_fence();
-        if description.writes_behind || engine.stages.gather.is_some() {
+        if access.write && engine.stages.any(|it| it.is_transparent()) {
             engine.join_timer();
         }
         team.own(Arc::new(engine.clone()));

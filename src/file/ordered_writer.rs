@@ -56,8 +56,9 @@ use crate::{Error, Result};
 /// [`flush`](Self::flush). So a struct can own just the file, and make a writer for each step.
 ///
 /// A write-out needs all ranks. So dropping a file that has such steps waits for them: 2 s at most, or
-/// for as long as they take where MPI was started below `MPI_THREAD_MULTIPLE`. And the steps since the last one are lost in a panic or an abort, and
-/// if ranks close in different orders. The close then fails, and says so.
+/// for as long as they take where MPI was started below `MPI_THREAD_MULTIPLE`. And the steps since the
+/// last one are lost in a panic or an abort, and if ranks close in different orders. The close then
+/// fails, and says so.
 #[derive(Debug)]
 #[must_use = "call `finish` to write the steps"]
 pub struct OrderedWriter<'f> {

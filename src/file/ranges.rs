@@ -106,8 +106,7 @@ impl File {
     /// [client caches](crate::Description::client_caches), but never in atomic mode. [Locks](crate::lock) and
     /// the metadata cache need none.
     pub fn needs_sync(&self) -> bool {
-        let is_buffered =
-            self.engine.stages.buffer.is_some() || self.engine.stages.gather.is_some();
+        let is_buffered = self.engine.stages.any(|it| it.is_transparent());
         let is_cached = is_buffered || self.engine.has_client_caches;
         self.size() > 1 && self.engine.access.write && is_cached && !self.is_atomic()
     }

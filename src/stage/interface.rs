@@ -30,6 +30,11 @@ pub trait Stage {
         Ok(())
     }
 
+    /// Whether plain reads and writes go through it. Locks and the timer then cover the file.
+    fn is_transparent(&self) -> bool {
+        false
+    }
+
     /// Whether it has bytes that the timer can pass on.
     fn is_pending(&self, _file: &dyn Downstream) -> bool {
         false

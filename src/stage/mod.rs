@@ -67,7 +67,14 @@ impl Stages {
         self.cache.as_ref().inspect(|&it| visit(it));
     }
 
-    /// The same, until one fails.
+    /// Whether any passes the `test`.
+    pub fn any(&self, test: impl Fn(&dyn Stage) -> bool) -> bool {
+        let mut found = false;
+        self.for_each(|stage| found = found || test(stage));
+        found
+    }
+
+    /// Like [`for_each`](Self::for_each), until one fails.
     #[inline(always)]
     pub fn try_for_each(&self, mut visit: impl FnMut(&dyn Stage) -> Result<()>) -> Result<()> {
         let mut result = Ok(());

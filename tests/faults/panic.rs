@@ -187,10 +187,11 @@ fn an_early_return_frees_its_locks_and_fails_the_others_collective_calls() {
                 };
                 assert_refused(&mut handles.files[0]);
                 handles.write_locked(|| ());
-                // The leaver waits in the close of one file after another.
+
                 handles.files.drain(..).for_each(|mut file| assert_refused(&mut file));
                 drop(handles);
             }
+            job.barrier();
             assert_one_record_each(job.size, &job.dir);
             job.barrier();
         }

@@ -6,8 +6,9 @@ use mpi::Threading;
 use mpi::topology::SimpleCommunicator;
 use sharedfp::lock::Mutex;
 use sharedfp::{BatchWriter, File};
-use sharedfp_testkit::{Job, stored};
+use sharedfp_testkit::{Job, across_hosts, stored};
 
+use crate::parts::on_rank_0;
 use crate::support::*;
 use crate::ways::{Storage, Way};
 
@@ -34,6 +35,10 @@ at_both_thread_levels! {
     a_dropped_file_can_be_opened_again_at_once,
     one_rank_can_append_alone_once_all_have_dropped,
     a_dropped_scratch_file_goes_and_its_name_is_free,
+    results_that_wait_are_written_whoever_drops,
+    a_missing_index_ends_a_close_beside_a_drop,
+    a_close_beside_a_drop_notices_a_removed_file,
+    a_dropped_replacement_leaves_nothing,
 }
 
 fn one_rank_drops_while_the_others_are_in_a_call_of_their_own(job: Job) {
@@ -49,7 +54,7 @@ fn one_rank_drops_while_the_others_are_in_a_call_of_their_own(job: Job) {
             drop(kept);
             job.barrier();
             // An opening completes the closes that were left for later.
-            Mutex::new(&job.world).unwrap().close().unwrap();
+            File::create(&job.world, job.dir.join("next")).unwrap().close().unwrap();
             assert_records(&way.content(&path), job.size, 1);
         }
     });
@@ -59,14 +64,15 @@ fn the_others_go_on_and_close(job: Job) {
     job.run(|job| {
         for first in 0..job.size {
             let path = job.dir.join(format!("f{first}"));
-            let mutex = Mutex::new(&job.world).unwrap();
+            let has_locks = has_windows(job) || sharedfp_rma::thread_level() == Threading::Multiple;
+            let mutex = has_locks.then(|| Mutex::new(&job.world).unwrap());
             let mut writer = BatchWriter::new(File::create(&job.world, &path).unwrap());
             (0..2).for_each(|index| writer.append(&record(job.rank, index)).unwrap());
             let kept = Some((mutex, writer)).filter(|_| job.rank != first);
             job.barrier();
             if let Some((mutex, writer)) = kept {
-                mutex.lock().unwrap().release().unwrap();
-                mutex.close().unwrap();
+                mutex.iter().for_each(|mutex| mutex.lock().unwrap().release().unwrap());
+                mutex.into_iter().for_each(|mutex| mutex.close().unwrap());
                 writer.finish().unwrap().close().unwrap();
             }
             job.barrier();
@@ -111,5 +117,64 @@ fn a_dropped_scratch_file_goes_and_its_name_is_free(job: Job) {
         File::create(&job.world, &path).unwrap().write_ordered(b"new").unwrap();
         job.finalize();
         assert_eq!(fs::read(stored(&path)).unwrap(), b"newnewnew");
+    });
+}
+
+fn results_that_wait_are_written_whoever_drops(job: Job) {
+    job.run(|job| {
+        // More than the table holds, so that the owners must take turns.
+        let count = if across_hosts() { 300 } else { 20_000 };
+        for closer in [0, 1, job.size] {
+            let path = job.dir.join(format!("f{closer}"));
+            let file = File::create(&job.world, &path).unwrap();
+            // Rank 2 has none, and rank 0 brings the first index last.
+            let own = (0..count).rev().filter(|index| index % 2 == job.rank as u64);
+            own.for_each(|index| file.write_in_sequence(index, &[index]).unwrap());
+            let expected = Vec::from_iter((0..count).flat_map(u64::to_ne_bytes));
+            if job.rank == closer {
+                file.close().unwrap();
+                assert!(read_stored(&path) == expected);
+            } else {
+                drop(file);
+            }
+            File::create(&job.world, job.dir.join("next")).unwrap().close().unwrap();
+            assert!(read_stored(&path) == expected);
+        }
+    });
+}
+
+fn a_missing_index_ends_a_close_beside_a_drop(job: Job) {
+    job.run(|job| {
+        let file = File::create(&job.world, job.dir.join("f")).unwrap();
+        if job.rank != 2 {
+            file.write_in_sequence(1 + job.rank as u64, b"late").unwrap();
+            assert_says(&file.close().unwrap_err(), "index 0 of the sequence is missing");
+        }
+    });
+}
+
+fn a_close_beside_a_drop_notices_a_removed_file(job: Job) {
+    job.on_one_host().run(|job| {
+        let path = job.dir.join("log");
+        let file = File::options().append(true).create(true).open(&job.world, &path).unwrap();
+        file.write_shared(b"lost").unwrap();
+        on_rank_0(job, || fs::remove_file(&path).unwrap());
+        if job.rank != 1 {
+            assert_says(&file.close().unwrap_err(), "removed");
+        }
+    });
+}
+
+fn a_dropped_replacement_leaves_nothing(job: Job) {
+    job.on_one_host().run(|job| {
+        drop(
+            File::options()
+                .write(true)
+                .replace(true)
+                .open(&job.world, job.dir.join("state"))
+                .unwrap(),
+        );
+        job.barrier();
+        assert_eq!(fs::read_dir(&job.dir).unwrap().count(), 0);
     });
 }

@@ -383,6 +383,7 @@ fn a_drop_and_the_end_of_mpi_complete_the_requests() {
         let mut files = Vec::from_iter(setups(job).map(start));
         let (dropped, path) = files.pop().unwrap();
         drop(dropped);
+        job.barrier();
         assert_records(&read_stored(path), job.size, 2);
 
         let mut last = create(job, "last");

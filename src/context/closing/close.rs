@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{mem, thread};
 
 use sharedfp_rma::Backoff;
@@ -14,7 +14,7 @@ use super::life::{IS_IN_RUN, Life, State, has_deferred};
 use super::{LONGEST_DROP, Need, Saving};
 use crate::context::channel::{Break, Kind, Notice};
 use crate::context::handle::{DEPARTED_EARLY, Window};
-use crate::context::{Call, Contribution, Team, may_use_threads, threads};
+use crate::context::{Call, Contribution, Handle, Team, may_use_threads, threads};
 use crate::{Error, Result};
 
 /// How often a thread looks whether all ranks have left a handle. A claim's rival waits ten times as long.
@@ -53,6 +53,7 @@ impl Life {
         let closed = match self.close_in_rounds(saved.clone()) {
             Ok(closed) => closed.and(self.free_windows()),
             Err(_) if self.handle.channel.broken.get().is_some() => {
+                let saved = saved.and(self.save_in_turns());
                 let departed =
                     self.announce(Notice::Departed).and_then(|()| self.await_departures());
                 let closed = self.resource.close(None, true, saved.and(departed));
@@ -112,13 +113,37 @@ impl Life {
         }
     }
 
-    /// Returns early where that ends a deadlock.
+    /// Saves bytes that wait for other ranks', with no rounds. It gives up once all are leaving and
+    /// nothing moves any more.
+    fn save_in_turns(&self) -> Result<()> {
+        let Self { handle, resource, .. } = self;
+        let waits = |_: &_| resource.need() == Need::Progress;
+        let Some(broken) = handle.channel.broken.get().filter(waits) else { return Ok(()) };
+        handle.context.announce(handle.key, Notice::Leaving(broken.clone()))?;
+        let mut last_move = (resource.progress(), Instant::now());
+        self.await_ranks(Handle::active_rank, || {
+            resource.save(Saving::Close)?;
+            if resource.progress() != last_move.0 || handle.active_rank().is_some() {
+                last_move = (resource.progress(), Instant::now());
+            }
+            Ok(resource.need() != Need::Progress || last_move.1.elapsed() > LONGEST_DROP)
+        })
+    }
+
     fn await_departures(&self) -> Result<()> {
+        self.await_ranks(Handle::straggler, || Ok(self.handle.straggler().is_none()))
+    }
+
+    /// Polls until it `is_over`. Returns early where that ends a deadlock with the `awaited` rank.
+    fn await_ranks(
+        &self,
+        awaited: fn(&Handle) -> Option<usize>,
+        mut is_over: impl FnMut() -> Result<bool>,
+    ) -> Result<()> {
         let handle = &self.handle;
-        let poll = |_: &Backoff| {
-            handle.context.inbox.drain().map(|_| handle.straggler().is_none().then_some(()))
-        };
-        match handle.wait((Kind::Departure, Some(Call::Close)), || Ok(handle.straggler()), poll) {
+        let poll =
+            |_: &Backoff| handle.context.inbox.drain().and_then(|_| Ok(is_over()?.then_some(())));
+        match handle.wait((Kind::Departure, Some(Call::Close)), || Ok(awaited(handle)), poll) {
             Err(error) if error.kind() == ErrorKind::Deadlock => Ok(()),
             waited => waited,
         }
@@ -234,7 +259,8 @@ pub fn free_set_aside_ranks() {
 /// Retires the broken handles that all ranks have left. With no handle open, it `may_wait` for that,
 /// so that all is complete after a program's last close.
 pub(super) fn retire_departed(may_wait: bool) -> Result<()> {
-    if !has_deferred() {
+    // The watcher may be in the middle of one.
+    if !(lock(&RETIRING), has_deferred()).1 {
         return Ok(());
     }
     let is_last = may_wait
@@ -249,6 +275,7 @@ pub(super) fn retire_departed(may_wait: bool) -> Result<()> {
             life.handle.context.inbox.drain().map(drop)
         });
 
+        let _retiring = lock(&RETIRING);
         let is_over =
             life.handle.channel.broken.get().is_some() && life.handle.straggler().is_none();
         if is_over && life.state == State::Dropped && life.advance(State::Closing) {
@@ -256,7 +283,6 @@ pub(super) fn retire_departed(may_wait: bool) -> Result<()> {
                 .and(life.clone().close_saved(life.saved.clone()).map_err(|it| life.name(it)));
             life.state = State::Departed;
         }
-        let _retiring = lock(&RETIRING);
         if is_over && life.state == State::Departed && life.advance(State::Closing) {
             retired = retired.and(life.resource.retire());
             life.finish();
@@ -277,8 +303,12 @@ pub(super) fn free_windows() -> Result<()> {
 pub(super) fn watch() {
     static IS_WATCHING: Mutex<bool> = Mutex::new(false);
     let look = || {
-        if may_use_threads() {
-            retire_departed(false).unwrap_or_else(|error| error.report_from_drop());
+        // What `MPI_Finalize` has cut short, it has done itself.
+        if may_use_threads()
+            && let Err(error) = retire_departed(false)
+            && sharedfp_rma::check_thread().is_ok()
+        {
+            error.report_from_drop();
         }
         let mut is_watching = lock(&IS_WATCHING);
         let left = Life::all(|state| matches!(state, State::Dropped | State::Departed));

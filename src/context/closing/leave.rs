@@ -6,10 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::close::{retire_departed, watch};
+use super::close::watch;
 use super::life::{DEFERRED, IS_IN_RUN, Life, State};
 use super::{LONGEST_DROP, Need, Saving};
-use crate::Error;
+
 use crate::context::channel::Notice;
 use crate::context::{Team, may_use_threads};
 
@@ -34,17 +34,9 @@ impl Team {
         }
         let Some(life) = Life::take_from(self) else { return };
         let need = life.resource.need();
-        // Requests and steps need a thread in any case.
-        let must = need == Need::AllRanks || life.handle.requests().is_busy();
-        if may_use_threads() && (must || has_room()) && life.clone().delegate(need) {
-            return;
-        }
-        // Later, a rank that closes meanwhile would lose these steps, or a set-aside rank never return.
-        let cannot_defer = need == Need::AllRanks || life.handle.outlives_workers.load(Relaxed);
-        if cannot_defer && may_call_mpi && !IS_IN_RUN.load(Relaxed) {
-            life.close().unwrap_or_else(|error| error.report_from_drop());
-        } else {
-            life.defer(may_call_mpi && need != Need::AllRanks);
+        let must = need >= Need::Progress || life.handle.requests().is_busy();
+        if !(may_use_threads() && (must || has_room()) && life.clone().delegate(need)) {
+            life.defer(may_call_mpi);
         }
     }
 }
@@ -54,25 +46,37 @@ impl Life {
     fn delegate(mut self, need: Need) -> bool {
         let requests = Arc::clone(self.handle.requests());
         let may_wait_for_others = need >= Need::Lock || requests.is_busy();
+        let resource = Arc::clone(&self.resource);
         let Ok(back) = requests.back() else { return false };
         if self.advance(State::Delegated(Instant::now())) {
             back.push(true, move || {
                 let saved = self.save(Saving::Drop);
                 self.handle.requests().linger();
-                let closed = self.clone().close_saved(saved).and(retire_departed(false));
+                let closed = self.clone().close_saved(saved);
                 closed.unwrap_or_else(|error| self.name(error).report_from_drop());
                 Ok(())
             });
-            requests.is_idle_within(if may_wait_for_others { LONGEST_DROP } else { Duration::MAX });
+            let limit = if may_wait_for_others { LONGEST_DROP } else { Duration::MAX };
+            if requests.is_idle_within(limit) && resource.need() == Need::Progress {
+                requests.is_done_within(LONGEST_DROP);
+            }
         }
         true
     }
 
-    /// Saves, and `tells` the other ranks, so that none waits for this one in a round.
-    fn defer(mut self, tells: bool) {
+    /// Saves, and tells the other ranks, so that none waits for this one in a round.
+    fn defer(mut self, may_call_mpi: bool) {
         self.handle.requests().wait_for_all();
-        let report = |error: &Error| self.name(error.clone()).report_from_drop();
-        let saved = self.resource.save(Saving::Drop).inspect_err(report);
+        let saved = self.resource.save(Saving::Drop);
+        let needs_others = self.resource.need() >= Need::Progress;
+        // Later, such bytes could be lost or land on newer ones, and a set-aside rank never return.
+        let cannot_defer = needs_others || self.handle.outlives_workers.load(Relaxed);
+        if cannot_defer && may_call_mpi && !IS_IN_RUN.load(Relaxed) {
+            self.saved = saved;
+            return self.close().unwrap_or_else(|error| error.report_from_drop());
+        }
+        let saved = saved.inspect_err(|error| self.name(error.clone()).report_from_drop());
+        let tells = may_call_mpi && !needs_others;
         self.saved = saved.and(if tells { self.announce(Notice::Dropped) } else { Ok(()) });
         if self.resource.need() == Need::Nothing {
             self.handle.count_out();

@@ -9,6 +9,7 @@
 //! | `Open` | `close`, or the end of the job | `Closing` |
 //! | | A drop, where a thread may call MPI | `Delegated` |
 //! | | A drop where none may, or where too many are closing | `Dropped` |
+//! | | The same, with bytes that need the other ranks | `Closing` |
 //! | | A drop in a panic, which breaks the handle. Inside `run` it stays `Open`, for the rescue. | `Departed` |
 //! | `Dropped` | An opening by all its ranks, the end of the job, or all have left it broken | `Closing` |
 //! | `Closing`, `Delegated` | The last round | `Closed` |

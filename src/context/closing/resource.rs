@@ -21,6 +21,11 @@ pub trait Resource: Debug + Send + Sync {
         Need::Nothing
     }
 
+    /// A number that changes while bytes that need [progress](Need::Progress) make any.
+    fn progress(&self) -> u64 {
+        0
+    }
+
     /// Saves what needs [all ranks](Need::AllRanks). Collective.
     fn save_together(&self, _team: &mut Team) -> Result<()> {
         Ok(())
@@ -62,6 +67,8 @@ pub enum Need {
     LaterRound,
     /// A lock that one of them may hold.
     Lock,
+    /// That they go on saving, while this rank does.
+    Progress,
     /// Rounds before the first of the close.
     AllRanks,
 }

@@ -363,6 +363,10 @@ impl Stage for Buffer {
         }
     }
 
+    fn is_transparent(&self) -> bool {
+        true
+    }
+
     fn is_pending(&self, _: &dyn Downstream) -> bool {
         // With no MPI, the node that has the pointer writes for the others, which cannot tell it.
         let writes_for_others =

@@ -57,7 +57,7 @@ pub struct Gather {
 struct Unwritten {
     /// For each lane, with whether its owner has been sent any.
     packets: Vec<(Packet, bool)>,
-    packetled: usize,
+    packed: usize,
     span: Range<u64>,
 }
 
@@ -131,10 +131,10 @@ impl Gather {
             let packet = &mut unwritten.packets[lane].0;
             let before = packet.0.len();
             packet.push(offset - record.len() as u64, record);
-            unwritten.packetled += packet.0.len() - before;
+            unwritten.packed += packet.0.len() - before;
             if packet.0.len() >= FULL_PACKET {
                 self.send(unwritten, file, lane, false);
-            } else if unwritten.packetled >= ALL_PACKETS {
+            } else if unwritten.packed >= ALL_PACKETS {
                 self.send_all(unwritten, file, false);
                 // Otherwise each of many owners would keep the room of a full packet.
                 unwritten.packets.iter_mut().for_each(|(packet, _)| *packet = Packet::default());
@@ -195,7 +195,7 @@ impl Gather {
             false => Self::take(&mut Stripes::new(0), file, packet, true),
         });
         let _ = note(file, sent);
-        unwritten.packetled -= packet.len();
+        unwritten.packed -= packet.len();
         packet.clear();
         *has_sent = true;
     }
@@ -254,8 +254,12 @@ impl Stage for Gather {
         Ok(())
     }
 
+    fn is_transparent(&self) -> bool {
+        true
+    }
+
     fn is_pending(&self, _: &dyn Downstream) -> bool {
-        let has_packets = lock(&self.unwritten).packetled > 0;
+        let has_packets = lock(&self.unwritten).packed > 0;
         has_packets || lock(&self.stripes).as_ref().is_some_and(Stripes::has_bytes)
     }
 

@@ -151,7 +151,7 @@ impl Stage for Results {
 
     fn need(&self) -> Need {
         let _turn = lock(&self.turn);
-        if self.has_any() { Need::LaterRound } else { Need::Nothing }
+        if self.has_any() { Need::Progress } else { Need::Nothing }
     }
 }
 

@@ -33,6 +33,7 @@ fn each_way(body: impl Fn(&Rank, Way, &Path)) {
 
 #[track_caller]
 fn assert_stored(job: &Rank, way: Way, path: &Path, expected: &[u8]) {
+    job.barrier();
     assert!(way.content(&stored(path)) == expected);
     job.barrier();
 }
