@@ -44,7 +44,7 @@ fn no_side_file_is_ever_made() {
     on_ranks(SIZES, |job| {
         if cluster::is_running() {
             // A job tries each FUSE mount once, with a file.
-            File::create(&job.world, job.dir.join("first")).unwrap();
+            File::create(&job.world, job.dir.join("first")).unwrap().close().unwrap();
         }
         for setup in default_setups(job) {
             setup.fill(job, b"x");

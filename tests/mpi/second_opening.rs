@@ -132,7 +132,7 @@ fn a_log_that_was_renamed_away_does_not_hold_its_name() {
         on_rank_0(job, || fs::rename(&path, &rotated).unwrap());
         let mut new = File::options().append(true).create(true).open(&job.world, &path).unwrap();
         new.write_ordered(b"n").unwrap();
-        drop((old, new));
+        old.close().and(new.close()).unwrap();
         assert_eq!(read_stored(&path), b"nn");
         assert_eq!(listing(&job.dir), [path, rotated]);
     });
