@@ -10,7 +10,7 @@ use bytemuck::Pod;
 use spin::mutex::SpinMutex;
 
 use super::File;
-use super::record;
+use super::record::Record;
 use crate::Result;
 use crate::stage::{Batch, Downstream, lock_spinning};
 
@@ -123,11 +123,11 @@ impl<F: Borrow<File>> Write for BatchWriter<F> {
     }
 
     fn write_vectored(&mut self, pieces: &[IoSlice<'_>]) -> io::Result<usize> {
-        self.write(&record::join(pieces))
+        self.write(&Record::join(pieces))
     }
 
     fn write_fmt(&mut self, text: fmt::Arguments<'_>) -> io::Result<()> {
-        Ok(self.append(&record::format(text)?)?)
+        Ok(self.append(&Record::format(text)?)?)
     }
 
     fn flush(&mut self) -> io::Result<()> {

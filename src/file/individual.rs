@@ -4,7 +4,7 @@ use std::fmt;
 use std::io::{self, IoSlice, Read, Seek, SeekFrom, Write};
 
 use super::File;
-use super::record;
+use super::record::Record;
 use crate::Result;
 
 /// Steps from a position that the caller owns: its individual pointer, or the shared one, held.
@@ -55,7 +55,7 @@ impl Write for File {
 
     fn write_vectored(&mut self, pieces: &[IoSlice<'_>]) -> io::Result<usize> {
         if self.next_write_is_record()? {
-            self.write(&record::join(pieces))
+            self.write(&Record::join(pieces))
         } else {
             Piecewise(self).write_vectored(pieces)
         }
@@ -63,7 +63,7 @@ impl Write for File {
 
     fn write_fmt(&mut self, text: fmt::Arguments<'_>) -> io::Result<()> {
         if self.next_write_is_record()? {
-            self.write_all(&record::format(text)?)
+            self.write_all(&Record::format(text)?)
         } else {
             Piecewise(self).write_fmt(text)
         }

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use sharedfp_rma::sync::lock;
 
 use super::File;
-use super::record;
+use super::record::Record;
 use crate::context::Call;
 use crate::context::may_use_threads;
 use crate::engine::{self, Engine};
@@ -177,11 +177,11 @@ impl Write for LogSink {
     }
 
     fn write_vectored(&mut self, pieces: &[IoSlice<'_>]) -> io::Result<usize> {
-        self.write(&record::join(pieces))
+        self.write(&Record::join(pieces))
     }
 
     fn write_fmt(&mut self, text: fmt::Arguments<'_>) -> io::Result<()> {
-        self.write_all(&record::format(text)?)
+        self.write_all(&Record::format(text)?)
     }
 
     /// Hands this rank's whole lines to the operating system.
@@ -198,11 +198,11 @@ impl Write for &LogSink {
     }
 
     fn write_vectored(&mut self, pieces: &[IoSlice<'_>]) -> io::Result<usize> {
-        self.write(&record::join(pieces))
+        self.write(&Record::join(pieces))
     }
 
     fn write_fmt(&mut self, text: fmt::Arguments<'_>) -> io::Result<()> {
-        self.write_all(&record::format(text)?)
+        self.write_all(&Record::format(text)?)
     }
 
     /// Hands this rank's whole lines to the operating system.

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 
-use super::record;
+use super::record::Record;
 use super::{File, Transfer};
 use crate::Result;
 use crate::context::{Call, Contribution};
@@ -118,11 +118,11 @@ impl Write for SharedWriter<'_> {
     }
 
     fn write_vectored(&mut self, pieces: &[IoSlice<'_>]) -> io::Result<usize> {
-        self.write(&record::join(pieces))
+        self.write(&Record::join(pieces))
     }
 
     fn write_fmt(&mut self, text: fmt::Arguments<'_>) -> io::Result<()> {
-        self.write_all(&record::format(text)?)
+        self.write_all(&Record::format(text)?)
     }
 
     fn flush(&mut self) -> io::Result<()> {

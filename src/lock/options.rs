@@ -11,7 +11,7 @@ use crate::{Result, Transport};
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Algorithm {
-    /// First come, first served. Every turn is two or three requests to the [home](LockOptions::home).
+    /// First come, first served. Every turn is two requests to the [home](LockOptions::home).
     #[default]
     Fifo,
     /// For a [`Mutex`](super::Mutex), the shared pointer's queue lock: a byte for each rank, served in cyclic rank
