@@ -14,8 +14,9 @@ use crate::error::{Error, Parts};
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Notice {
     Broken(Break),
-    /// The sender makes no further call, but its bytes wait for other ranks'.
-    Leaving(Break),
+    /// The sender makes no further call, but its bytes wait for other ranks'. It has done all that it can
+    /// at this [progress](super::closing::Resource::progress).
+    Leaving(Break, u64),
     /// The sender has also closed its side of the handle.
     Departed(Break),
     /// The sender has dropped the handle. That breaks it only if another rank enters a round before the

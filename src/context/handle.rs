@@ -177,11 +177,19 @@ impl Handle {
     /// A rank that may yet make calls.
     pub(super) fn active_rank(&self) -> Option<usize> {
         self.other_rank(|queue, rank| {
-            !queue.departed.contains(rank) && !queue.leaving.contains(rank)
+            !queue.departed.contains(rank) && !queue.leaving.contains_key(rank)
         })
     }
 
-    fn other_rank(&self, test: fn(&Queue, &usize) -> bool) -> Option<usize> {
+    /// Whether no other rank can get past `progress`.
+    pub(super) fn others_are_stuck_at(&self, progress: u64) -> bool {
+        let may_advance = |queue: &Queue, rank: &usize| {
+            !queue.departed.contains(rank) && queue.leaving.get(rank) != Some(&progress)
+        };
+        self.other_rank(may_advance).is_none()
+    }
+
+    fn other_rank(&self, test: impl Fn(&Queue, &usize) -> bool) -> Option<usize> {
         let state = self.context.inbox.state();
         let queue = state.queues.get(&self.key)?;
         (0..self.context.comm.size()).find(|rank| *rank != self.rank() && test(queue, rank))

@@ -25,7 +25,8 @@ pub const ROUNDS: u64 = 1;
 #[derive(Debug, Default)]
 pub struct Queue {
     pub channel: Arc<Channel>,
-    pub leaving: BTreeSet<usize>,
+    /// With the progress at which each last said that it is stuck.
+    pub leaving: BTreeMap<usize, u64>,
     pub departed: BTreeSet<usize>,
     /// Sender, stream and payload.
     messages: VecDeque<(usize, u64, Vec<u64>)>,
@@ -148,10 +149,12 @@ impl Inbox {
                 queue.channel.dropped.get_or_init(|| dropped);
             }
             ref notice @ (Notice::Broken(ref broken)
-            | Notice::Leaving(ref broken)
+            | Notice::Leaving(ref broken, _)
             | Notice::Departed(ref broken)) => {
                 let queue = state.queues.entry(key).or_default();
-                queue.leaving.extend(matches!(notice, Notice::Leaving(_)).then_some(from));
+                if let Notice::Leaving(_, progress) = *notice {
+                    queue.leaving.insert(from, progress);
+                }
                 queue.departed.extend(matches!(notice, Notice::Departed(_)).then_some(from));
                 queue.channel.broken.get_or_init(|| broken.clone());
                 self.note_break(state);

@@ -227,3 +227,30 @@ fn a_writer_that_is_stopped_in_the_ring_loses_nothing() {
         }
     });
 }
+
+#[test]
+fn results_outlast_the_stop_of_a_rank_that_they_wait_for() {
+    // More than the table holds, so that the owners must take turns.
+    const COUNT: u64 = 20_000;
+    Job::new(&[3]).on_one_host().run(|job| {
+        let (path, pids) = (job.dir.join("f"), gather(job, process::id()));
+        let file = File::create(&job.world, &path).unwrap();
+        let own = (1..COUNT).filter(|index| index % 2 == job.rank as u64);
+        own.for_each(|index| file.write_in_sequence(index, &[index]).unwrap());
+        job.barrier();
+        match job.rank {
+            0 => thread::scope(|scope| {
+                // By then rank 1 waits in its close, which has no rounds since rank 2 is gone.
+                thread::sleep(Duration::from_millis(300));
+                signals::stop(pids[1]);
+                scope.spawn(|| (thread::sleep(Duration::from_secs(3)), signals::resume(pids[1])));
+                file.write_in_sequence(0, &[0u64]).unwrap();
+                file.close().unwrap();
+            }),
+            1 => file.close().unwrap(),
+            _ => drop(file),
+        }
+        job.barrier();
+        assert!(fs::read(path).unwrap() == Vec::from_iter((0..COUNT).flat_map(u64::to_ne_bytes)));
+    });
+}

@@ -113,20 +113,24 @@ impl Life {
         }
     }
 
-    /// Saves bytes that wait for other ranks', with no rounds. It gives up once all are leaving and
-    /// nothing moves any more.
+    /// Saves bytes that wait for other ranks', with no rounds. It gives up only once all ranks are stuck
+    /// at the same place, since a rank that is merely slow may have what they wait for.
     fn save_in_turns(&self) -> Result<()> {
         let Self { handle, resource, .. } = self;
         let waits = |_: &_| resource.need() == Need::Progress;
         let Some(broken) = handle.channel.broken.get().filter(waits) else { return Ok(()) };
-        handle.context.announce(handle.key, Notice::Leaving(broken.clone()))?;
-        let mut last_move = (resource.progress(), Instant::now());
+        let mut told: Option<(u64, Instant)> = None;
         self.await_ranks(Handle::active_rank, || {
+            // The others' state is read first, so that this rank's try comes after all of theirs.
+            let before = resource.progress();
+            let are_stuck = handle.others_are_stuck_at(before);
             resource.save(Saving::Close)?;
-            if resource.progress() != last_move.0 || handle.active_rank().is_some() {
-                last_move = (resource.progress(), Instant::now());
+            let progress = resource.progress();
+            if told.is_none_or(|(old, when)| old != progress && when.elapsed() > LOOK_EVERY) {
+                handle.context.announce(handle.key, Notice::Leaving(broken.clone(), progress))?;
+                told = Some((progress, Instant::now()));
             }
-            Ok(resource.need() != Need::Progress || last_move.1.elapsed() > LONGEST_DROP)
+            Ok(resource.need() != Need::Progress || are_stuck && progress == before)
         })
     }
 

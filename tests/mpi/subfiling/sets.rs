@@ -123,7 +123,7 @@ fn the_config_is_hdf5s_and_may_be_edited(it: &Scene<'_>) {
         assert_eq!(read_stored(path), share(&old(), index, 3));
         text.extend([path.file_name().unwrap().to_str().unwrap(), "\n"]);
     }
-    assert_eq!(fs::read_to_string(config(&it.stub)).unwrap(), text);
+    assert_eq!(read_stored(config(&it.stub)), text.as_bytes());
     let edited = text.replace('\n', " \r\n").replace('=', " = ");
     on_rank_0(it.job, || fs::write(config(&it.stub), edited).unwrap());
     it.assert_holds(&it.stub, &old());
@@ -174,7 +174,7 @@ fn a_set_moves_with_its_folder(it: &Scene<'_>) {
     it.assert_holds(&moved.join("f"), &old());
     it.assert_holds(&moved.join("g"), b"in a folder below");
     it.update(&moved.join("f"), Subfiling::new()).unwrap();
-    let text = fs::read_to_string(config(&moved.join("f"))).unwrap();
+    let text = String::from_utf8(read_stored(config(&moved.join("f")))).unwrap();
     assert!(text.contains(&format!("subfile_dir={}\n", moved.display())), "{text}");
 }
 
@@ -223,7 +223,7 @@ fn a_filled_stub_never_reads_as_its_old_set(it: &Scene<'_>) {
 
 fn damage_is_named(it: &Scene<'_>) {
     let (config, lost) = (config(&it.stub), &it.subfiles(3)[2]);
-    let text = fs::read_to_string(&config).unwrap();
+    let text = String::from_utf8(read_stored(&config)).unwrap();
     on_rank_0(it.job, || fs::remove_file(lost).unwrap());
     let result = updating(it.way(Subfiling::new())).create(true).open(&it.job.world, &it.stub);
     it.assert_names(result, ErrorKind::NotFound, lost);
