@@ -60,6 +60,8 @@ struct Inner {
     call: Option<String>,
     rank: Option<usize>,
     unfilled: Option<Range<u64>>,
+    /// Whether the ranks made different calls, or gave different arguments.
+    is_mismatch: bool,
 }
 
 fn other() -> ErrorKind {
@@ -110,11 +112,30 @@ impl Error {
     #[cold]
     pub(crate) fn new(kind: ErrorKind, cause: impl Into<String>) -> Self {
         let cause = cause.into();
-        Self(Box::new(Inner { kind, os_code: None, cause, call: None, rank: None, unfilled: None }))
+        Self(Box::new(Inner {
+            kind,
+            os_code: None,
+            cause,
+            call: None,
+            rank: None,
+            unfilled: None,
+            is_mismatch: false,
+        }))
     }
 
     pub(crate) fn invalid(cause: impl Into<String>) -> Self {
         Self::new(ErrorKind::InvalidInput, cause)
+    }
+
+    pub(crate) fn mismatch(cause: String) -> Self {
+        let mut error = Self::invalid(cause);
+        error.0.is_mismatch = true;
+        error
+    }
+
+    #[cfg(feature = "drop-in")]
+    pub(crate) fn is_mismatch(&self) -> bool {
+        self.0.is_mismatch
     }
 
     pub(crate) fn unsupported(cause: impl Into<String>) -> Self {

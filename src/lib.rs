@@ -92,6 +92,7 @@ pub mod internals {
 
     pub use crate::context::Call;
     pub use crate::protocol::leases::{Leased, Leases};
+    pub use crate::protocol::owner::{HostFile, Owner, OwnerShape};
     pub use crate::protocol::pointer::Pointer;
     pub use crate::protocol::queue_lock::QueueLock;
     pub use crate::protocol::range_table::{

@@ -3,11 +3,13 @@
 
 use std::sync::Once;
 
-use crate::context::server::SetAside;
+use crate::context::Latch;
+use crate::context::server::{self, SetAside};
 use crate::context::transport::Transactions;
 use crate::protocol::{cache, chunks, cohort, queue_lock, range_table, sequence};
-use crate::stage::gather;
+use crate::stage::Carried;
 use crate::store::concentrator;
+use crate::store::gather::Host;
 
 pub fn register() {
     static ONCE: Once = Once::new();
@@ -21,7 +23,9 @@ pub fn register() {
         chunks::register(transactions);
         sequence::register(transactions);
         concentrator::register();
-        gather::register();
+        server::register::<Host>();
+        server::register::<Latch>();
+        server::register::<Carried>();
         SetAside::register();
     });
 }

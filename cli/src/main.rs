@@ -1,6 +1,7 @@
 //! The `sharedfp` command.
 
 mod check;
+mod run;
 mod subfiles;
 
 use std::path::PathBuf;
@@ -9,10 +10,16 @@ use std::time::Duration;
 
 use clap::Parser;
 
-/// Checks a cluster, and works with sets of subfiles.
+/// Runs programs under the drop-in, checks a cluster, and works with sets of subfiles.
 #[derive(Parser)]
 #[command(name = "sharedfp", version)]
 enum Command {
+    /// Run an MPI program with its MPI-IO on sharedfp
+    ///
+    /// It goes after the launcher, as in `mpiexec -n 8 sharedfp run --report -- ./app input`. The
+    /// program must use the MPI library that sharedfp was built for, or it ends in MPI_Init with a
+    /// message. Each flag sets the variable that it names.
+    Run(run::Arguments),
     /// Test and time sharedfp and the MPI library's shared pointer in a folder
     ///
     /// Start it with mpiexec or srun, on two hosts or more. It takes under a minute, and removes what
@@ -36,6 +43,7 @@ fn main() -> ExitCode {
         Command::Check { dir, json, time_limit } => {
             check::main(&dir, json, Duration::from_secs(time_limit.into()))
         }
+        Command::Run(arguments) => run::main(arguments),
         Command::Subfiles(command) => subfiles::main(command),
     }
 }

@@ -1,12 +1,13 @@
 //! The C symbols. Each has both of its names, because Fortran bindings call the `PMPI_` one.
 
 use std::ffi::{c_char, c_int, c_void};
+use std::time::Instant;
 use std::{process, thread};
 
 use crate::failure::{Failure, Outcome, SUCCESS, answer, check};
 use crate::library::{
-    Buffer, Comm, Datatype, ERR_COUNT, ERR_UNSUPPORTED_OPERATION, File, Info, Offset, REQUEST_NULL,
-    Request, Status, find, require,
+    Buffer, Comm, Datatype, ERR_COUNT, ERR_UNSUPPORTED_OPERATION, File, Group, Info, Offset,
+    REQUEST_NULL, Request, Status, find, require,
 };
 use crate::memory::Data;
 use crate::memory::Direction::{Read, Write};
@@ -14,7 +15,7 @@ use crate::served::Manner::{Alone, Nonblocking, Split, Together};
 use crate::served::Place::{At, Own, Shared};
 use crate::served::{Manner, Place, Scope, Served};
 use crate::view::Arguments;
-use crate::{files, finish, library, opening, start};
+use crate::{closing, files, finish, library, opening, start};
 
 /// Ends the process if a panic is about to cross into C. A C++ exception passes.
 struct PanicBarrier;
@@ -55,15 +56,17 @@ unsafe fn route(
     file: File,
     (scope, needs_offsets): (Scope, bool),
     ours: impl FnOnce(&Served) -> Outcome,
-    theirs: impl FnOnce() -> c_int,
+    theirs: impl FnOnce(File) -> c_int,
 ) -> c_int {
-    let outcome = match files::enter(file) {
-        Some(served) if served.serves(scope) => ours(&served),
-        Some(served) if needs_offsets && served.check_random_access().is_err() => {
-            served.check_random_access()
-        }
-        _ => return theirs(),
+    let Some(served) = files::enter(file) else { return theirs(file) };
+    let started = served.tally.as_ref().map(|tally| (tally, Instant::now()));
+    let outcome = if served.serves(scope) {
+        ours(&served)
+    } else {
+        let allowed = if needs_offsets { served.check_random_access() } else { Ok(()) };
+        allowed.and_then(|()| served.in_library(theirs))
     };
+    started.inspect(|&(tally, started)| tally.add_time(started));
     // SAFETY: the caller's contract.
     outcome.map_or_else(|failure| unsafe { failure.raise(file) }, |()| SUCCESS)
 }
@@ -72,7 +75,7 @@ unsafe fn route(
 macro_rules! on_file {
     ($(fn $name:ident($($argument:ident: $type:ty),*) in $scope:expr => |$served:ident| $ours:expr;)*) => {$(
         export!(fn $name(file: File $(, $argument: $type)*) {
-            let theirs = || require!(stringify!($name), (File $(, $type)*))(file $(, $argument)*);
+            let theirs = |file| require!(stringify!($name), (File $(, $type)*))(file $(, $argument)*);
             route(file, $scope, |$served| $ours, theirs)
         });
     )*};
@@ -117,7 +120,7 @@ macro_rules! transfers {
     (@ $small:ident, $name:expr, $count:ty, $direction:ident $place:ident$(($at:ident))? $manner:ident$(($end:ident: $type:ty))?) => {
         export!($name, (file: File, $($at: Offset,)? buffer: Buffer, count: $count, datatype: Datatype $(, $end: *mut $type)?) {
             let data = Data { direction: $direction, buffer, count: count.into(), datatype };
-            let theirs = |count: $count| {
+            let theirs = |file: File, count: $count| {
                 let same = find!($name, (File, $(offset!($at),)? Buffer, $count, Datatype $(, *mut $type)?));
                 let small = || require!(stringify!($small), (File, $(offset!($at),)? Buffer, c_int, Datatype $(, *mut $type)?));
                 match (same, c_int::try_from(i64::from(count))) {
@@ -127,10 +130,14 @@ macro_rules! transfers {
                 }
             };
             let (place, manner) = ($place$(($at))?, $manner$(($end))?);
-            route(file, scope_of(place), |served| served.transfer(data, place, manner), || {
+            // Such a transfer runs none of the program's code before its error handler.
+            if let Some(served) = files::enter_again(file).filter(|it| it.serves(Scope::All) && it.tally.is_none()) {
+                return served.transfer(data, place, manner).map_or_else(|it| it.raise(file), |()| SUCCESS);
+            }
+            route(file, scope_of(place), |served| served.transfer(data, place, manner), |own| {
                 match place == Shared && files::refuses_pointer(file) {
-                    true => refuse(file, manner, || theirs(0)),
-                    false => theirs(count),
+                    true => refuse(own, manner, || theirs(own, 0)),
+                    false => theirs(own, count),
                 }
             })
         });
@@ -197,7 +204,7 @@ export!(
 );
 export!(
     fn File_close(file: *mut File) {
-        opening::close(file)
+        closing::close(file)
     }
 );
 
@@ -206,6 +213,8 @@ on_file! {
     fn File_set_view(
         displacement: Offset, etype: Datatype, filetype: Datatype, form: *const c_char, info: Info
     ) in CONTROL => |it| it.set_view(Arguments { displacement, etype, filetype, form }, info);
+    fn File_get_group(group: *mut Group) in POINTER => |it| it.group(group);
+    fn File_get_atomicity(flag: *mut c_int) in POINTER => |it| answer(flag, || it.is_atomic().map(c_int::from));
     fn File_set_atomicity(flag: c_int) in POINTER => |it| it.set_atomicity(flag);
     fn File_set_info(info: Info) in POINTER => |it| it.set_info(info);
 
@@ -220,6 +229,8 @@ on_file! {
     fn File_get_view(
         displacement: *mut Offset, etype: *mut Datatype, filetype: *mut Datatype, form: *mut c_char
     ) in ALL => |it| it.get_view(displacement, [etype, filetype], form);
+    fn File_get_type_extent(datatype: Datatype, extent: *mut isize) in ALL
+        => |it| it.in_library(|file| library::File_get_type_extent(file, datatype, extent));
     fn File_get_byte_offset(etypes: Offset, offset: *mut Offset) in ALL => |it| it.byte_offset(etypes, offset);
     fn File_set_size(size: Offset) in ALL => |it| it.set_size(size);
     fn File_preallocate(size: Offset) in ALL => |it| it.preallocate(size);

@@ -63,7 +63,7 @@ impl Failure {
     pub unsafe fn raise(self, file: File) -> c_int {
         if let Self::Refused(class) = self {
             // The handler may end the job.
-            crate::files::enter(file).inspect(|served| served.flush());
+            crate::files::enter(file).inspect(|served| served.flush(true));
             // SAFETY: the caller's contract.
             unsafe { library::File_call_errhandler(file, class) };
         }
@@ -71,20 +71,14 @@ impl Failure {
     }
 }
 
-impl From<Refusal> for Failure {
-    #[cold]
-    fn from(refusal: Refusal) -> Self {
-        match refusal {
-            Refusal::Code(code) => Self::Refused(code),
-            Refusal::NotSame => Self::Refused(ERR_NOT_SAME),
-            Refusal::Broken(error) => error.into(),
-        }
-    }
-}
-
 impl From<sharedfp::Error> for Failure {
     #[cold]
     fn from(error: sharedfp::Error) -> Self {
+        match Refusal::of(&error) {
+            Some(Refusal::Code(class)) => return Self::Refused(class),
+            Some(Refusal::NotSame) => return Self::Refused(ERR_NOT_SAME),
+            None => {}
+        }
         Self::Refused(match (error.kind(), error.raw_os_error()) {
             (ErrorKind::InvalidInput, None) => ERR_ARG,
             (ErrorKind::StorageFull, _) => ERR_NO_SPACE,

@@ -1,17 +1,32 @@
 //! The files that were opened through the drop-in, by their handles.
 
+use std::cell::Cell;
 use std::ffi::c_int;
 use std::path::PathBuf;
+use std::ptr;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock, PoisonError, RwLock, RwLockReadGuard};
 
 use sharedfp::drop_in::breaks_stock_pointer;
 
+use crate::failure::Outcome;
 use crate::library::File;
-use crate::served::Served;
+use crate::report;
+use crate::served::{Scope, Served};
+use crate::settings::REPORT;
 
 /// It is never held over an MPI call, so threads cannot block each other's collective ones.
 static FILES: RwLock<Files> =
     RwLock::new(Files { served: Vec::new(), entries: Vec::new(), aliased: Vec::new() });
+
+/// Counts the openings and closings.
+static CHANGES: AtomicU64 = AtomicU64::new(0);
+
+thread_local! {
+    /// This thread's last file, if no other opening has that, and the count of changes then.
+    static RECENT: Cell<(usize, u64, *const Served)> = const { Cell::new((0, 0, ptr::null())) };
+}
 
 struct Files {
     /// In the order of opening. They are few enough to search one by one.
@@ -34,6 +49,29 @@ pub struct Entry {
     /// Or why the file was left to the library.
     pub served: Result<Arc<Served>, String>,
     pub refuses_pointer: OnceLock<bool>,
+    pub is_reported: AtomicBool,
+}
+
+impl Entry {
+    /// Adds the opening to the report, if there is to be one, and if it has not yet. Collective.
+    pub fn report(&self) -> Outcome {
+        if self.is_reported.swap(true, Relaxed) {
+            return Ok(());
+        }
+        let reason = match &self.served {
+            Ok(served) => match &served.tally {
+                Some(tally) => {
+                    return tally.finish(&self.name, self.rank == 0, served.has_had_foreign_view());
+                }
+                None => &served.why_not_served(),
+            },
+            Err(reason) => reason,
+        };
+        if self.rank == 0 && REPORT.read() == Ok(Some(true)) {
+            report::add_unserved(&self.name, reason);
+        }
+        Ok(())
+    }
 }
 
 impl Files {
@@ -64,6 +102,7 @@ pub fn insert(file: File, entry: Entry) {
     files.served.extend(entry.served.iter().map(|served| (file.addr(), Arc::clone(served))));
     files.entries.push((file.addr(), entry.into()));
     files.note_aliases(inode);
+    CHANGES.fetch_add(1, Relaxed);
 }
 
 pub fn remove(file: File) -> Option<Arc<Entry>> {
@@ -73,6 +112,7 @@ pub fn remove(file: File) -> Option<Arc<Entry>> {
     files.entries.retain(|(handle, _)| *handle != file.addr());
     files.aliased.retain(|handle| *handle != file.addr());
     files.note_aliases(entry.inode);
+    CHANGES.fetch_add(1, Relaxed);
     Some(entry)
 }
 
@@ -85,23 +125,54 @@ pub fn enter(file: File) -> Option<Arc<Served>> {
         let entry = files.entry(file);
         drop(files);
         // One that only reads is flushed too, since another rank may have written what it read ahead.
-        entry.inspect(|it| flush_openings(it.inode, it.writes.then_some(file)));
+        let is_librarys = !served.as_ref().is_some_and(|it| it.serves(Scope::All));
+        entry.inspect(|it| flush_openings(it.inode, it.writes.then_some(file), is_librarys));
+    } else {
+        RECENT.set((
+            file.addr(),
+            CHANGES.load(Relaxed),
+            served.as_ref().map_or(ptr::null(), Arc::as_ptr),
+        ));
     }
     served
 }
 
-/// Flushes this process's openings of one file, except for the `spared` one.
+/// The same with no lock and no count, if `file` is the one that this thread entered last. The result may
+/// be used until the program's code runs, which could close the file.
+#[inline]
+pub unsafe fn enter_again<'c>(file: File) -> Option<&'c Served> {
+    let (handle, changes, served) = RECENT.get();
+    let served = if handle == file.addr() && changes == CHANGES.load(Relaxed) {
+        served
+    } else {
+        ptr::null()
+    };
+    // SAFETY: no file has been closed since, and the caller's contract keeps other threads from closing this.
+    unsafe { served.as_ref() }
+}
+
+/// Flushes this process's openings of one file, except for the `spared` one. The library does not ask the
+/// owners, so `for_library` empties those too.
 #[cold]
-pub fn flush_openings(inode: Option<(u64, u64)>, spared: Option<File>) {
+pub fn flush_openings(inode: Option<(u64, u64)>, spared: Option<File>, for_library: bool) {
     let is_due = |it: &&(usize, _)| Some(it.0) != spared.map(|file| file.addr());
     let served = |it: &(_, Arc<Entry>)| it.1.served.as_ref().ok().cloned();
     let due: Vec<_> = files().openings_of(inode).filter(is_due).filter_map(served).collect();
-    due.iter().for_each(|served| served.flush());
+    due.iter().for_each(|served| served.flush(for_library));
 }
 
 pub fn for_each_served(act: fn(&Served)) {
     let served = files().served.clone();
     served.iter().for_each(|(_, served)| act(served));
+}
+
+/// Deals with the files that are still open. Collective.
+pub fn before_finalize() {
+    let entries = files().entries.clone();
+    for (_, entry) in entries {
+        entry.served.iter().for_each(|served| served.before_finalize());
+        let _ = entry.report();
+    }
 }
 
 /// Whether the library's shared pointer, which has `file`, could lose records. It says so once.

@@ -14,7 +14,7 @@ use sharedfp_rma::sync::lock;
 
 use crate::failure::SUCCESS;
 use crate::library::{self, COMM_SELF, Comm};
-use crate::{files, start};
+use crate::{files, report, start};
 
 /// The keys of the program's hooks, in the order in which they were set.
 static HOOKS: Mutex<Vec<c_int>> = Mutex::new(Vec::new());
@@ -62,5 +62,7 @@ pub unsafe fn finalize() -> c_int {
         IS_UNLOCKED.store(true, Relaxed);
     }
     // SAFETY: the caller's contract.
-    unsafe { library::Finalize() }
+    let code = unsafe { library::Finalize() };
+    report::print();
+    code
 }

@@ -1,8 +1,8 @@
 //! Puts the MPI-IO calls of C, Fortran and Python programs on sharedfp, with no change to them.
 //!
-//! The MPI library still opens each file, so the handle, its error handler and its group are the
-//! library's. Beside it we open a [`sharedfp::File`], and translate calls into that one's: either
-//! those of the shared pointer, or all. Whatever we do not serve goes straight through.
+//! We open a [`sharedfp::File`], and translate calls into that one's. The program's handle is the library's,
+//! so error handlers and Fortran's handles work as ever. As a rule it is a placeholder. The library
+//! has the file itself only if it is to move data, and whatever we do not serve then goes straight through.
 //!
 //! An error handler is the program's code. It may call MPI again, or throw a C++ exception, so we
 //! raise errors with no lock held, and unwinding is allowed through every call.
@@ -12,6 +12,7 @@
 //! Each `unsafe fn` here takes the arguments of an MPI call, and needs what the standard asks of
 //! that call's caller. The `SAFETY` comments call this "the caller's contract".
 
+mod closing;
 mod datatype;
 mod exports;
 mod failure;
@@ -22,6 +23,9 @@ mod loaded;
 mod memory;
 mod ompio;
 mod opening;
+mod placeholder;
+mod rendezvous;
+mod report;
 mod served;
 mod settings;
 mod start;

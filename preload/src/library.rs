@@ -5,8 +5,9 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::process;
 
 pub use mpi::ffi::{
-    MPI_Comm as Comm, MPI_Datatype as Datatype, MPI_File as File, MPI_Group as Group,
-    MPI_Info as Info, MPI_Request as Request, MPI_Status as Status,
+    MPI_Comm as Comm, MPI_Datatype as Datatype, MPI_Errhandler as Errhandler, MPI_File as File,
+    MPI_Group as Group, MPI_Info as Info, MPI_Op as Op, MPI_Request as Request,
+    MPI_Status as Status,
 };
 
 pub type Offset = i64;
@@ -27,7 +28,7 @@ macro_rules! constants {
 
 constants! {
     c_int: MODE_RDONLY MODE_WRONLY MODE_RDWR MODE_APPEND MODE_DELETE_ON_CLOSE MODE_SEQUENTIAL;
-    c_int: SEEK_SET SEEK_CUR SEEK_END;
+    c_int: MODE_CREATE MODE_EXCL SEEK_SET SEEK_CUR SEEK_END ERR_BAD_FILE ERR_FILE_EXISTS ERR_NO_SUCH_FILE;
     c_int: ERR_ACCESS ERR_ARG ERR_BUFFER ERR_COUNT ERR_INTERN ERR_IO ERR_NOT_SAME ERR_NO_MEM ERR_NO_SPACE;
     c_int: ERR_QUOTA ERR_READ_ONLY ERR_TYPE ERR_UNSUPPORTED_OPERATION;
     c_int: THREAD_SINGLE THREAD_MULTIPLE PROC_NULL MAX_INFO_KEY MAX_INFO_VAL ORDER_C;
@@ -37,10 +38,13 @@ constants! {
     c_int: COMBINER_STRUCT COMBINER_SUBARRAY COMBINER_DARRAY COMBINER_RESIZED COMBINER_F90_REAL;
     c_int: COMBINER_F90_COMPLEX COMBINER_F90_INTEGER;
     Offset: DISPLACEMENT_CURRENT;
-    Datatype: BYTE LONG UNSIGNED_LONG LONG_INT WCHAR DATATYPE_NULL;
+    Datatype: BYTE INT LONG UNSIGNED_LONG LONG_INT WCHAR DATATYPE_NULL;
     Comm: COMM_NULL COMM_SELF COMM_WORLD;
     Info: INFO_NULL;
     Request: REQUEST_NULL;
+    File: FILE_NULL;
+    Errhandler: ERRORS_RETURN;
+    Op: MAX;
 }
 
 /// The library's own `PMPI_` call of this name, if it has that. It is looked for once.
@@ -116,6 +120,12 @@ next! {
     fn Comm_size(comm: Comm, size: *mut c_int);
     fn Comm_split(comm: Comm, color: c_int, key: c_int, new: *mut Comm);
     fn Comm_group(comm: Comm, group: *mut Group);
+    fn Comm_create_group(comm: Comm, group: Group, tag: c_int, new: *mut Comm);
+    fn Comm_free(comm: *mut Comm);
+    fn Error_class(code: c_int, class: *mut c_int);
+    fn Iallreduce(own: *const c_int, all: *mut c_int, count: c_int, datatype: Datatype, op: Op, comm: Comm, request: *mut Request);
+    fn Test(request: *mut Request, is_done: *mut c_int, status: *mut Status);
+    fn Group_incl(group: Group, count: c_int, ranks: *const c_int, new: *mut Group);
     fn Group_union(one: Group, another: Group, union: *mut Group);
     fn Group_size(group: Group, size: *mut c_int);
     fn Group_free(group: *mut Group);
@@ -170,10 +180,13 @@ next! {
     fn File_delete(name: *const c_char, info: Info);
     fn File_close(file: *mut File);
     fn File_call_errhandler(file: File, code: c_int);
+    fn File_get_errhandler(file: File, handler: *mut Errhandler);
+    fn File_set_errhandler(file: File, handler: Errhandler);
     fn File_get_size(file: File, size: *mut Offset);
     fn File_get_info(file: File, info: *mut Info);
     fn File_set_info(file: File, info: Info);
     fn File_set_atomicity(file: File, is_atomic: c_int);
+    fn File_get_type_extent(file: File, datatype: Datatype, extent: *mut isize);
     fn File_sync(file: File);
     fn File_get_byte_offset(file: File, offset: Offset, bytes: *mut Offset);
     fn File_set_view(

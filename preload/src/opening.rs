@@ -1,39 +1,52 @@
-//! Opening and closing, and the choice between our file and the library's alone.
+//! Opening, and the choice between our file and the library's alone.
 
-use std::ffi::{CStr, CString, OsStr, c_char, c_int};
+use std::ffi::{CStr, OsStr, c_char, c_int};
+use std::fs;
 use std::io::ErrorKind;
 use std::mem::{self, ManuallyDrop};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path};
 use std::sync::{Arc, LazyLock, Mutex, Once, OnceLock};
-use std::{env, fs};
+use std::time::Instant;
 
+use mpi::Threading;
 use mpi::raw::FromRaw;
 use mpi::topology::SimpleCommunicator;
-use sharedfp::drop_in::{Ranks, Variable, forget_stale_name};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sharedfp::drop_in::{Ranks, Refusal, forget_stale_name, takes_layout_hints};
+use sharedfp::{Buffering, OpenOptions};
 use sharedfp_rma::sync::lock;
 
 use crate::failure::{Failure, Outcome, SUCCESS, ask, check};
 use crate::files::{self, Entry};
 use crate::library::{
-    self, COMM_NULL, COMM_SELF, COMM_WORLD, Comm, File, Group, Info, MODE_APPEND,
-    MODE_DELETE_ON_CLOSE, MODE_RDONLY, MODE_RDWR, MODE_SEQUENTIAL, MODE_WRONLY,
+    self, COMM_NULL, COMM_SELF, COMM_WORLD, Comm, ERR_ACCESS, ERR_BAD_FILE, ERR_FILE_EXISTS,
+    ERR_NO_SUCH_FILE, ERR_READ_ONLY, FILE_NULL, File, Group, Info, MODE_APPEND, MODE_CREATE,
+    MODE_DELETE_ON_CLOSE, MODE_EXCL, MODE_RDONLY, MODE_RDWR, MODE_SEQUENTIAL, MODE_WRONLY,
 };
 use crate::memory::Packing;
-use crate::served::Served;
+use crate::served::{Agreed, Deferred, Served, name_for_library};
 use crate::settings::{Hints, Settings};
-use crate::{finish, loaded, start};
+use crate::{finish, loaded, placeholder, start};
 
-/// Each may take a communicator, for an RMA window or for a new context. MPICH has about 2,000 for
+/// Each may take four communicators: for its handle, a sync, an RMA window and a new context. MPICH has about 2,000 for
 /// the program's files and ours.
-const MOST_SERVED: usize = 256;
+const MOST_SERVED: u64 = 256;
+
+/// Each also has two descriptors that the program has not reckoned with: for its handle and its claim. So
+/// their limit is raised by as many, or where it cannot be, we take an eighth of it.
+static SERVED_LIMIT: LazyLock<u64> = LazyLock::new(|| {
+    let Rlimit { current: Some(old), maximum } = getrlimit(Resource::Nofile) else {
+        return MOST_SERVED;
+    };
+    let new = (old + 2 * MOST_SERVED).min(maximum.unwrap_or(u64::MAX));
+    let raised = setrlimit(Resource::Nofile, Rlimit { current: Some(new), maximum });
+    MOST_SERVED.min(raised.map_or(0, |()| new - old).max(old / 8) / 2)
+});
 
 /// ROMIO's names for its drivers that take a path of the operating system.
 const PLAIN_PREFIXES: [&[u8]; 6] = [b"ufs:", b"nfs:", b"lustre:", b"gpfs:", b"xfs:", b"panfs:"];
-
-static STATS: LazyLock<bool> =
-    LazyLock::new(|| start::read(&Variable::switch(&["SHAREDFP_STATS"])) == Some(true));
 
 /// Stands in for `MPI_COMM_SELF`, whose attributes an opening must not touch: while MPICH 4.0 runs
 /// one's hook in `MPI_Finalize`, it keeps those that it has freed in the list.
@@ -71,14 +84,14 @@ pub unsafe fn open(
     file: *mut File,
 ) -> c_int {
     start::prepare();
+    let started = Instant::now();
     // SAFETY: the caller's contract, throughout. `file` holds a handle once the opening succeeded.
     unsafe {
         let is_predefined = comm == COMM_WORLD || comm == COMM_SELF;
         let comm = if comm == COMM_SELF && !cfg!(open_mpi) { LONE_RANK.0 } else { comm };
-        let open = |name, mode| library::File_open(comm, name, mode, info, file);
-        let is_misuse = name.is_null() || mode & MODE_SEQUENTIAL != 0 && mode & MODE_RDWR != 0;
-        let Some((rank, size)) = place_in(comm).filter(|_| !is_misuse) else {
-            return open(name, mode);
+        let Some((rank, size)) = place_in(comm).filter(|_| !name.is_null() && !file.is_null())
+        else {
+            return library::File_open(comm, name, mode, info, file);
         };
         let may_span_nodes = size > 1 && start::may_span_nodes();
         let mut opening = Opening {
@@ -90,74 +103,194 @@ pub unsafe fn open(
             mode,
             may_span_nodes,
         };
+        let hints = Hints::of(info).unwrap_or_default();
         // Each rank sees these reasons for itself, and must, since the others may not answer.
         let agreed = match sharedfp_rma::check_thread().map(|()| is_within_world(comm)) {
-            Ok(Ok(true)) => opening.agree(Hints::of(info).unwrap_or_default()),
+            Ok(Ok(true)) => opening.agree(hints.clone()),
             Err(_) => Err("it was opened outside MPI_Init and MPI_Finalize".into()),
             Ok(_) => {
                 opening.may_span_nodes = true;
                 Err("some ranks are of another job, which may not have the drop-in".into())
             }
         };
-        if agreed.is_err() && mode & MODE_APPEND != 0 {
-            // The library is about to ask for the size, and we don't know yet which file it is.
-            files::for_each_served(Served::flush);
+
+        let (mut ours, mut deferred) = (None, None);
+        if let Ok((agreed, true)) = &agreed {
+            match opening.open_alone(agreed, &hints) {
+                Ok((placeholder, opened)) => {
+                    (*file, ours) = (placeholder, Some(Ok(opened)));
+                    deferred = Some(Deferred {
+                        prefix: opening.split_name().0.into(),
+                        hints,
+                        opened: OnceLock::new(),
+                    });
+                }
+                Err(Unopened::Aside(reason)) => ours = Some(Err(reason)),
+                Err(Unopened::Failed(placeholder, class)) => {
+                    *file = FILE_NULL;
+                    // Open MPI runs no handler of the null file on request, but the placeholder has the same.
+                    let code = Failure::Refused(class).raise(if cfg!(open_mpi) {
+                        placeholder
+                    } else {
+                        FILE_NULL
+                    });
+                    placeholder::discard(placeholder);
+                    return code;
+                }
+            }
         }
-        forget_stale_name(opening.path());
-        let anchored = opening.anchored();
-        // The library goes first, since it creates the file with the hints' stripes and permissions.
-        // The first flag forbids explicit offsets, and the second sets up the library's own pointer.
-        let ours = if agreed.is_ok() { MODE_SEQUENTIAL | MODE_APPEND } else { 0 };
-        let code = open(anchored.as_deref().map_or(name, CStr::as_ptr), mode & !ours);
-        if code != SUCCESS {
-            // A library may leave other ranks waiting inside its opening, and those cannot be helped.
-            return code;
+        if deferred.is_none() {
+            let code = opening.open_in_library(agreed.is_ok(), info, file);
+            if code != SUCCESS {
+                // A library may leave other ranks waiting inside its opening, and those cannot be helped.
+                return code;
+            }
         }
-        let inode = fs::metadata(opening.path()).ok().map(|it| (it.dev(), it.ino()));
-        files::flush_openings(inode, None);
-        let mut started = Ok(());
-        let served = agreed.map(|(ranks, settings)| {
-            let ours = opening.open_ours(settings);
-            let packing = if loaded::has_device_driver() { Packing::Library } else { Packing::Own };
-            let served = Served::new(*file, mode, ranks, settings, opening.may_outlast_mpi());
-            started = served.start(ours, packing);
-            Arc::new(served)
+        let agreed = agreed.map(|(agreed, _)| {
+            let open = || {
+                opening
+                    .open_ours(&mut agreed.settings.options())
+                    .map_err(|it| opening.step_aside_for(&it))
+            };
+            let ours = ours.unwrap_or_else(open);
+            (agreed, ours)
         });
-        let entry = Entry {
-            name: opening.name.to_string_lossy().into_owned(),
-            path: path::absolute(opening.path()).unwrap_or_default(),
-            inode,
-            rank,
-            writes: mode & MODE_RDONLY == 0,
-            may_span_nodes: opening.may_span_nodes,
-            served,
-            refuses_pointer: OnceLock::new(),
-        };
-        files::insert(*file, entry);
-        started.map_or_else(|failure| failure.raise(*file), |()| SUCCESS)
+        opening.register((*file, deferred), agreed, started)
     }
 }
 
+/// Why a file that the library has not opened is not ours either.
+enum Unopened {
+    /// For this reason, the library is to try.
+    Aside(String),
+    /// It would fail too, with this class. The handle is a placeholder.
+    Failed(File, c_int),
+}
+
 impl Opening<'_> {
-    /// Gives all ranks the settings, or all the same reason why the file is not served. Collective.
-    fn agree(&mut self, hints: Hints) -> Result<(Ranks, Settings), String> {
+    /// Opens our file, and a placeholder for the program to hold. Collective.
+    unsafe fn open_alone(
+        &self,
+        Agreed { ranks, settings, .. }: &Agreed,
+        hints: &Hints,
+    ) -> Result<(File, sharedfp::File), Unopened> {
+        // SAFETY: the caller's contract.
+        let placeholder =
+            self.on_comm(|_| unsafe { placeholder::open(ranks.quiet_comm(), self.mode, hints) });
+        let has = |flag| self.mode & flag != 0;
+        let mut options = settings.options();
+        options.create(has(MODE_CREATE)).create_new(has(MODE_CREATE) && has(MODE_EXCL));
+        let made = ranks.agree([0; 2], placeholder.map(|_| 0).map_err(Failure::class));
+        let reason = match (made, placeholder) {
+            (Ok(_), Ok(placeholder)) => {
+                match self.open_ours(options.delete_on_close(has(MODE_DELETE_ON_CLOSE))) {
+                    Ok(file) => return Ok((placeholder, file)),
+                    Err(error) => match class_of(&error, ranks) {
+                        Some(class) => return Err(Unopened::Failed(placeholder, class)),
+                        None => self.step_aside_for(&error),
+                    },
+                }
+            }
+            _ => "the library makes no handle for an empty file in /dev/shm".into(),
+        };
+        // SAFETY: the handle is open, and only ours.
+        placeholder.into_iter().for_each(|file| unsafe { placeholder::discard(file) });
+        Err(Unopened::Aside(reason))
+    }
+
+    /// Has the library open the file for the program, without what we look after if the ranks `have_agreed`.
+    /// Collective.
+    unsafe fn open_in_library(&self, have_agreed: bool, info: Info, file: *mut File) -> c_int {
+        if !have_agreed && self.mode & MODE_APPEND != 0 {
+            // The library is about to ask for the size, and we don't know yet which file it is.
+            files::for_each_served(|served| served.flush(true));
+        }
+        forget_stale_name(self.path());
+        // A name that survives `chdir`. Open MPI remembers the folder itself, and crashes on long paths.
+        let (prefix, path) = self.split_name();
+        let is_anchored =
+            self.mode & MODE_DELETE_ON_CLOSE != 0 && !cfg!(open_mpi) && is_plain(prefix);
+        let absolute = path::absolute(path).ok().filter(|_| is_anchored);
+        let name =
+            absolute.and_then(|it| name_for_library(prefix, &it)).unwrap_or(self.name.into());
+        // The first flag forbids explicit offsets, and the second sets up the library's own pointer.
+        let ours = if have_agreed { MODE_SEQUENTIAL | MODE_APPEND } else { 0 };
+        // SAFETY: the caller's contract.
+        unsafe { library::File_open(self.comm, name.as_ptr(), self.mode & !ours, info, file) }
+    }
+
+    /// Lists the open `handle`, and gives the opening's code. Collective.
+    unsafe fn register(
+        &self,
+        (handle, deferred): (File, Option<Deferred>),
+        agreed: Result<(Agreed, Result<sharedfp::File, String>), String>,
+        started: Instant,
+    ) -> c_int {
+        let ours = agreed.as_ref().ok().and_then(|it| it.1.as_ref().ok());
+        let named = || fs::metadata(self.path()).ok().map(|it| (it.dev(), it.ino()));
+        let inode = ours.map_or_else(named, sharedfp::File::inode);
+        files::flush_openings(inode, None, ours.is_none());
+        let mut outcome = Ok(());
+        let served = agreed.map(|(agreed, ours)| {
+            let packing = if loaded::has_device_driver() { Packing::Library } else { Packing::Own };
+            let served = Served::new((handle, deferred), self.mode, agreed, &ours);
+            outcome = served.start(ours.ok(), packing);
+            served.tally.iter().for_each(|tally| tally.add_time(started));
+            Arc::new(served)
+        });
+        let entry = Entry {
+            name: self.name.to_string_lossy().into_owned(),
+            path: path::absolute(self.path()).unwrap_or_default(),
+            inode,
+            rank: self.rank,
+            writes: self.mode & MODE_RDONLY == 0,
+            may_span_nodes: self.may_span_nodes,
+            served,
+            refuses_pointer: OnceLock::new(),
+            is_reported: false.into(),
+        };
+        files::insert(handle, entry);
+        // SAFETY: the handle is open.
+        outcome.map_or_else(|failure| unsafe { failure.raise(handle) }, |()| SUCCESS)
+    }
+
+    /// Gives all ranks the settings and whether we open the file alone, or all the same reason why it is not
+    /// served. Collective.
+    fn agree(&mut self, hints: Hints) -> Result<(Agreed, bool), String> {
+        const HAS_THREADS: u64 = 1;
+        const NEEDS_LAYOUT: u64 = 1 << 32;
         let ranks = self.on_comm(Ranks::new).map_err(|error| error.to_string())?;
         self.may_span_nodes = ranks.nodes() > 1;
-        let objection = ranks.first(self.objection(&ranks).map(|reason| vec![reason]));
-        let agreed = objection.and_then(|objection| match objection {
-            Some(reason) => Ok(Err(reason.concat())),
-            None => Settings::agree(&ranks, hints).map(Ok),
-        });
-        let settings = agreed.unwrap_or_else(|error| Err(self.step_aside_for(&error)))?;
-        Ok((ranks, settings))
+        let agree = || {
+            if let Some(reason) = ranks.first(self.objection(&ranks).map(|reason| vec![reason]))? {
+                return Ok(Err(reason.concat()));
+            }
+            let hints = hints.agree(&ranks)?;
+            // Only the library can give a new file the stripes that its hints ask for.
+            let needs_layout = self.rank == 0
+                && self.mode & MODE_CREATE != 0
+                && hints.ask_for_a_layout()
+                && takes_layout_hints(self.path());
+            let own = HAS_THREADS * u64::from(start::has_threads())
+                + NEEDS_LAYOUT * u64::from(needs_layout);
+            match ranks.agree([self.mode.unsigned_abs().into(), 0], Ok(own)) {
+                Err(error) if Refusal::of(&error).is_some() => {
+                    Ok(Err("the ranks gave different modes".into()))
+                }
+                all => Ok(Ok((all?, Settings::agree(&ranks, &hints)?))),
+            }
+        };
+        let (all, settings) = agree().unwrap_or_else(|error| Err(self.step_aside_for(&error)))?;
+        let is_alone =
+            (settings.serves_all || settings.buffering == Buffering::Node) && all < NEEDS_LAYOUT;
+        let (has_threads, may_outlast_mpi) = (all % NEEDS_LAYOUT > 0, self.may_outlast_mpi());
+        Ok((Agreed { ranks, settings, has_threads, may_outlast_mpi }, is_alone))
     }
 
     /// Collective.
-    fn open_ours(&self, settings: Settings) -> Result<sharedfp::File, String> {
-        let mut options = settings.options();
+    fn open_ours(&self, options: &mut OpenOptions) -> sharedfp::Result<sharedfp::File> {
         options.read(self.mode & MODE_WRONLY == 0).write(self.mode & MODE_RDONLY == 0);
-        let opened = self.on_comm(|comm| options.open(comm, self.path()));
-        opened.map_err(|error| self.step_aside_for(&error))
+        self.on_comm(|comm| options.open(comm, self.path()))
     }
 
     fn on_comm<T>(&self, body: impl FnOnce(&SimpleCommunicator) -> T) -> T {
@@ -190,6 +323,15 @@ impl Opening<'_> {
         if ranks.nodes() > 1 && finish::forbids_threads() {
             return Some("MPI_Finalize has begun; open the file before that".into());
         }
+        let has = |flags| self.mode & flags != 0;
+        let accesses =
+            [MODE_RDONLY, MODE_WRONLY, MODE_RDWR].into_iter().filter(|&it| has(it)).count();
+        if accesses != 1
+            || has(MODE_RDONLY) && has(MODE_CREATE | MODE_EXCL)
+            || has(MODE_RDWR) && has(MODE_SEQUENTIAL)
+        {
+            return Some("its mode is not valid".into());
+        }
         let (prefix, path) = self.split_name();
         let name = self.name.to_string_lossy();
         // Open MPI may have chosen ROMIO, to which a word before a colon is a driver's name.
@@ -203,8 +345,8 @@ impl Opening<'_> {
         if self.rank == 0 && fs::metadata(path).is_ok_and(|facts| !facts.is_file()) {
             return Some("it is not a regular file".into());
         }
-        let is_full = files::count_served() >= MOST_SERVED;
-        is_full.then(|| format!("{MOST_SERVED} open files are served already; close some"))
+        let is_full = files::count_served() as u64 >= *SERVED_LIMIT;
+        is_full.then(|| format!("{} open files are served already; close some", *SERVED_LIMIT))
     }
 
     /// The reason to leave the file to the library. A mistyped setting must not go unnoticed.
@@ -216,26 +358,26 @@ impl Opening<'_> {
         error.to_string()
     }
 
-    /// A name that survives `chdir`, for a file that the library would delete by its relative one.
-    fn anchored(&self) -> Option<CString> {
-        let (prefix, path) = self.split_name();
-        // Open MPI remembers the folder itself, and crashes on long paths.
-        if self.mode & MODE_DELETE_ON_CLOSE == 0 || cfg!(open_mpi) || !is_plain(prefix) {
-            return None;
-        }
-        let folder = env::current_dir().ok().filter(|folder| folder.exists())?;
-        let path = folder.join(path).into_os_string().into_vec();
-        // What precedes a first colon is taken for a driver's name.
-        let is_usable =
-            (!prefix.is_empty() || !path.contains(&b':')) && path.len() < libc::PATH_MAX as usize;
-        CString::new([prefix, &path].concat()).ok().filter(|_| is_usable)
-    }
-
     /// No call tells whether a communicator is a session's.
     fn may_outlast_mpi(&self) -> bool {
         static HAS_SESSIONS: LazyLock<bool> =
             LazyLock::new(|| !library::address_of("PMPI_Session_init\0").is_null());
         *HAS_SESSIONS && !self.is_predefined
+    }
+}
+
+/// The class of an `error` in opening, if it is about the file, and the library must not try: Open MPI's
+/// opening can hang where it fails, and MPICH tells rank 0 nothing of another rank's cause. Otherwise MPICH
+/// gets to fail by itself, since only then may a handler change the code.
+fn class_of(error: &sharedfp::Error, ranks: &Ranks) -> Option<c_int> {
+    let may_be_side_file = ranks.nodes() > 1 && sharedfp_rma::thread_level() != Threading::Multiple;
+    match error.raw_os_error().filter(|_| cfg!(open_mpi) || error.rank().unwrap_or(0) > 0)? {
+        libc::ENOENT => Some(ERR_NO_SUCH_FILE),
+        libc::EEXIST => Some(ERR_FILE_EXISTS),
+        libc::ENAMETOOLONG | libc::ENOTDIR | libc::ELOOP => Some(ERR_BAD_FILE),
+        libc::EACCES if !may_be_side_file => Some(ERR_ACCESS),
+        libc::EROFS if !may_be_side_file => Some(ERR_READ_ONLY),
+        _ => None,
     }
 }
 
@@ -269,32 +411,4 @@ unsafe fn is_within_world(comm: Comm) -> Outcome<bool> {
         [own, world, both].iter_mut().try_for_each(|group| check(library::Group_free(group)))?;
         Ok(is_within)
     }
-}
-
-pub unsafe fn close(file: *mut File) -> c_int {
-    // SAFETY: the caller's contract.
-    unsafe {
-        // It goes first, because another thread's opening may get the same handle at once.
-        let entry = file.as_ref().and_then(|&file| files::remove(file));
-        let ours = entry.as_deref().map_or(Ok(()), finish);
-        let ours = ours.map_err(|failure| Failure::Raised(failure.raise(*file)));
-        let theirs = check(library::File_close(file));
-        // The other openings may have read ahead what the ranks went on to write through this one.
-        entry.filter(|it| it.writes).inspect(|it| files::flush_openings(it.inode, None));
-        theirs.and(ours).map_or_else(Failure::code, |()| SUCCESS)
-    }
-}
-
-fn finish(Entry { name, rank, served, .. }: &Entry) -> Outcome {
-    if *STATS {
-        match served.as_ref().map_or_else(|reason| (None, reason.clone()), |it| it.statistics()) {
-            (Some(calls), path) => {
-                crate::say(format_args!("served {calls} calls on {name:?}, rank {rank}: {path}"))
-            }
-            (None, reason) => {
-                crate::say(format_args!("stock pointer on {name:?}, rank {rank}: {reason}"))
-            }
-        }
-    }
-    served.as_ref().map_or(Ok(()), |served| served.close())
 }

@@ -19,11 +19,23 @@ const BUFFERING: Variable<Buffering> = Variable {
     expected: "one of: none, node",
 };
 
+pub const REPORT: Variable<bool> = Variable::switch(&["SHAREDFP_REPORT"]);
+
 const SERVE_HINT: &str = "sharedfp_serve";
 const BUFFERING_HINT: &str = "sharedfp_buffering";
 const AGGREGATORS: &str = "cb_nodes";
 const BUFFER: &str = "cb_buffer_size";
 const STRIPE: &str = "striping_unit";
+
+const SIEVING: &str = "romio_ds_write";
+pub const HOSTS: &str = "cb_config_list";
+
+/// How the names of the hints start by which a library lays a new file out.
+const LAYOUT: [&str; 4] = ["striping_", "stripe_", "romio_lustre_", "panfs_"];
+
+/// What a node's owner may use: for each of its ranks, and at least.
+const GATHERED_PER_RANK: usize = 1 << 20;
+const LEAST_GATHERED: usize = 16 << 20;
 
 const SMALLEST_BUFFER: usize = 4096;
 const LARGEST_BUFFER: usize = 1 << 30;
@@ -59,6 +71,35 @@ impl Hints {
         Ok(Self(all))
     }
 
+    /// Runs `call` with an `MPI_Info` that has them.
+    pub fn as_info<T>(&self, call: impl FnOnce(Info) -> T) -> Outcome<T> {
+        let mut info = INFO_NULL;
+        // SAFETY: the object is live from its making until it is freed.
+        unsafe {
+            check(library::Info_create(&mut info))?;
+            let called = self
+                .0
+                .chunks_exact(2)
+                .try_for_each(|pair| set(info, &pair[0], &pair[1]))
+                .map(|()| call(info));
+            check(library::Info_free(&mut info)).and(called)
+        }
+    }
+
+    pub fn without(&self, key: &str) -> Self {
+        Self(self.0.chunks_exact(2).filter(|pair| pair[0] != key).flatten().cloned().collect())
+    }
+
+    /// Puts the value of `key`, if there is one, into `info`.
+    pub unsafe fn report(&self, key: &str, info: Info) -> Outcome {
+        // SAFETY: the caller's contract.
+        self.get(key).map_or(Ok(()), |value| unsafe { set(info, key, value) })
+    }
+
+    pub fn ask_for_a_layout(&self) -> bool {
+        self.0.iter().step_by(2).any(|key| LAYOUT.iter().any(|start| key.starts_with(start)))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -81,17 +122,20 @@ impl Hints {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Settings {
-    /// Whether the user asked for all calls to be served.
+    /// Or only those of the shared pointer.
     pub serves_all: bool,
+    pub reports: bool,
     pub buffering: Buffering,
     aggregators: Option<usize>,
     buffer: Option<usize>,
     stripe: Option<usize>,
+    spares_holes: bool,
+    gathered: usize,
 }
 
 impl Settings {
-    /// A hint goes before its variable. Collective.
-    pub fn agree(ranks: &Ranks, hints: Hints) -> sharedfp::Result<Self> {
+    /// Takes the `hints` that all ranks go by. A hint goes before its variable. Collective.
+    pub fn agree(ranks: &Ranks, hints: &Hints) -> sharedfp::Result<Self> {
         fn choose<T: std::hash::Hash>(
             ranks: &Ranks,
             hints: &Hints,
@@ -102,15 +146,19 @@ impl Settings {
                 None => ranks.variable(variable),
             }
         }
-        let hints = hints.agree(ranks)?;
+
         let untuned = Self {
-            serves_all: choose(ranks, &hints, (SERVE_HINT, &SERVE))?.unwrap_or(false),
-            buffering: choose(ranks, &hints, (BUFFERING_HINT, &BUFFERING))?.unwrap_or_default(),
+            serves_all: choose(ranks, hints, (SERVE_HINT, &SERVE))?.unwrap_or(true),
+            // A wrong value was named when MPI started.
+            reports: ranks.variable(&REPORT).is_ok_and(|it| it == Some(true)),
+            buffering: choose(ranks, hints, (BUFFERING_HINT, &BUFFERING))?.unwrap_or_default(),
             aggregators: None,
             buffer: None,
             stripe: None,
+            spares_holes: false,
+            gathered: LEAST_GATHERED.max(GATHERED_PER_RANK * ranks.most_on_a_node()),
         };
-        Ok(untuned.tuned(&hints))
+        Ok(untuned.tuned(hints))
     }
 
     /// With the hints that may change while a file is open.
@@ -120,13 +168,19 @@ impl Settings {
             aggregators: hints.number(AGGREGATORS).or(self.aggregators),
             buffer: buffer.or(self.buffer),
             stripe: hints.number(STRIPE).filter(|&it| it <= LARGEST_BUFFER / 2).or(self.stripe),
+            spares_holes: hints
+                .get(SIEVING)
+                .map_or(self.spares_holes, |it| it.eq_ignore_ascii_case("disable")),
             ..self
         }
     }
 
     pub fn options(self) -> OpenOptions {
         let mut options = OpenOptions::new();
-        options.buffering(self.buffering);
+        options.stand_in().buffering(self.buffering);
+        (self.buffering == Buffering::Node).then(|| options.gather_writes(self.gathered));
+        // `enable` allows it, which is the default, but cannot promise that nobody else writes.
+        self.spares_holes.then(|| options.rewrite_holes(false));
         self.aggregators.map(|count| options.aggregators(count));
         // An aggregator needs room for two stripes.
         self.buffer.map(|bytes| options.collective_buffer(bytes.max(2 * self.stripe.unwrap_or(0))));
@@ -137,12 +191,8 @@ impl Settings {
     /// Puts them into the library's `info`. If we make the collective transfers, `sizes` has their
     /// aggregators and their buffer.
     pub unsafe fn report(self, info: Info, sizes: Option<(usize, u64)>) -> Outcome {
-        let set = |key: &str, value: &dyn ToString| {
-            let [key, value] =
-                [key.into(), value.to_string()].map(|it| CString::new(it).unwrap_or_default());
-            // SAFETY: the caller's contract.
-            check(unsafe { library::Info_set(info, key.as_ptr(), value.as_ptr()) })
-        };
+        // SAFETY: the caller's contract.
+        let set = |key: &str, value: &dyn ToString| unsafe { set(info, key, &value.to_string()) };
         set(SERVE_HINT, &if self.serves_all { "all" } else { "pointer" })?;
         set(BUFFERING_HINT, &if self.buffering == Buffering::Node { "node" } else { "none" })?;
         let Some((aggregators, used)) = sizes else { return Ok(()) };
@@ -154,4 +204,10 @@ impl Settings {
         // PnetCDF aligns its variables to a stripe, so one that nobody gave would change its files.
         self.stripe.map_or(Ok(()), |stripe| set(STRIPE, &stripe))
     }
+}
+
+unsafe fn set(info: Info, key: &str, value: &str) -> Outcome {
+    let [key, value] = [key, value].map(|it| CString::new(it).unwrap_or_default());
+    // SAFETY: the caller's contract.
+    check(unsafe { library::Info_set(info, key.as_ptr(), value.as_ptr()) })
 }

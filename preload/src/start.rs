@@ -7,11 +7,13 @@ use std::ffi::{CStr, c_int, c_void};
 use std::sync::{Once, OnceLock};
 use std::{env, process, ptr};
 
-use sharedfp::drop_in::{Variable, rescue_at_exit};
+use mpi::Threading;
+use sharedfp::drop_in::{Variable, name_unknown_variables, rescue_at_exit};
 
 use crate::failure::{SUCCESS, ask};
 use crate::library::{self, THREAD_MULTIPLE, THREAD_SINGLE};
-use crate::served::Served;
+use crate::settings::REPORT;
+
 use crate::{files, finish, loaded};
 
 const RAISE: Variable<bool> = Variable::switch(&["SHAREDFP_THREAD_MULTIPLE"]);
@@ -20,6 +22,9 @@ const DEFAULT_LEVELS: [&str; 2] = ["OMPI_MPI_THREAD_LEVEL", "MPIR_CVAR_DEFAULT_T
 
 const NO_WINDOWS: &str = "Open MPI's `osc pt2pt` makes no window at MPI_THREAD_MULTIPLE, so give \
     mpiexec `--mca osc ^pt2pt` if the program has no windows, or has another component for them";
+
+const NO_ABI: &str = "it cannot serve the standard ABI, so build the program with the library's own \
+    mpicc, or run it with no drop-in";
 
 /// The level that the program is shown, if the true one is higher.
 static SHOWN_LEVEL: OnceLock<c_int> = OnceLock::new();
@@ -66,6 +71,8 @@ pub unsafe fn init(
     // A failure shows again at each opening.
     let _ = sharedfp_rma::check_thread();
     finish::forget_hooks();
+    name_unknown_variables();
+    is_first_rank().then(|| read(&REPORT));
     // Hooks run last to first, so this one comes after the program's and before the library's.
     rescue_at_exit();
     // SAFETY: the caller's contract.
@@ -90,6 +97,11 @@ pub unsafe fn query_thread(provided: *mut c_int) -> c_int {
     }
 }
 
+/// Whether the program's threads may be in MPI at once.
+pub fn has_threads() -> bool {
+    SHOWN_LEVEL.get().is_none() && sharedfp_rma::thread_level() == Threading::Multiple
+}
+
 /// Must come before any handle is looked at.
 pub fn prepare() {
     static ONCE: Once = Once::new();
@@ -97,9 +109,11 @@ pub fn prepare() {
         // The calls of one library would get the handles of the other, also those that are not
         // ours to pass on. So there is no going on.
         if let [one, another, ..] = &loaded::mpi_libraries()[..] {
+            let has_abi = [one, another].iter().any(|it| it.to_string_lossy().contains("mpi_abi"));
+            let cure = if has_abi { NO_ABI } else { "rebuild it with the program's MPICC" };
             crate::say(format_args!(
                 "the drop-in was built for another MPI library than this program's: \
-                 both {one:?} and {another:?} are loaded; rebuild it with the program's MPICC"
+                 both {one:?} and {another:?} are loaded; {cure}"
             ));
             process::exit(1);
         }
@@ -107,7 +121,7 @@ pub fn prepare() {
         // `MPI_THREAD_MULTIPLE`.
         unsafe { sharedfp_rma::trust_all_threads() };
         // It must run before the hook that closes what is open, which the first opening sets.
-        sharedfp_rma::before_finalize(|| files::for_each_served(Served::before_finalize));
+        sharedfp_rma::before_finalize(files::before_finalize);
     });
 }
 

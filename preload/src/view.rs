@@ -169,6 +169,11 @@ impl FileView {
         ensure(self.etype == 1 || bytes.is_multiple_of(self.etype), ERR_TYPE)
     }
 
+    #[inline]
+    pub fn has_holes(&self) -> bool {
+        self.tile.extent != self.tile.size.cast_signed()
+    }
+
     pub fn shows_nothing(&self) -> bool {
         self.tile.size == 0
     }

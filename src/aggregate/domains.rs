@@ -115,7 +115,7 @@ mod tests {
             (Some(100), Some(7), 1 << 20, 49, 49),
         ] {
             let tuning = Tuning { buffer, alignment, ..Tuning::default() };
-            let domains = Domains::aligned(vec![0], tuning.room(block), alignment, block);
+            let domains = Domains::aligned(vec![0], tuning.room(block, false), alignment, block);
             assert_eq!((domains.owners.stripe(), domains.len), (stripe, len), "{tuning:?} {block}");
         }
     }

@@ -9,7 +9,8 @@
 //! while the round before it is written, or the round after it is read. Long lists of blocks, and
 //! ids, stay with their ranks, and each entry goes only to its owner, as [`listed`] tells.
 //!
-//! Both ways have the same [`domains`], [`buffers`] and [`channel`].
+//! Both ways have the same [`domains`], [`buffers`] and [`channel`]. A [`survey`] comes first, and is all
+//! that a small call takes.
 
 mod buffers;
 mod channel;
@@ -19,6 +20,7 @@ mod outbox;
 mod plan;
 mod pool;
 mod rounds;
+mod survey;
 mod tuning;
 
 use std::ops::Range;
@@ -28,17 +30,17 @@ use self::domains::Domains;
 use self::listed::LEAST_ROOM;
 pub use self::listed::Overlap;
 pub use self::pool::Pool;
+pub use self::survey::{Entry, Way};
+use self::survey::{Survey, Surveyor};
 pub use self::tuning::Tuning;
 use crate::context::{Call, Team, Topology};
 use crate::layout::{Items, Owners, SortedItems, View};
-use crate::store::Store;
+use crate::store::{FileSystem, Store};
 use crate::{Error, Result};
 
 const AGGREGATORS_PER_NODE: usize = 4;
 /// Shorter stripes of subfiles would make too many rounds, so they get no domains of their own.
 const SHORTEST_SUBFILE_STRIPE: u64 = 64 << 10;
-/// Blocks of this length go to the file faster by themselves than through another rank.
-const COARSE: u64 = 256 << 10;
 /// Aggregators keep all views if those take this many bytes for each rank, as any subarray of up to
 /// eight dimensions does, or a quarter of a domain together.
 const SHORT_VIEW: usize = 256;
@@ -59,10 +61,15 @@ pub struct TwoPhase {
 }
 
 impl TwoPhase {
-    /// Takes a [checked](Tuning::check) `tuning`, and the storage's `block` size as all ranks have
-    /// agreed on it. Gives the same result on all ranks.
-    pub fn new(team: &Team, tuning: Tuning, store: &Store, block: u64) -> Self {
-        let room = tuning.room(block);
+    /// Takes a [checked](Tuning::check) `tuning`, and the storage's `block` size and `file_system` as all
+    /// ranks have agreed on them. Gives the same result on all ranks.
+    pub fn new(
+        team: &Team,
+        tuning: Tuning,
+        store: &Store,
+        (block, file_system): (u64, FileSystem),
+    ) -> Self {
+        let room = tuning.room(block, !file_system.has_one_cache());
         let is_free = tuning.aggregators.is_none() && tuning.alignment.is_none();
         let suits = |it: &Owners| it.stripe() >= SHORTEST_SUBFILE_STRIPE && it.distinct().len() > 1;
         let domains = match store.set() {
@@ -83,6 +90,15 @@ impl TwoPhase {
             shares_views: Some(true),
             views: Vec::new(),
         }
+    }
+
+    pub fn surveyor(&self) -> Surveyor {
+        Surveyor { tuning: self.tuning, room: self.domains.len }
+    }
+
+    /// The length of the stripes that the aggregators take in turn.
+    pub fn stripe(&self) -> u64 {
+        self.domains.owners.stripe()
     }
 
     /// In ascending order.
@@ -115,14 +131,17 @@ impl TwoPhase {
 
     /// Sends this rank's view to each aggregator if that is due, and tells whether they have them all.
     /// Collective.
-    fn share_view(&mut self, team: &mut Team, call: Call, view: &View) -> Result<bool> {
+    fn share_view(
+        &mut self,
+        (team, call): (&mut Team, Call),
+        Survey(all): &Survey,
+        view: &View,
+    ) -> Result<bool> {
         if let Some(is_shared) = self.shares_views {
             return Ok(is_shared);
         }
-        let leased = team.handle.context.lease_tag();
-        let all = team.all_gather(call, [view.encoded_len(), leased.tag().into()])?;
-        let (comm, tag) = (team.comm(), all[0][1] as u16);
-        let lens: Vec<_> = all.iter().map(|[len, _]| *len).collect();
+        let (comm, tag) = (team.comm(), all[0].tag as u16);
+        let lens: Vec<_> = all.iter().map(|it| it.view_len as usize).collect();
         let most = (SHORT_VIEW * comm.size()).max(self.domains.len as usize / 4);
         if lens.iter().sum::<usize>() > most {
             return Ok(*self.shares_views.insert(false));

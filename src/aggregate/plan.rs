@@ -1,4 +1,4 @@
-//! Whether a call needs an exchange, and what each of its rounds covers.
+//! What each round of an exchange covers.
 //!
 //! A *piece* is one rank's bytes in one domain. That rank and the domain's owner both work it out
 //! for themselves, and all ranks order pieces alike: by row, lane and rank. A rank's round is as many
@@ -10,42 +10,47 @@ use std::collections::{HashSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use bytemuck::{Pod, Zeroable};
 use sharedfp_rma::Comm;
 
 use super::domains::Domains;
 use super::listed::Listed;
 use super::tuning::LARGEST_ROUND;
-use super::{COARSE, Channel, TwoPhase};
+use super::{Channel, Survey, TwoPhase};
 use crate::Result;
-use crate::context::server::LeasedTag;
+
 use crate::context::{Call, Team};
 
 use crate::layout::{Shown, View};
 use crate::store::{Holes, Store};
 
-/// What a rank brings to a call.
-#[derive(Debug, Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Extents {
-    positions: [u64; 2],
-    span: [u64; 2],
-    grain: u64,
-    tag: u64,
+/// One call under the ranks' views, as one rank sees it.
+pub struct Plan<'c> {
+    kind: Kind<'c>,
+    fills_holes: Option<bool>,
 }
 
-/// One call under the ranks' views, as one rank sees it.
-pub enum Plan<'c> {
+enum Kind<'c> {
     Derived(Derived<'c>),
     Listed(Listed<'c, Shown<'c>>),
 }
 
 impl Plan<'_> {
+    /// Whether a write is to fill holes, unless that depends on other openings.
+    pub fn fills_holes(&self) -> Option<bool> {
+        self.fills_holes
+    }
+
     /// Writes the bytes that `memory` shows of `data`. Collective, but each rank has its own result.
-    pub fn write(self, team: &mut Team, file: &Store, data: &[u8], memory: &View) -> Result<()> {
-        match self {
-            Self::Derived(plan) => plan.write(file, data, memory),
-            Self::Listed(plan) => plan.write(team, file, data, memory),
+    pub fn write(
+        self,
+        team: &mut Team,
+        file: (&Store, Holes),
+        data: &[u8],
+        memory: &View,
+    ) -> Result<()> {
+        match self.kind {
+            Kind::Derived(plan) => plan.write(file, data, memory),
+            Kind::Listed(plan) => plan.write(team, file, data, memory),
         }
     }
 
@@ -57,9 +62,9 @@ impl Plan<'_> {
         buffer: &mut [u8],
         memory: &View,
     ) -> Result<()> {
-        match self {
-            Self::Derived(plan) => plan.read(file, buffer, memory),
-            Self::Listed(plan) => plan.read(team, file, buffer, memory),
+        match self.kind {
+            Kind::Derived(plan) => plan.read(file, buffer, memory),
+            Kind::Listed(plan) => plan.read(team, file, buffer, memory),
         }
     }
 }
@@ -70,7 +75,6 @@ pub struct Derived<'c> {
     pub(super) schedule: Schedule<'c>,
     pub(super) comm: Arc<Comm>,
     pub(super) tag: u16,
-    pub(super) holes: Holes,
 }
 
 /// The rounds of a call that this rank has not yet begun.
@@ -121,30 +125,15 @@ impl TwoPhase {
     pub fn plan<'c>(
         &'c mut self,
         (team, call): (&mut Team, Call),
-        tag: &LeasedTag,
+        survey: &Survey,
         (view, is_atomic): (&'c View, bool),
         positions: Range<u64>,
     ) -> Result<Option<Plan<'c>>> {
-        let span = view.span(&positions);
-        let is_one_run = span.end - span.start == positions.end - positions.start;
-        let grain = if is_one_run { u64::MAX } else { view.grain() };
-        let own = Extents {
-            positions: [positions.start, positions.end],
-            span: [span.start, span.end],
-            grain,
-            tag: tag.tag().into(),
-        };
-        let all = team.all_gather(call, own)?;
-        let finest = all.iter().map(|it| it.grain).min().unwrap_or(u64::MAX);
-        let interleaves = (self.tuning.aggregators.is_some() || finest < COARSE)
-            && interleave(all.iter().map(|it| it.span).collect());
-        // Only a domain's owner knows that no other rank writes into its holes.
-        let fills_holes = call == Call::WriteAtAll && self.tuning.holes.are_filled_at(finest);
-        if !interleaves && !fills_holes {
-            return Ok(None);
-        }
-        if !self.share_view(team, call, view)? {
-            let mut plan = self.listed((team, call), tag, Shown { view, positions })?;
+        let (Survey(all), tag) = (survey, survey.0[0].tag as u16);
+        let fills_holes = if survey.has_holes() { self.tuning.fills_holes } else { Some(false) };
+        if !self.share_view((team, call), survey, view)? {
+            let mut plan =
+                self.listed_within((team, call), (tag, survey.span()), Shown { view, positions })?;
             // Overlapping bytes would be mixed, so the ranks take range locks in turn.
             if is_atomic && call == Call::WriteAtAll {
                 let overlaps = plan.find_overlap(team)?.is_some();
@@ -152,7 +141,7 @@ impl TwoPhase {
                     return Ok(None);
                 }
             }
-            return Ok(Some(Plan::Listed(plan)));
+            return Ok(Some(Plan { kind: Kind::Listed(plan), fills_holes }));
         }
         let channel = self.take_channel(team, call)?;
         let schedule = Schedule {
@@ -165,20 +154,12 @@ impl TwoPhase {
             pieces: VecDeque::new(),
             next_row: 0,
         };
-        Ok(Some(Plan::Derived(Derived {
-            channel: self.channel.insert(channel),
-            schedule,
-            comm: Arc::clone(team.comm()),
-            tag: all[0].tag as u16,
-            holes: self.tuning.holes,
-        })))
+        let (channel, comm) = (self.channel.insert(channel), Arc::clone(team.comm()));
+        Ok(Some(Plan {
+            kind: Kind::Derived(Derived { channel, schedule, comm, tag }),
+            fills_holes,
+        }))
     }
-}
-
-fn interleave(mut spans: Vec<[u64; 2]>) -> bool {
-    spans.retain(|[start, end]| start < end);
-    spans.sort_unstable();
-    spans.windows(2).any(|pair| pair[1][0] < pair[0][1])
 }
 
 impl Schedule<'_> {
@@ -260,17 +241,5 @@ impl Schedule<'_> {
                 if owner == self.rank { 0..self.positions.len() } else { self.rank..self.rank + 1 };
             ranks.map(move |rank| (lane, rank))
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn spans_interleave_only_if_they_share_a_byte() {
-        assert!(!interleave(vec![[10, 20], [0, 10], [0, 0], [15, 15]]));
-        assert!(interleave(vec![[10, 20], [0, 11]]));
-        assert!(interleave(vec![[50, 60], [0, 100], [200, 300]]));
     }
 }

@@ -10,7 +10,7 @@ use super::plan::{Derived, Piece, Round};
 use crate::Result;
 
 use crate::layout::View;
-use crate::store::Store;
+use crate::store::{Holes, Store};
 
 /// Where a round's bytes lie in the buffers of its exchange. A rank sends itself nothing.
 #[derive(Default)]
@@ -28,7 +28,12 @@ struct Parts {
 
 impl Derived<'_> {
     /// Writes the bytes that `memory` shows of `data`. Collective.
-    pub fn write(mut self, file: &Store, data: &[u8], memory: &View) -> Result<()> {
+    pub fn write(
+        mut self,
+        (file, holes): (&Store, Holes),
+        data: &[u8],
+        memory: &View,
+    ) -> Result<()> {
         let (mut domain, mut inbox, mut packed) = (Domain::default(), Vec::new(), Vec::new());
         let (rank, packs) = (self.comm.rank(), memory.as_contiguous().is_none());
         let (mut written, mut is_whole) = (Ok(()), false);
@@ -48,7 +53,7 @@ impl Derived<'_> {
                 ((own, &parts.mine[..]), (&mut inbox[..], &parts.theirs[..]));
             self.channel.exchange((&self.comm, self.tag), outgoing, incoming, || {
                 if is_whole && written.is_ok() {
-                    written = domain.write(file, self.holes);
+                    written = domain.write(file, holes);
                 }
             })?;
 
@@ -63,7 +68,7 @@ impl Derived<'_> {
             }
             is_whole = !round.is_continued;
         }
-        written.and_then(|()| domain.write(file, self.holes))
+        written.and_then(|()| domain.write(file, holes))
     }
 
     /// Fills the bytes that `memory` shows of `buffer`, all of which the file has. Collective.

@@ -1,9 +1,10 @@
 //! The options of collective transfers.
 
-use crate::store::Holes;
 use crate::{Error, Result};
 
+/// The first fits a processor's cache, and the second makes fewer trips over a network.
 const DEFAULT_BUFFER: usize = 1 << 20;
+const REMOTE_BUFFER: usize = 4 << 20;
 /// The default buffer grows to give an aggregator whole blocks of up to this length.
 const LONGEST_WHOLE_BLOCK: u64 = 4 << 20;
 /// MPI counts a message's bytes in an `int`.
@@ -16,7 +17,8 @@ pub struct Tuning {
     pub buffer: Option<usize>,
     pub alignment: Option<usize>,
 
-    pub holes: Holes,
+    /// `None` if that is done only while no other opening writes the file.
+    pub fills_holes: Option<bool>,
 }
 
 impl Tuning {
@@ -36,9 +38,10 @@ impl Tuning {
     }
 
     /// Half of the collective buffer.
-    pub(super) fn room(self, block: u64) -> u64 {
+    pub(super) fn room(self, block: u64, is_remote: bool) -> u64 {
+        let default = if is_remote { REMOTE_BUFFER } else { DEFAULT_BUFFER };
         let whole =
             self.alignment.map_or(block * u64::from(block <= LONGEST_WHOLE_BLOCK), |it| it as u64);
-        self.buffer.map_or(whole.max(DEFAULT_BUFFER as u64 / 2), |buffer| buffer as u64 / 2)
+        self.buffer.map_or(whole.max(default as u64 / 2), |buffer| buffer as u64 / 2)
     }
 }

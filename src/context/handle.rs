@@ -43,6 +43,7 @@ pub struct Handle {
     /// Set once the node has agreed that all its ranks have them. Their last word counts those that
     /// have left the handle.
     pub(super) mailboxes: OnceLock<Block>,
+    pub(super) trays: OnceLock<Block>,
     /// What other ranks use until all have closed it: leases of servers, and their memory.
     pub(super) kept: Mutex<Vec<Box<dyn Debug + Send>>>,
     pub(super) windows: Mutex<Vec<Arc<dyn Window>>>,
@@ -71,6 +72,7 @@ impl Handle {
             name,
             channel,
             mailboxes: OnceLock::new(),
+            trays: OnceLock::new(),
             kept: Mutex::default(),
             windows: Mutex::default(),
             has_set_aside_rank: false.into(),

@@ -10,7 +10,7 @@ use sharedfp_rma::{Backoff, Comm};
 
 use super::handle::check_not_failing;
 use super::server::SetAside;
-use super::variables::Variables;
+use super::variables::{Variables, name_unknown_variables};
 use super::{Call, Context, Contribution, Handle, Place, Team, Topology, closing};
 use crate::Result;
 use crate::protocol::agreement::WORDS_PER_MAILBOX;
@@ -57,6 +57,7 @@ impl Team {
         let mut cached = lock(&cached.0);
         let mut opener = cached.take().map_or_else(|| Self::opener(comm, call), Ok)?;
         let context = Arc::clone(&opener.handle.context);
+        name_unknown_variables();
         let has_settings = Variables::is_any_set() || !SetAside::all().is_empty();
         let amount = HAS_DEFERRED_CLOSES * u64::from(closing::has_deferred())
             + HAS_SETTINGS * u64::from(has_settings);

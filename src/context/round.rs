@@ -2,13 +2,16 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use sharedfp_rma::Backoff;
+use sharedfp_rma::sync::Memory;
+use sharedfp_rma::{Atomic, Backoff};
 
 use super::channel::Kind;
 use super::inbox::ROUNDS;
 use super::{Block, Call, Handle};
 use crate::Result;
 use crate::protocol::agreement::Network;
+
+pub(super) const WORDS_PER_TRAY: usize = 1024;
 
 /// One round on a handle.
 pub(super) struct Round<'h> {
@@ -49,6 +52,14 @@ impl Network for Round<'_> {
     #[inline]
     fn mailboxes(&self) -> Option<&Block> {
         self.handle.mailboxes.get()
+    }
+
+    #[inline]
+    fn tray(&self, mailbox: usize) -> &[Atomic<u64>] {
+        self.handle
+            .trays
+            .get()
+            .map_or(&[], |trays| &trays.words()[mailbox * WORDS_PER_TRAY..][..WORDS_PER_TRAY])
     }
 
     #[inline]

@@ -38,8 +38,11 @@ pub struct Context {
 impl Context {
     /// Whether a context of the whole job shows that, as the one of `run` can.
     pub fn is_job_on_one_node() -> bool {
-        let world = usize::try_from(SimpleCommunicator::world().size());
-        Self::all().iter().any(|it| Ok(it.comm.size()) == world && it.topology.nodes().len() == 1)
+        Self::all().iter().any(|it| it.is_whole_job() && it.topology.nodes().len() == 1)
+    }
+
+    pub(super) fn is_whole_job(&self) -> bool {
+        usize::try_from(SimpleCommunicator::world().size()) == Ok(self.comm.size())
     }
 
     /// Collective.

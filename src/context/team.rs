@@ -11,7 +11,7 @@ use sharedfp_rma::{Backoff, Comm};
 
 use super::arena::Address;
 use super::inbox::ROUNDS;
-use super::round::Round;
+use super::round::{Round, WORDS_PER_TRAY};
 use super::{Block, Call, Context, Contribution, Handle, Topology};
 use crate::protocol::agreement::{Merge, Outcome, Rounds};
 use crate::protocol::words::{LINE, load_bytes, store_bytes};
@@ -67,6 +67,11 @@ impl Team {
         self.topology().nodes().len()
     }
 
+    /// Whether it has as many ranks as `MPI_COMM_WORLD`.
+    pub fn is_whole_job(&self) -> bool {
+        self.handle.context.is_whole_job()
+    }
+
     /// A number for a window and its wake-ups, or for another object at the servers. All ranks take
     /// theirs in the same order.
     pub fn next_stream(&mut self) -> u64 {
@@ -105,19 +110,19 @@ impl Team {
         self.try_round((call, true), contribution, |_, _| (), |total, _| decide(total))?
     }
 
-    /// The same, where `decide` also gets the words that the ranks `pack`, in no set order.
+    /// The same, where `decide` also gets the words that the ranks `pack`, in no set order. All ranks get
+    /// the words that it leaves in their place.
     pub fn round_with_data(
         &mut self,
         call: Call,
         contribution: Result<Contribution>,
         pack: impl FnOnce(&mut Vec<u64>),
-        decide: impl FnOnce(u64, &[u64]) -> Result<u64>,
-    ) -> Result<Outcome> {
+        decide: impl FnOnce(u64, &mut Vec<u64>) -> Result<u64>,
+    ) -> Result<(Outcome, Vec<u64>)> {
         pack(&mut self.rounds.data);
-        let decide = |total, data: &mut Vec<u64>| (decide(total, data), data.clear()).0;
         let outcome = self.try_round((call, true), contribution, Vec::extend_from_slice, decide);
-        self.rounds.data.clear();
-        outcome?
+        let left = self.rounds.data.drain(..).collect();
+        Ok((outcome??, left))
     }
 
     /// The outer error is that of MPI or of a broken handle. The flag is [`Round::is_watched`].
@@ -215,11 +220,6 @@ impl Team {
         Ok(all)
     }
 
-    /// Every rank's value, in rank order.
-    pub fn all_gather<T: Pod>(&mut self, call: Call, value: T) -> Result<Vec<T>> {
-        Ok(self.gather(call, [(self.rank(), value)])?.into_iter().map(|it| it.1).collect())
-    }
-
     /// The value of one rank that has any, which is rank 0 if that has.
     pub fn broadcast<T>(&mut self, call: Call, value: Option<T>) -> Result<Option<T>>
     where
@@ -237,6 +237,16 @@ impl Team {
             self.try_round((call, true), Ok(Contribution::default()), merge, |_, _| Ok(0));
         let all = std::mem::take(&mut self.rounds.data);
         reduced?.map(|_| all)
+    }
+
+    /// Has the rounds' data go through shared memory within a node, as far as it is short.
+    pub fn add_trays(&mut self, call: Call) -> Result<()> {
+        if self.topology().most_ranks_on_a_node() > 1 {
+            let trays =
+                self.share_memory(call, self.topology().neighbours().len() * WORDS_PER_TRAY)?;
+            self.handle.trays.get_or_init(|| trays);
+        }
+        Ok(())
     }
 
     /// Gives each node `words` zeroed words of its own.

@@ -4,9 +4,14 @@ use std::env;
 use std::ffi::{OsStr, OsString};
 use std::hash::Hash;
 use std::os::unix::ffi::OsStrExt;
+use std::sync::Once;
+
+use mpi::topology::SimpleCommunicator;
+use mpi::traits::Communicator;
 
 use super::transport::Transport;
 use super::{Call, Team};
+use crate::error::say;
 use crate::hash::fingerprint;
 use crate::protocol::pointer::Strategy;
 use crate::{Error, Result};
@@ -42,6 +47,41 @@ pub const TRANSPORT: Variable<Transport> = Variable {
 const PROGRESS_THREAD: Variable<bool> = Variable::switch(&["SHAREDFP_PROGRESS_THREAD"]);
 pub(crate) const CLIENT_CACHES: Variable<bool> = Variable::switch(&["SHAREDFP_CLIENT_CACHES"]);
 const FILE_LOCKS: Variable<bool> = Variable::switch(&["SHAREDFP_FILE_LOCKS"]);
+
+/// All of ours, the drop-in's included.
+const KNOWN: [&str; 10] = [
+    STRATEGY.names[0],
+    TRANSPORT.names[0],
+    PROGRESS_THREAD.names[0],
+    CLIENT_CACHES.names[0],
+    FILE_LOCKS.names[0],
+    "SHAREDFP_SERVE",
+    "SHAREDFP_BUFFERING",
+    "SHAREDFP_STATS",
+    "SHAREDFP_REPORT",
+    "SHAREDFP_THREAD_MULTIPLE",
+];
+
+/// Has the job's first rank say once which variables only look like ours. MPI must be running. Not collective.
+pub fn name_unknown_variables() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        let names = env::vars_os().map(|(name, _)| name.to_string_lossy().into_owned());
+        let is_unknown = |name: &String| {
+            name.to_ascii_uppercase().starts_with("SHAREDFP_") && !KNOWN.contains(&&**name)
+        };
+        for name in names.filter(is_unknown).filter(|_| SimpleCommunicator::world().rank() == 0) {
+            let distance =
+                |known: &&str| strsim::damerau_levenshtein(known, &name.to_ascii_uppercase());
+            let nearest = KNOWN.into_iter().min_by_key(distance).filter(|it| distance(it) <= 4);
+            let hint = nearest.map_or_else(
+                || format!("ours are {}", KNOWN.join(", ")),
+                |it| format!("did you mean {it}?"),
+            );
+            say(format_args!("{name} is set, but is no variable of ours; {hint}"));
+        }
+    });
+}
 
 /// What the `SHAREDFP_*` variables say, the same on every rank.
 #[derive(Debug, Default)]

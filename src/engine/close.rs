@@ -124,8 +124,7 @@ impl Engine {
 
     /// The other ranks may be gone, with their servers.
     fn close_alone(&self) -> Result<()> {
-        let owned = self.stages.gather.as_ref().map_or(Ok(()), |gather| gather.close(&self.store));
-        let kept = owned.and(self.check_not_removed());
+        let kept = self.store.close_gather().and(self.check_not_removed());
         self.replacement.iter().for_each(|replacement| replacement.abandon());
         // Others may still use the file, and NFS 3 frees one unless its remover has it open.
         let closed =

@@ -27,7 +27,7 @@ impl Shared {
     #[inline]
     fn crosses_caches(&self, occasion: &Occasion) -> bool {
         match occasion {
-            Occasion::Access | Occasion::Write(_) | Occasion::Flush | Occasion::Tick => false,
+            Occasion::Access | Occasion::Enter | Occasion::Flush | Occasion::Tick => false,
             Occasion::Collective => self.has_client_caches,
             Occasion::Unlock => self.locks_cross_caches,
             // Any program may come next.
@@ -48,7 +48,7 @@ impl Shared {
 
     /// Publishes what the stages have passed on, for any program.
     pub fn release_host(&self) -> Result<()> {
-        self.store.publish()
+        self.store.flush_gathered().and(self.store.publish())
     }
 
     /// What was read ahead is outdated once this has changed.
@@ -66,7 +66,7 @@ impl Engine {
             #[inline(always)]
             |it| it.drain(self, &occasion),
         );
-        if matches!(occasion, Occasion::Flush | Occasion::Collective) {
+        if matches!(occasion, Occasion::Flush | Occasion::Enter | Occasion::Collective) {
             self.acquire(Occasion::Access);
         }
         drained.and(if self.crosses_caches(&occasion) { self.store.publish() } else { Ok(()) })
@@ -126,6 +126,12 @@ pub fn acquire_host(store: &Store, may_lag: bool) -> Result<()> {
         store.invalidate(true);
     }
     store.refresh()
+}
+
+/// Has this rank's next read refresh the host's cache, which no other rank or thread is reading before
+/// it has done the same.
+pub fn acquire_host_later(store: &Store) {
+    store.invalidate(true);
 }
 
 /// Ends an opening's turn at a file that it may have cut. If it `reads`, no rank does so before all have

@@ -2,6 +2,7 @@
 //! [`fence`]. All offsets have been checked.
 
 mod close;
+mod collective;
 mod fence;
 mod log_hooks;
 mod ordered;
@@ -11,8 +12,9 @@ pub mod side_file;
 mod timer;
 mod transfer;
 
-#[cfg(feature = "drop-in")]
-pub use self::fence::acquire_host;
+pub use self::collective::Together;
 pub use self::fence::{Fence, acquire_opened};
+#[cfg(feature = "drop-in")]
+pub use self::fence::{acquire_host, acquire_host_later};
 pub use self::parts::{Engine, Shared};
 pub use self::timer::hurry;

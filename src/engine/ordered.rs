@@ -28,8 +28,9 @@ impl Engine {
                 pack(words, self.rank, piece);
             }
         };
-        let outcome = team.round_with_data(call, contribution, pack, |total, words| {
+        let (outcome, _) = team.round_with_data(call, contribution, pack, |total, words| {
             let record = join(words)?;
+            words.clear();
             if record.is_empty() || record.len() as u64 != total {
                 return self.pointer.reserve_alone(total);
             }

@@ -61,6 +61,8 @@ pub struct State {
     pub(super) waiting_since: Mutex<Option<Instant>>,
     /// The last independent request: its queue, its number, and how many of any file came before it.
     pub(super) last_request: Mutex<Option<(Arc<RequestQueue>, u64, u64)>>,
+    /// The store's count of changes at the last collective read.
+    pub(super) changes_at_read: AtomicU64,
     pub(super) was_dropped: AtomicBool,
     pub(super) is_removed: AtomicBool,
 }

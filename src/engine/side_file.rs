@@ -79,8 +79,10 @@ impl LockedFile {
 
 impl SideFile for LockedFile {
     fn lock(&self) -> Result<()> {
-        self.with_lockable(|it| range_lock::wait_to_lock(it, Kind::Write, &WHOLE))
-            .map(|()| self.data.invalidate(false))
+        self.with_lockable(|it| {
+            range_lock::wait_to_lock(it, Kind::Write, &WHOLE).map_err(Error::os)
+        })
+        .map(|()| self.data.invalidate(false))
     }
 
     fn unlock(&self) -> Result<()> {

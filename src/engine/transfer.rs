@@ -11,7 +11,7 @@ use crate::layout::{View, seek_target};
 use crate::protocol::pointer::Pointer;
 use crate::protocol::range_table::{LockRequest, Mode, RangeTable};
 use crate::protocol::waiting::Timeout;
-use crate::stage::{self, Buffer, Downstream, Gather, Occasion, Reservation, locked};
+use crate::stage::{self, Buffer, Downstream, Occasion, Reservation, locked};
 use crate::store::{Severity, Store};
 
 /// The lock of those who append without the shared pointer, among the ranges but past any byte.
@@ -67,7 +67,7 @@ impl Downstream for Engine {
     #[inline(always)]
     fn write_reserved(&self, reservation: Reservation, offset: u64, data: &[u8]) -> Result<()> {
         let Some(buffer) = self.buffer() else { return self.write(offset, data) };
-        self.send_gathered().map_err(|it| it.leaving_unless_known(offset, data.len()))?;
+
         let written = buffer.write(self.viewed(), reservation, offset, data);
         self.acquire(Occasion::Access);
         written
@@ -109,7 +109,6 @@ impl Engine {
     /// Writes at the shared pointer, and returns where that was.
     #[inline]
     pub fn write_next(&self, data: &[u8]) -> Result<u64> {
-        self.send_gathered()?;
         if let Some(buffer) = self.buffer().filter(|buffer| buffer.forwards(data.len()))
             && let Some(offset) = buffer.append(self.viewed(), self.pointer.limit(), data)?
         {
@@ -140,23 +139,8 @@ impl Engine {
         buffer: &mut [u8],
     ) -> Result<usize> {
         let Some(buffered) = self.buffer() else { return self.read(offset, buffer) };
-        self.send_gathered()?;
-        buffered.read(self.viewed(), (reservation, self.generation()), offset, buffer)
-    }
 
-    /// Writes at a position that the program chose, where a small write may be gathered.
-    pub fn write_behind(&self, position: u64, data: &[u8]) -> Result<()> {
-        // The release of a range lock would have to fetch them back at once.
-        let may_wait = || !self.mode.is_atomic && !self.ranges.is_held_by_this_thread();
-        match &self.stages.gather {
-            Some(gather) if Gather::takes(self.viewed(), data.len()) && may_wait() => {
-                self.buffer().map_or(Ok(()), |buffer| buffer.drain_own(self.viewed()))?;
-                let written = gather.write(self.viewed(), position, data);
-                self.note_direct_write();
-                written
-            }
-            _ => self.write(position, data),
-        }
+        buffered.read(self.viewed(), (reservation, self.generation()), offset, buffer)
     }
 
     /// Reads `positions` into the first bytes that `memory` shows of `buffer`.
@@ -253,15 +237,6 @@ impl Engine {
         self.mode.is_atomic && self.ranges.is_held_by_this_thread()
     }
 
-    /// Two stages take a program's writes as they come. Each is used only once the other has none.
-    #[inline(always)]
-    fn send_gathered(&self) -> Result<()> {
-        match &self.stages.gather {
-            Some(gather) => gather.send_own(&self.store, true),
-            None => Ok(()),
-        }
-    }
-
     /// Comes after a write past the buffer.
     #[inline]
     pub fn note_direct_write(&self) {
@@ -275,6 +250,7 @@ impl Engine {
         span: impl FnOnce() -> Range<u64>,
         read: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
+        self.store.begin_gathering()?;
         self.drain_and_publish(Occasion::Access)?;
         self.isolated(span, Mode::Read, read)
     }
@@ -286,10 +262,8 @@ impl Engine {
         span: impl Fn() -> Range<u64>,
         write: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        match self.stages.gather {
-            Some(_) => self.release(Occasion::Write(span())),
-            None => self.drain_and_publish(Occasion::Access),
-        }?;
+        self.store.begin_gathering()?;
+        self.drain_and_publish(Occasion::Access)?;
         let written = self.isolated(span, Mode::Write, write);
         self.note_direct_write();
         written

@@ -19,8 +19,8 @@ pub struct Description {
     pub(super) access: Access,
     pub(super) buffering: Buffering,
     pub(super) writes_behind: bool,
-    /// `None` if writes are not gathered.
-    pub(super) gathers_at_owners: Option<bool>,
+    /// `None` unless writes were to be gathered.
+    pub(super) has_owners: Option<bool>,
     pub(super) is_atomic: bool,
 }
 
@@ -97,11 +97,9 @@ impl fmt::Display for Description {
         if self.buffering == Buffering::Node && self.access.read && !self.is_atomic {
             write!(f, "; small reads are read ahead")?;
         }
-        match self.gathers_at_owners.filter(|_| !self.is_atomic) {
-            Some(true) => {
-                write!(f, "; small writes at offsets are gathered at the stripes' owners")?
-            }
-            Some(false) => write!(f, "; each rank gathers its own small writes at offsets")?,
+        match self.has_owners.filter(|_| !self.is_atomic) {
+            Some(true) => write!(f, "; writes at offsets are gathered at the stripes' owners")?,
+            Some(false) => write!(f, "; writes at offsets are not gathered")?,
             None => {}
         }
         if let Some(Subfiles { striping, have_concentrators }) = self.subfiles {

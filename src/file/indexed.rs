@@ -5,11 +5,11 @@ use std::io::ErrorKind;
 use bytemuck::Pod;
 
 use super::File;
-use super::collective::{len_to_read, write_by_aggregators};
 use crate::aggregate::Overlap;
-use crate::context::Call;
+use crate::context::{Call, Contribution};
+use crate::engine::Together;
 use crate::layout::Items;
-use crate::stage::{Downstream, Occasion};
+
 use crate::{Error, Result, View};
 
 impl File {
@@ -58,14 +58,23 @@ impl File {
         self.collective(Call::WriteIndexedAll, |file, call| {
             let own = file.writable().and(file.locate(call, offset, ids, items));
             let Self { team, engine, two_phase, .. } = file;
-            let own = team.agree(call, engine.release(Occasion::Access).and(own))?;
+            let ready = Together { engine, team, call }.enter().and(own);
+            let len = ready.as_ref().map(|_| Contribution::amount(size_of_val(items) as u64));
+            let (total, own) =
+                (team.round(call, len.map_err(Error::clone), |_| Ok(0))?.total, ready?);
             let sorted = team.agree(call, two_phase.sort(own))?;
             let tag = team.handle.context.lease_tag();
             let mut plan = two_phase.listed((team, call), &tag, sorted)?;
             let overlap = plan.find_overlap(team)?;
             team.agree(call, overlap.map_or(Ok(()), |overlap| Err(repeated(&own, overlap))))?;
-            write_by_aggregators(engine, team, call, |team| {
-                plan.write(team, &engine.store, bytemuck::cast_slice(items), &View::default())
+            let fills_holes = plan.fills_holes_of(total);
+            Together { engine, team, call }.write_by_aggregators(fills_holes, |team, holes| {
+                plan.write(
+                    team,
+                    (&engine.store, holes),
+                    bytemuck::cast_slice(items),
+                    &View::default(),
+                )
             })
         })
     }
@@ -87,7 +96,7 @@ impl File {
         self.collective(Call::ReadIndexedAll, |file, call| {
             let own = file.readable().and(file.locate(call, offset, ids, items));
             let Self { team, engine, two_phase, .. } = file;
-            let (own, len) = len_to_read(engine, team, call, own)?;
+            let (own, len) = Together { engine, team, call }.len_to_read(own)?;
             let sorted = match own.last_past(len) {
                 Some(id) => Err(missing(id, len)),
                 None => two_phase.sort(own),

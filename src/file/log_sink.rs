@@ -210,7 +210,8 @@ impl Write for &LogSink {
         if self.ignores_flush {
             Ok(())
         } else {
-            Ok(self.shared.log().flush(&self.shared.engine)?)
+            let engine = &self.shared.engine;
+            Ok(self.shared.log().flush(engine).and(engine.store.flush_gathered())?)
         }
     }
 }

@@ -12,7 +12,7 @@ use super::own_pointer::OwnPointer;
 use super::{Description, File, OpenOptions};
 use crate::aggregate::{Pool, TwoPhase};
 use crate::context::transport::{Connector, Route};
-use crate::context::{Call, Context, Contribution, Environment, Home, Team};
+use crate::context::{Call, Context, Contribution, Environment, Home, Latch, Team};
 use crate::engine::{Engine, Shared, acquire_opened, side_file};
 use crate::hash::fingerprint;
 use crate::protocol::cache::Cache;
@@ -21,7 +21,10 @@ use crate::protocol::pointer::Pointer;
 use crate::protocol::range_table::{RangeTable, TableShape};
 use crate::protocol::sequence::{Limits, Sequence};
 use crate::replace::{Replacement, open_past_commit, retry_if_replaced};
-use crate::stage::{Buffer, Buffering, Gather, Mode, ReadAhead, Results, Stages, chunk_size};
+use crate::stage::{
+    Buffer, Buffering, Carried, Gathered, Mode, ReadAhead, Results, Stages, chunk_size,
+};
+use crate::store::gather::Gather;
 use crate::store::join::other_file;
 use crate::store::{
     Access, Claim, Coherence, Creation, FileSystem, Files, PlainFile, Reach, Store, lookup,
@@ -107,10 +110,12 @@ struct Windows {
 struct Started {
     store: Arc<Store>,
     gather: Option<Arc<Gather>>,
+    carried: Option<Carried>,
+    two_phase: TwoPhase,
     file_system: FileSystem,
-    block_size: u64,
     reach: Reach,
     has_client_caches: bool,
+    is_new: bool,
     /// Where the pointers start.
     position: u64,
 }
@@ -141,6 +146,7 @@ impl<'o> Opening<'o> {
         let make_side_file = |team: &mut Team| side_file::create(team, path, access.coherence);
         let mut connector =
             Connector::new(CALL, options.routing, environment).with_side_file(&make_side_file);
+        team.add_trays(CALL)?;
         let is_buffered = options.buffering == Buffering::Node;
         let chunk =
             is_buffered.then(|| chunk_size(team.topology(), options.buffer_size)).transpose()?;
@@ -159,8 +165,15 @@ impl<'o> Opening<'o> {
         let ranges = RangeTable::new(connect(sequence.layout())?, shape);
         let cache = |size| connect(Cache::<Home>::layout(size)?).map(|home| Cache::new(home, size));
         let cache = options.metadata_cache.map(cache).transpose()?;
-        let buffer =
-            chunk.map(|it| Buffer::new(team, (*access, strategy), it, stations)).transpose()?;
+        // Each transfer at an offset would otherwise ask the pointer's holder for its bytes.
+        let needs_latch = stations.is_some()
+            && access.write
+            && self.has_threads
+            && options.gather_writes.is_some();
+        let is_used = needs_latch.then(|| Latch::new(team, CALL)).transpose()?;
+        let buffer = chunk
+            .map(|it| Buffer::new(team, (*access, strategy), it, (stations, is_used)))
+            .transpose()?;
         let pool = if access.write { Pool::new(team, CALL)? } else { None };
         Ok(Windows {
             pointer: Pointer::new(home, strategy),
@@ -185,18 +198,15 @@ impl<'o> Opening<'o> {
         let &Self { options, path, access, creation, has_threads, .. } = self;
         // Ranks may spell the path differently, and all report the spelling that failed.
         let named = |error: Error| error.during(CALL, Some(path));
-        let probes = access.write
-            && access.coherence != Coherence::AssumeCoherent
-            && team.topology().neighbours()[0] == team.rank()
-            && !Context::is_job_on_one_node();
-        let mut ready = if probes { refuse_write_back(path) } else { Ok(()) };
+        // A set may be cut as it is opened.
+        let mut ready = if options.subfiling.is_some() { self.probe(team, None) } else { Ok(()) };
         let draft = replacement.map(Replacement::draft);
         let (opened_path, mut claim) = (draft.as_deref().unwrap_or(path), None);
         let open_first = || {
             claim = None;
             // A failure leaves even a new file, since that is the other opening's by then.
             let file = open_past_commit(opened_path, access, creation).map_err(named)?;
-            claim = Claim::new(&file, options.role()).map_err(named)?;
+            claim = Claim::new(&file, options.role(file.is_new())).map_err(named)?;
             Ok(file)
         };
         let files = if let Some(subfiling) = &options.subfiling {
@@ -228,15 +238,19 @@ impl<'o> Opening<'o> {
                 let is_same = team.decide(CALL, Ok(()), || Ok(own))? == own;
                 ready = ready.and(if is_same { Ok(()) } else { Err(named(other_file())) });
             }
-            let may_be_stub =
-                |file: &&PlainFile| !file.is_new() && file.is_regular() && draft.is_none();
-            let refuse_stub = |_: &PlainFile| {
-                lookup::searching(access.coherence, || subfiling::refuse_stub(path))
+            let may_be_stub = |file: &&PlainFile| {
+                !file.is_new() && file.is_regular() && draft.is_none() && !options.is_drop_in
             };
-            Files::Plain(retry_if_replaced(team, ready, open_first, |team, first| {
-                let ready = first.file.as_ref().filter(may_be_stub).map_or(Ok(()), refuse_stub);
-                first.join(team, (opened_path, access), ready, named)
-            })?)
+            let refuse_stub = |file: &PlainFile| {
+                lookup::searching(access.coherence, || subfiling::refuse_stub(path, file))
+            };
+            Files::Plain(
+                retry_if_replaced(team, ready, open_first, |team, first| {
+                    let ready = first.file.as_ref().filter(may_be_stub).map_or(Ok(()), refuse_stub);
+                    first.join(team, (opened_path, access), ready, named)
+                })?
+                .into(),
+            )
         };
         Ok(Store::new(files, claim))
     }
@@ -247,7 +261,7 @@ impl<'o> Opening<'o> {
             store.lock_transfers();
         }
         let store = Arc::new(store);
-        let started = self.survey(team, Arc::clone(&store)).and_then(|mut started| {
+        let started = self.survey(team, Arc::clone(&store), windows).and_then(|mut started| {
             started.position = self.position(team, &started, windows)?;
             Ok(started)
         });
@@ -260,7 +274,7 @@ impl<'o> Opening<'o> {
     }
 
     /// Finds what the hosts see of the file system, and sets up the gathering that depends on that.
-    fn survey(&self, team: &mut Team, store: Arc<Store>) -> Result<Started> {
+    fn survey(&self, team: &mut Team, store: Arc<Store>, windows: &Windows) -> Result<Started> {
         let Self { options, access, .. } = self;
         let reach = lock(&store.claim).as_ref().map_or(Reach::AllHosts, |claim| claim.reach);
         // One host may be the server of the others, and see a local file system.
@@ -269,31 +283,63 @@ impl<'o> Opening<'o> {
             store.block_size(),
             reach as u64,
             store.has_client_cache().into(),
+            store.plain().is_some_and(PlainFile::is_new).into(),
         ];
         let seen = team.max(CALL, &own)?;
         let (file_system, block_size, reach) =
             (FileSystem(seen[0]), seen[1], Reach::from_code(seen[2]));
         let has_client_caches =
             seen[3] > 0 && (team.nodes() > 1 || access.coherence == Coherence::AssumeCached);
-        // A thread that wrote through a concentrator could wait for one that waits for it.
-        let has_owners = team.nodes() > 1 && self.has_threads && store.plain().is_some();
-        let block = options.tuning.alignment.map_or(block_size, |it| it as u64);
-        let gather = |bytes| Gather::new(team, &store, has_owners, bytes, block);
-        let gather = options.gather_writes.filter(|_| access.write).map(gather).transpose()?;
+        let two_phase = TwoPhase::new(team, options.tuning, &store, (block_size, file_system));
+        let gather = match (&store.files, options.gather_writes) {
+            (Files::Plain(file), Some(bytes)) if self.may_gather(team, file_system) => {
+                Some(Gather::new(team, file, bytes, two_phase.stripe())?)
+            }
+            _ => None,
+        };
+        // A buffer's bytes could be written by any host, and so ahead of those that rank 0's has.
+        let may_carry = has_client_caches
+            && access.write
+            && self.has_threads
+            && team.nodes() > 1
+            && windows.buffer.is_none();
+        let carried = may_carry.then(|| Carried::new(team, &store)).transpose()?.flatten();
         Ok(Started {
             store,
             gather,
+            carried,
+            two_phase,
             file_system,
-            block_size,
             reach,
             has_client_caches,
+            is_new: seen[4] > 0,
             position: 0,
         })
     }
 
+    /// Has one rank of each host refuse a mount on which hosts cannot share the `file`.
+    fn probe(&self, team: &Team, file: Option<&PlainFile>) -> Result<()> {
+        let probes = self.access.write
+            && self.access.coherence != Coherence::AssumeCoherent
+            && team.topology().neighbours()[0] == team.rank()
+            && !Context::is_job_on_one_node();
+        let open = file.map(|file| (file.identity().file_system(), file.identity().device()));
+        if probes { refuse_write_back(self.path, open) } else { Ok(()) }
+    }
+
+    fn may_gather(&self, team: &Team, file_system: FileSystem) -> bool {
+        // An unchanged program may reach the file through any opening, and a page cache that all share is
+        // an owner already.
+        let is_remote =
+            !file_system.has_one_cache() || self.access.coherence == Coherence::AssumeCached;
+        let suits = !self.options.is_drop_in || team.is_whole_job() && is_remote;
+        suits && self.access.write && (team.nodes() == 1 || self.has_threads)
+    }
+
     fn position(&self, team: &mut Team, started: &Started, windows: &Windows) -> Result<u64> {
         let (Self { options, access, .. }, store) = (self, &started.store);
-        let position = team.decide(CALL, Ok(()), || {
+        let ready = store.plain().map_or(Ok(()), |file| self.probe(team, Some(file)));
+        let position = team.decide(CALL, ready, || {
             if let Some(file) = store.plain().filter(|it| options.truncate && it.is_regular())
                 && file.len()? > 0
             {
@@ -301,7 +347,9 @@ impl<'o> Opening<'o> {
             }
             if options.append { windows.pointer.set_alone(|_| store.len()) } else { Ok(0) }
         })?;
-        if access.write {
+        if started.is_new && started.file_system.tells_files_apart() {
+            store.note_fresh();
+        } else if access.write {
             acquire_opened(store, team, started.has_client_caches && access.read)?;
         }
         if options.append {
@@ -320,7 +368,13 @@ impl<'o> Opening<'o> {
     ) -> File {
         let &Self { options, path, access, .. } = self;
         let Windows { pointer, route, ranges, passes, sequence, cache, buffer, pool } = windows;
-        let Started { store, gather, has_client_caches, .. } = started;
+        let Started { store, gather, carried, two_phase, has_client_caches, .. } = started;
+        let has_owners = gather.is_some();
+        let shares_owners = options.is_drop_in || options.gather_writes.is_some();
+        let is_leader = has_owners && team.topology().neighbours()[0] == team.rank();
+        if shares_owners {
+            store.gather_at(gather);
+        }
         let description = Description {
             strategy: pointer.strategy(),
             route,
@@ -333,11 +387,11 @@ impl<'o> Opening<'o> {
             access,
             buffering: options.buffering,
             writes_behind: buffer.as_ref().is_some_and(Buffer::writes_behind),
-            gathers_at_owners: gather.as_deref().map(Gather::has_owners),
+            has_owners: options.gather_writes.filter(|_| access.write).map(|_| has_owners),
             is_atomic: options.atomic,
         };
         tracing::debug!(?path, %description, "opened");
-        let two_phase = TwoPhase::new(&team, options.tuning, &store, started.block_size);
+
         let (batches, log, steps) = Default::default();
         let shared = Shared {
             rank: team.rank(),
@@ -350,8 +404,9 @@ impl<'o> Opening<'o> {
                 steps,
                 results: Results::new(sequence),
                 buffer,
-                gather,
                 cache,
+                gather: shares_owners.then_some(Gathered { has_owners, is_leader }),
+                carried,
             },
             ranges,
             passes,

@@ -1,7 +1,7 @@
 use crate::aggregate::Tuning;
 use crate::context::Routing;
-use crate::stage::gather::LEAST_GATHERED;
-use crate::store::{Access, Coherence, Creation, Holes, Role};
+use crate::store::gather::LEAST_GATHERED;
+use crate::store::{Access, Coherence, Creation, Role};
 use crate::{Buffering, Error, Result, Strategy, Subfiling, Transport};
 
 /// How to open a [`File`](crate::File). All ranks must give the same options.
@@ -43,6 +43,8 @@ pub struct OpenOptions {
     pub(super) routing: Routing,
     pub(super) file_locks: Option<bool>,
     pub(super) client_caches: Option<bool>,
+    /// Whether it stands in for `MPI_File_open`.
+    pub(super) is_drop_in: bool,
 }
 
 impl OpenOptions {
@@ -171,17 +173,21 @@ impl OpenOptions {
         self
     }
 
-    /// Lets blocks of up to 32 KiB, written at an offset or at the rank's own pointer, wait in memory and
-    /// be joined into long ones. `bytes` is how much each node may keep for that, from 256 KiB on.
+    /// Lets writes of every kind wait in memory, and be joined into long ones. It is for small writes at offsets.
+    /// `bytes` is how much each node may use for that, from 256 KiB on. Give it 1 MiB or more for each of
+    /// its ranks.
     ///
-    /// Across nodes, each stripe's bytes go to one node's progress thread, so ranks fill each other's
-    /// holes. On one node, without those threads, or with subfiles, a rank joins only its own writes,
-    /// in 4 MiB at most.
+    /// The file's stripes are dealt to the nodes, and every read and write of a stripe goes to its node, the
+    /// *owner*: by a copy, or by one round trip. So a write that has returned is seen by all ranks with no
+    /// [`sync`](crate::File::sync), also where hosts have caches. If the opening is the whole job's, the
+    /// process's other openings with this option use the same owners.
     ///
-    /// A rank always reads its own writes. Others' need a [`sync`](crate::File::sync), unless they were
-    /// made under a [lock](crate::lock) or in atomic mode. Bytes
-    /// [wait for a second at most](crate#bytes-that-wait-in-memory). A write that fails is reported by
-    /// later calls, and on all ranks by `sync` and `close`.
+    /// Other openings and programs see the bytes after a flush, a sync or the close, and
+    /// [within a second](crate#bytes-that-wait-in-memory). A write that fails is reported by later calls
+    /// to its owner, and on all ranks by `sync` and `close`.
+    ///
+    /// Across nodes it needs [progress threads](Self::progress_thread). Without them, and with subfiles,
+    /// nothing is gathered, as the file's [description](crate::File::description) tells.
     pub fn gather_writes(&mut self, bytes: usize) -> &mut Self {
         self.gather_writes = Some(bytes);
         self
@@ -225,8 +231,8 @@ impl OpenOptions {
     }
 
     /// Sets the size of the collective buffer, in bytes, up to 1 GiB. An aggregator moves half of it
-    /// in a round, and a rank uses twice it at most. The default is 1 MiB, or more if that gives an
-    /// aggregator a whole block of the file system.
+    /// in a round, and a rank uses twice it at most. The default is 1 MiB on a local disk and 4 MiB elsewhere, or
+    /// more if that gives an aggregator a whole block of the file system.
     pub fn collective_buffer(&mut self, bytes: usize) -> &mut Self {
         self.tuning.buffer = Some(bytes);
         self
@@ -240,16 +246,21 @@ impl OpenOptions {
         self
     }
 
-    /// Lets [`File::write_at_all`](crate::File::write_at_all) and [`File::write_indexed_all`](crate::File::write_indexed_all) read the holes between fine blocks
-    /// and write them back, in place of a request for each block. It needs [`read`](Self::read), and
-    /// is off by default.
+    /// Says whether [`write_at_all`](crate::File::write_at_all) and [`write_indexed_all`](crate::File::write_indexed_all)
+    /// write the holes between fine blocks too, with their old contents, in place of a request for each block.
+    /// Holes past the file's end are not read, and those of a sparse file are filled in. This opening's own
+    /// writes are safe, of any kind and from any rank.
     ///
-    /// Set it only if nothing but this opening writes the file during such a call: what another
-    /// opening or program writes into the holes meanwhile may be lost. This opening's own writes are
-    /// safe, of any kind and from any rank. Up to 512 KiB are read at a time, and the holes of a sparse
-    /// file are filled in.
+    /// Unless it is called, they do while no other opening of sharedfp, in any job, has the file open to write.
+    /// One that comes meanwhile waits for the call, as does a program that locks the bytes, like the stock libraries.
+    /// That needs a plain file with one name, and locks that reach all hosts.
+    ///
+    /// | Give | If |
+    /// |---|---|
+    /// | `false` | A program writes the holes during such a call with neither sharedfp nor a lock. Its bytes could be lost. |
+    /// | `true` | Nothing else writes the file during such a call, and that cannot be checked. |
     pub fn rewrite_holes(&mut self, rewrite_holes: bool) -> &mut Self {
-        self.tuning.holes = if rewrite_holes { Holes::Rewritten } else { Holes::Spared };
+        self.tuning.fills_holes = Some(rewrite_holes);
         self
     }
 
@@ -287,15 +298,16 @@ impl OpenOptions {
         self
     }
 
-    /// What the opening claims of the file.
-    pub(super) fn role(&self) -> Option<Role> {
+    /// What the opening claims of a file, which it may have made.
+    pub(super) fn role(&self, is_new: bool) -> Option<Role> {
         match self {
-            // Nobody else knows the draft.
-            Self { replace: true, .. } => None,
             Self { append: true, .. } => Some(Role::Appender),
+            Self { write: false, .. } => None,
+            // Nobody else knows the draft.
+            Self { replace: true, .. } => Some(Role::Only),
             Self { truncate: true, .. } => Some(Role::Creator),
-            Self { delete_on_close: true, .. } => None,
-            _ => Some(Role::CreatorIfNew),
+            Self { delete_on_close: false, .. } if is_new => Some(Role::Creator),
+            _ => Some(Role::Writer),
         }
     }
 
@@ -320,8 +332,6 @@ impl OpenOptions {
             "`append` keeps what `truncate` would destroy; set only one"
         } else if self.gather_writes.is_some_and(|bytes| bytes < LEAST_GATHERED) {
             "`gather_writes` needs at least 256 KiB"
-        } else if !access.read && self.tuning.holes == Holes::Rewritten {
-            "`rewrite_holes` reads the holes; set `read`"
         } else {
             // A replacement's draft is there before the ranks open it.
             return Ok((access, if self.replace { Creation::Never } else { creation }));

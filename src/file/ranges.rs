@@ -102,12 +102,13 @@ impl File {
     /// Whether a [`sync`](Self::sync) must come between one rank's write and another's read or write of
     /// the same bytes. If not, it is enough that the first write has returned. Not collective.
     ///
-    /// It is needed with buffering or gathered writes, and where hosts have
-    /// [client caches](crate::Description::client_caches), but never in atomic mode. [Locks](crate::lock) and
-    /// the metadata cache need none.
+    /// It is needed with buffering, and where hosts have [client caches](crate::Description::client_caches)
+    /// unless writes are [gathered](crate::OpenOptions::gather_writes), but never in atomic mode.
+    /// [Locks](crate::lock) and the metadata cache need none.
     pub fn needs_sync(&self) -> bool {
-        let is_buffered = self.engine.stages.any(|it| it.is_transparent());
-        let is_cached = is_buffered || self.engine.has_client_caches;
+        let is_gathered = self.engine.store.own_gather().is_some();
+        let is_cached =
+            self.engine.stages.buffer.is_some() || self.engine.has_client_caches && !is_gathered;
         self.size() > 1 && self.engine.access.write && is_cached && !self.is_atomic()
     }
 

@@ -251,7 +251,12 @@ impl File {
         Self {
             team: team.twin(),
             engine: self.engine.clone(),
-            two_phase: TwoPhase::new(team, Tuning::default(), store, store.block_size()),
+            two_phase: TwoPhase::new(
+                team,
+                Tuning::default(),
+                store,
+                (store.block_size(), store.file_system()),
+            ),
             pool: None,
             own: self.own,
 

@@ -15,8 +15,8 @@ use crate::stage::{Downstream, Occasion};
 impl File {
     /// Writes `data` in one piece at the shared pointer, and moves that past it. Not collective.
     ///
-    /// Unless the file is [buffered](crate::Buffering), when this returns the bytes are with the
-    /// operating system and survive the death of the job. If it fails after the pointer moved,
+    /// Unless the file is [buffered](crate::Buffering) or [gathers](crate::OpenOptions::gather_writes), when this
+    /// returns the bytes are with the operating system and survive the death of the job. If it fails after the pointer moved,
     /// [`Error::unfilled`](crate::Error::unfilled) has the gap.
     #[inline]
     pub fn write_shared<T: Pod>(&self, data: &[T]) -> Result<Transfer> {

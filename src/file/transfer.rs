@@ -7,6 +7,7 @@ use bytemuck::Pod;
 
 use super::File;
 use crate::layout::{end_of, end_within};
+use crate::stage::Downstream;
 use crate::{Error, Result};
 
 /// What a read or write did.
@@ -39,7 +40,7 @@ impl File {
     }
 
     pub(super) fn checked_store(&self, offset: u64, data: &[u8]) -> Result<Transfer> {
-        self.engine.write_behind(self.to_write(offset, data.len())?.start, data)?;
+        self.engine.write(self.to_write(offset, data.len())?.start, data)?;
         Ok(Transfer { offset, bytes: data.len() })
     }
 

@@ -22,14 +22,21 @@ impl File {
     pub fn set_view(&mut self, view: View) -> Result<()> {
         self.collective(Call::SetView, |file, call| {
             file.engine.change_mode(|engine| {
-                let (own, ready) = (view.fingerprint(), engine.release(Occasion::Flush));
-                let reset = |_, all: &[u64]| {
+                let own = view.fingerprint();
+                let reset = |_, all: &mut Vec<u64>| {
                     engine.pointer.set_alone(|_| Ok(0))?;
-                    Ok(all.iter().any(|&theirs| theirs != own).into())
+                    Ok(all.drain(..).any(|theirs| theirs != own).into())
                 };
-                let ready = ready.map(|()| Contribution::default());
-                let differ =
-                    file.team.round_with_data(call, ready, |words| words.push(own), reset)?;
+                let (differ, _) = engine.stages.results.behind_all(
+                    (&*engine, call),
+                    &mut file.team,
+                    |team, is_due| {
+                        let ready = is_due
+                            .and(engine.release(Occasion::Enter))
+                            .map(|()| Contribution::default());
+                        team.round_with_data(call, ready, |words| words.push(own), reset)
+                    },
+                )?;
                 engine.passes.end();
                 engine.pointer.set_limit(view.limit());
                 (engine.mode.view, engine.mode.views_differ) = (view.into(), differ.value != 0);

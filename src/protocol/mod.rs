@@ -14,6 +14,7 @@ pub mod fabric;
 pub mod leases;
 pub mod lending;
 pub mod list;
+pub mod owner;
 pub mod pointer;
 pub mod queue_lock;
 pub mod range_table;

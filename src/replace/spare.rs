@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use super::journal::Journal;
 use super::target::resolve;
 use crate::store::lookup;
-use crate::store::range_lock::Kind;
+
 use crate::store::staged::SPARE;
 use crate::store::{Access, Coherence, Creation, FileSystem, LockFile, PlainFile};
 use crate::{Error, Result};
@@ -29,7 +29,7 @@ pub fn rename_over(draft: &Path, path: &Path) -> Result<()> {
     }
     // The spare name would not cover a file that a rival committed meanwhile.
     let busy = || Error::new(ErrorKind::ResourceBusy, "another commit of this name is under way");
-    let _alone = LockFile::new(&spare.with_extension("lock"), Kind::Write, busy)?;
+    let _alone = LockFile::new(&spare.with_extension("lock"), busy)?;
     let has_name = || lookup::searching(Coherence::Detect, || lookup::exists(path));
     let has_old_file = has_name();
     if has_old_file {

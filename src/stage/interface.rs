@@ -1,6 +1,5 @@
 //! What a stage is, and what it can ask of its file.
 
-use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -52,12 +51,12 @@ pub trait Stage {
 }
 
 /// Why stages are drained. The [module](super) has a table of what each does.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Occasion {
     /// This rank is about to use the store.
     Access,
-    /// The same, only to write these offsets.
-    Write(Range<u64>),
+    /// It is entering a collective call, which has yet to decide who uses the store.
+    Enter,
     /// Other ranks are about to use the store for this one, in a collective call.
     Collective,
     /// A lock is about to pass on.

@@ -8,13 +8,15 @@
 //! | [`steps`] | An `OrderedWriter`'s records | | Any collective call |
 //! | [`sequence`] | Results that wait for lower indices | `Flush`, `Timeout`, `Rescue`, `Close` | A call that syncs, seeks or closes |
 //! | [`buffer`] | Reserved records, in a node's ring or with a lent pointer | All but `Tick` | |
-//! | [`gather`] | Small writes at offsets | All but `Tick` | Any collective call |
 //! | [`cache`] | The metadata cache's pieces | `Flush`, `Rescue`, `Close` | |
+//! | [`gather`] | Writes at the owners of their stripes | `Flush`, `Timeout`, `Abort`, `Rescue` | A sync and the close |
+//! | [`carried`] | Small collective writes, in rank 0's host's cache | `Access`, `Collective`, `Unlock`, `Flush` | |
 
 mod batch;
 mod buffer;
 mod cache;
-pub mod gather;
+mod carried;
+mod gather;
 mod interface;
 mod log;
 mod read_ahead;
@@ -23,12 +25,13 @@ mod spill;
 mod spin;
 mod steps;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
 pub use self::batch::{Batch, Batches};
 pub use self::buffer::{Buffer, Buffering, chunk_size};
 pub use self::cache::BehindCache;
-pub use self::gather::Gather;
+pub use self::carried::Carried;
+pub use self::gather::Gathered;
 pub use self::interface::{Downstream, Mode, Occasion, Reservation, Stage, TIMER_PATIENCE, locked};
 pub use self::log::{Log, TICK, Writer};
 pub use self::read_ahead::ReadAhead;
@@ -48,9 +51,9 @@ pub struct Stages {
     pub results: Results,
     /// It holds positions under the view, and is empty and unused in atomic mode.
     pub buffer: Option<Buffer>,
-    /// It holds the file's own offsets.
-    pub gather: Option<Arc<Gather>>,
     pub cache: Option<Cache<Home>>,
+    pub gather: Option<Gathered>,
+    pub carried: Option<Carried>,
 }
 
 impl Stages {
@@ -63,8 +66,9 @@ impl Stages {
         visit(&self.steps);
         visit(&self.results);
         self.buffer.as_ref().inspect(|&it| visit(it));
-        self.gather.as_deref().inspect(|&it| visit(it));
         self.cache.as_ref().inspect(|&it| visit(it));
+        self.gather.as_ref().inspect(|&it| visit(it));
+        self.carried.as_ref().inspect(|&it| visit(it));
     }
 
     /// Whether any passes the `test`.

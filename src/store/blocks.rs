@@ -1,9 +1,8 @@
 //! Writing many short blocks with few system calls.
 //!
-//! Another writer may own the holes between them, so reading a stretch and writing it back could undo
-//! its work. That is done only if the program allows it. Otherwise the blocks are stored through a
-//! mapping, where all writers share one page cache. Elsewhere a mapping sends whole pages to the
-//! server, holes included, and so each block takes a call.
+//! Where nobody else can be writing the holes between them, a stretch is read and written back.
+//! Otherwise the blocks are stored through a mapping, where all writers share one page cache. Elsewhere a
+//! mapping sends whole pages to the server, holes included, and so each block takes a call.
 
 use std::ops::Range;
 
@@ -14,26 +13,18 @@ use crate::layout::Image;
 /// Blocks are collected up to this count, and over this stretch of the file.
 const MOST_BLOCKS: usize = 8192;
 const STRETCH: u64 = 512 << 10;
-/// For fewer blocks, or blocks that start further apart, a call for each is faster.
-const FEWEST_MAPPED: usize = 32;
-const WIDEST_LOCAL: u64 = 2048;
-const FEWEST_REWRITTEN: usize = 4;
-const WIDEST_REMOTE: u64 = 32 << 10;
+/// For fewer blocks, a call for each is faster.
+const FEWEST_REWRITTEN: usize = 3;
 
 /// What a write may do to the bytes between its blocks.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Holes {
-    #[default]
     Spared,
-    /// Nobody else writes them meanwhile, and this rank reads their latest contents.
-    Rewritten,
-}
-
-impl Holes {
-    /// Whether blocks of `len` bytes may be joined by writing their holes.
-    pub fn are_filled_at(self, len: u64) -> bool {
-        self == Self::Rewritten && len < WIDEST_REMOTE
-    }
+    /// Nobody else writes them meanwhile, and this rank reads their latest contents. Those from `len` on
+    /// are empty.
+    Rewritten {
+        len: u64,
+    },
 }
 
 /// Takes blocks in ascending order. An error tells from which offset on bytes may be missing.
@@ -50,8 +41,7 @@ pub struct BlockWriter<'f> {
 
 impl<'f> BlockWriter<'f> {
     pub fn new(file: &'f Store, holes: Holes) -> Self {
-        let is_remote = holes == Holes::Rewritten && !file.file_system().is_local;
-        let widest = if is_remote { WIDEST_REMOTE } else { WIDEST_LOCAL };
+        let widest = file.widest_hole();
         Self { file, holes, preallocates: false, widest, blocks: Vec::new(), packed: Vec::new() }
     }
 
@@ -93,12 +83,15 @@ impl<'f> BlockWriter<'f> {
         };
         let (span, count) = (first.start..last.end, self.blocks.len());
         let is_dense = span.end - span.start <= count as u64 * self.widest;
-        if is_dense && count >= FEWEST_REWRITTEN && self.holes == Holes::Rewritten {
-            self.rewrite(span)?;
-        } else if !(is_dense
-            && count >= FEWEST_MAPPED
-            && self.file.store_mapped(span, &self.blocks, &self.packed))
-        {
+        let is_rewritten = match self.holes {
+            Holes::Rewritten { len }
+                if is_dense && count >= FEWEST_REWRITTEN && self.file.can_read() =>
+            {
+                self.rewrite(span, len)?
+            }
+            _ => false,
+        };
+        if !is_rewritten && !self.file.write_blocks(&self.blocks, &self.packed)? {
             // This also finds the true cause if a mapping failed for lack of room.
             self.each().try_for_each(|(offset, bytes)| self.file.write_at(offset, bytes))?;
         }
@@ -107,13 +100,20 @@ impl<'f> BlockWriter<'f> {
         Ok(())
     }
 
-    fn rewrite(&self, span: Range<u64>) -> Result<()> {
+    /// Gives `false` if the old bytes are not all to be had, as when this host's cache ends the file too early.
+    fn rewrite(&self, span: Range<u64>, len: u64) -> Result<bool> {
         let mut image = vec![0; (span.end - span.start) as usize];
-        self.file.read_at(span.start, &mut image).map_err(|error| self.file.note_loss(error))?;
+        let old = &mut image[..(len.clamp(span.start, span.end) - span.start) as usize];
+        if !old.is_empty()
+            && self.file.read_at(span.start, old).map_err(|it| self.file.note_loss(it))? < old.len()
+        {
+            return Ok(false);
+        }
         for (offset, bytes) in self.each() {
             image[(offset - span.start) as usize..][..bytes.len()].copy_from_slice(bytes);
         }
-        self.file.write_at(span.start, &image)
+        self.file.preallocate_for_write(span.start, image.len());
+        self.file.write_at(span.start, &image).map(|()| true)
     }
 
     fn each(&self) -> impl Iterator<Item = (u64, &[u8])> {

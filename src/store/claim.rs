@@ -1,19 +1,23 @@
-//! Keeping a second opening from appending over the first.
+//! Who else writes a file: may this opening append, and may it fill holes?
 //!
 //! An opening's pointer is in its own memory, so two that add to one file would write the same offsets.
-//! Rank 0 therefore holds a *claim* on the file until all ranks have closed. A claim is made of `fcntl`
-//! locks, which end with their process. They are never on the file itself, where they would block a
-//! lock on all of it: the program's, the MPI library's, or on NFS a `flock`.
+//! And one that writes holes back would undo another's writes there. So rank 0 of every opening that writes
+//! holds a *claim* on the file until all ranks have closed. A claim is made of `fcntl` locks, which end with
+//! their process. They are not on the file itself, where they would block a lock on all of it: the
+//! program's, the MPI library's, or on NFS a `flock`.
 //!
 //! | Openings on | Meet at | Which costs |
 //! |---|---|---|
-//! | One host | Two bytes of the folder, chosen by the file's inode | A descriptor |
+//! | One host | Four bytes of the folder, chosen by the file's inode | A descriptor |
 //! | Several hosts | A *lock file* in that folder, since no server sees a folder's locks | A name, which the last to leave removes |
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
 
 use super::PlainFile;
 use super::fs::has_local_locks;
@@ -22,15 +26,27 @@ use super::range_lock::{self, Kind};
 use crate::hash::checksum;
 use crate::{Error, Result};
 
-/// What an opening does with the file's end.
+/// A folder takes only read locks. So each role has a byte, which it locks before it looks for rivals.
+const CREATORS: u64 = 0;
+const APPENDERS: u64 = 1;
+const WRITERS: u64 = 2;
+const SOLE_WRITER: u64 = 3;
+
+/// A lock file has these two, which are locked to write by whoever must be alone.
+const THE_END: Range<u64> = 0..1;
+const THE_HOLES: Range<u64> = 1..2;
+
+/// How an opening writes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {
-    /// It empties the file. Several may, since they may write at offsets only.
+    /// At offsets, in a file that was there.
+    Writer,
+    /// It has made or emptied the file. Several may, since they may write at offsets only.
     Creator,
-    /// The same if it has made the file, and otherwise it claims nothing.
-    CreatorIfNew,
-    /// It must be alone.
+    /// It must be alone at the end.
     Appender,
+    /// No other opening knows the file.
+    Only,
 }
 
 /// Whose claims a claim meets.
@@ -52,68 +68,154 @@ impl Reach {
 #[derive(Debug)]
 pub struct Claim {
     // This goes first, so that the host's next opening does not meet it.
-    _lock_file: Option<LockFile>,
-    _folder: Option<Locked>,
+    lock_file: Option<LockFile>,
+    /// With the file's first byte there.
+    folder: Option<(Locked, u64)>,
     pub reach: Reach,
 }
 
 impl Claim {
     /// Fails only if another opening is in the way. Where locks fail, it has less [`Reach`].
     pub fn new(file: &PlainFile, role: Option<Role>) -> Result<Option<Self>> {
-        let is_due =
-            |&role: &Role| file.is_regular() && (file.is_new() || role != Role::CreatorIfNew);
-        let Some(role) = role.filter(is_due) else { return Ok(None) };
-        let identity = file.identity();
+        let Some(role) = role.filter(|_| file.is_regular()) else { return Ok(None) };
+        if role == Role::Only {
+            return Ok(Some(Self { lock_file: None, folder: None, reach: Reach::AllHosts }));
+        }
+        let (identity, path) = (file.identity(), file.real_path());
         let (file_system, inode) = (identity.file_system(), identity.inode());
-        let path = fs::canonicalize(file.path()).unwrap_or_else(|_| file.path().into());
         let parent = path.parent().unwrap_or(&path);
-        let folder = persist(|| lock_folder(parent, inode, role), || busy(role))?;
 
         let mut name = format!(".sharedfp-{inode:x}");
         if !file_system.has_common_inodes {
             // Another host may have this number for another file.
             name += &format!("-{:x}", checksum(path.file_name().unwrap_or_default().as_bytes()));
         }
-        let kind = if role == Role::Appender { Kind::Write } else { Kind::Read };
-        let is_local = file_system.is_local;
-        let lock_file = match is_local || has_local_locks(identity.device()) {
-            true => None,
-            false => LockFile::new(&parent.join(format!("{name}.lock")), kind, || busy(role))?,
+        let open = || {
+            LockFile::try_open((parent.join(format!("{name}.lock")), file_system), |it| {
+                lock_file(it, role)
+            })
+        };
+        let first = inode % (1 << 60) * 4;
+        let at_folder = || persist(|| lock_folder(File::open(parent)?, first, role), || busy(role));
+        let at_lock_file = || loop {
+            match file_system.is_local || has_local_locks(identity.device()) {
+                true => break Ok(None),
+                // A writer has no rival, only others that keep removing the lock file.
+                false => match persist(open, || busy(role)) {
+                    Err(_) if role == Role::Writer => {}
+                    opened => break opened,
+                },
+            }
+        };
+        let (folder, lock_file) = if file_system.has_common_inodes {
+            if let lock_file @ Some(_) = at_lock_file()? {
+                return Ok(Some(Self { lock_file, folder: None, reach: Reach::AllHosts }));
+            }
+            (at_folder()?, None)
+        } else {
+            // Such a client may drop its host's locks when any descriptor closes, so a rival there must not get
+            // to the lock file. A writer needs none, since no holes are filled.
+            (at_folder()?, if role == Role::Writer { None } else { at_lock_file()? })
         };
         let reach = match (&folder, &lock_file) {
             (None, None) => Reach::Nobody,
-            (_, Some(_)) if file_system.has_common_inodes => Reach::AllHosts,
-            _ if is_local => Reach::AllHosts,
+            _ if file_system.is_local => Reach::AllHosts,
             _ => Reach::OwnHost,
         };
-        Ok(Some(Self { _lock_file: lock_file, _folder: folder, reach }))
+        Ok(Some(Self { lock_file, folder: folder.map(|folder| (folder, first)), reach }))
+    }
+
+    /// Keeps new writers of the `file` waiting while the result lasts, unless there may be another already.
+    pub fn exclude_other_writers(self: Arc<Self>, file: &Arc<PlainFile>) -> Option<SoleWriter> {
+        // Those that come by a name in another folder have their claims there.
+        let meets_all = self.reach == Reach::AllHosts && file.has_one_name();
+        let sole = meets_all.then(|| SoleWriter(self, Arc::clone(file)))?;
+        let is_alone = || match &*sole.0 {
+            Self { folder: Some((Locked(folder), first)), .. } => {
+                Ok(range_lock::try_lock(folder, Kind::Read, byte(first + SOLE_WRITER))?
+                    && !range_lock::is_locked_by_others(folder, byte(first + WRITERS))?)
+            }
+            Self { lock_file, .. } => {
+                lock_file.as_ref().map_or(Ok(true), |it| it.try_lock(Kind::Write, THE_HOLES))
+            }
+        };
+        // The stock libraries make no claim, but lock what they write between holes.
+        (is_alone().unwrap_or(false) && file.lock_whole()).then_some(sole)
+    }
+}
+
+/// Lets other writers in again when it is dropped.
+#[derive(Debug)]
+pub struct SoleWriter(Arc<Claim>, Arc<PlainFile>);
+
+impl Drop for SoleWriter {
+    /// If this fails, they wait until the claim ends.
+    fn drop(&mut self) {
+        self.1.unlock_whole();
+        self.0.lock_file.iter().for_each(|it| _ = it.try_lock(Kind::Read, THE_HOLES));
+        if let Some((Locked(folder), first)) = &self.0.folder {
+            let _ = range_lock::try_lock(folder, Kind::Unlocked, byte(first + SOLE_WRITER));
+        }
     }
 }
 
 fn busy(role: Role) -> Error {
     let cause = match role {
-        Role::Creator | Role::CreatorIfNew => {
-            "another opening is appending to it, in this job or another"
-        }
         Role::Appender => {
             "another opening is writing it, in this job or another, and the two would overwrite \
              each other"
         }
+        _ => "another opening is appending to it, in this job or another",
     };
     Error::new(ErrorKind::ResourceBusy, cause)
         .hint("close that first, or open the file once, on a communicator of all its writers")
 }
 
-/// A folder takes only read locks. So each role has a byte, which it locks before it looks for rivals.
-fn lock_folder(folder: &Path, inode: u64, role: Role) -> io::Result<Option<Locked>> {
-    let creators = inode % (1 << 61) * 2;
-    let (appenders, end) = (creators + 1, creators + 2);
-    let (own, rivals) = match role {
-        Role::Creator | Role::CreatorIfNew => (creators..appenders, appenders..end),
-        Role::Appender => (appenders..end, creators..end),
+fn byte(offset: u64) -> Range<u64> {
+    offset..offset + 1
+}
+
+/// Gives `None` if it meets a rival for the end.
+fn lock_folder(folder: File, first: u64, role: Role) -> io::Result<Option<Locked>> {
+    let folder = Locked(folder);
+    let hold = |role| range_lock::try_lock(&folder.0, Kind::Read, byte(first + role));
+    let meets = |roles: Range<u64>| {
+        range_lock::is_locked_by_others(&folder.0, first + roles.start..first + roles.end)
     };
-    let folder = Locked(File::open(folder)?);
-    let is_alone = range_lock::try_lock(&folder.0, Kind::Read, own)?
-        && !range_lock::is_locked_by_others(&folder.0, rivals)?;
-    Ok(is_alone.then_some(folder))
+    let is_alone = match role {
+        Role::Creator => hold(CREATORS)? && !meets(byte(APPENDERS))?,
+        Role::Appender => hold(APPENDERS)? && !meets(CREATORS..APPENDERS + 1)?,
+        _ => true,
+    };
+    if !(is_alone && hold(WRITERS)?) {
+        return Ok(None);
+    }
+    wait_until(|| meets(byte(SOLE_WRITER)).map(|meets| !meets)).map(|()| Some(folder))
+}
+
+/// Gives `false` if it meets a rival for the end.
+fn lock_file(file: &File, role: Role) -> io::Result<bool> {
+    // Most openings meet nobody, and each request goes to the server.
+    if role == Role::Creator
+        && range_lock::try_lock(file, Kind::Read, THE_END.start..THE_HOLES.end)?
+    {
+        return Ok(true);
+    }
+    let has_end = match role {
+        Role::Creator => range_lock::try_lock(file, Kind::Read, THE_END)?,
+        Role::Appender => range_lock::try_lock(file, Kind::Write, THE_END)?,
+        _ => true,
+    };
+    if has_end {
+        // Gluster would not wake a lock that waits, since the sole writer only lowers its own.
+        wait_until(|| range_lock::try_lock(file, Kind::Read, THE_HOLES))?;
+    }
+    Ok(has_end)
+}
+
+fn wait_until(attempt: impl Fn() -> io::Result<bool>) -> io::Result<()> {
+    while !attempt()? {
+        thread::sleep(Duration::from_millis(1));
+    }
+    Ok(())
 }

@@ -32,7 +32,7 @@ impl First {
         ready: Result<()>,
         named: impl Fn(Error) -> Error,
     ) -> Result<PlainFile> {
-        let later = self.file.is_none().then(|| PlainFile::open(path, access, Creation::Never));
+        let later = self.file.is_none().then(|| self.follow(path, access));
         let later = later.transpose().map_err(|error| match error.kind() {
             ErrorKind::NotFound => error.hint(SAME_FILE),
             _ => error,
@@ -53,6 +53,21 @@ impl First {
             return team.agree(Call::Open, made.map_or(Ok(()), PlainFile::remove)).and(Err(error));
         }
         later?.or_else(|| self.file.take()).ok_or_else(other_file)
+    }
+
+    /// Where inodes tell that it is rank 0's file, this host's name needs no refreshing.
+    fn follow(&self, path: &Path, access: Access) -> Result<PlainFile> {
+        let tells = |identity: Identity| identity.file_system().has_common_inodes;
+        let cached =
+            tells(self.identity).then(|| PlainFile::open_as_cached(path, access, Creation::Never));
+        match cached {
+            Some(Ok(file))
+                if tells(file.identity()) && !file.identity().differs_from(self.identity) =>
+            {
+                Ok(file)
+            }
+            other => (drop(other), PlainFile::open(path, access, Creation::Never)).1,
+        }
     }
 
     /// Where inodes don't tell, the others may have opened a file that has replaced rank 0's.

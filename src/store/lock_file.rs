@@ -11,15 +11,14 @@ use std::time::{Duration, Instant};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
-use super::range_lock::{self, Kind};
-use super::{Coherence, refresh_name};
+use super::range_lock::{self, ALL, Kind};
+use super::{Coherence, FileSystem, refresh_name};
 use crate::hash::unique_number;
 use crate::{Error, Result};
 
 /// How long a rival is given to go. It may be only trying too, or removing the lock file.
 const PATIENCE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE_MICROS: u64 = 20_000;
-const FIRST_BYTE: Range<u64> = 0..1;
 
 /// Repeats an `attempt` that meets a rival, and so gives `None`. Gives `None` itself if locks fail.
 pub fn persist<T>(
@@ -57,15 +56,32 @@ pub struct LockFile {
     /// `None` only during the drop.
     file: Option<Locked>,
     path: PathBuf,
+    file_system: FileSystem,
 }
 
 impl LockFile {
-    /// Fails as `busy` if a rival stays. Gives `None` if locks fail.
-    pub fn new(path: &Path, kind: Kind, busy: impl FnOnce() -> Error) -> Result<Option<Self>> {
-        persist(|| Self::try_lock(path.into(), kind), busy)
+    /// Locks all of it. Fails as `busy` if a rival stays. Gives `None` if locks fail.
+    pub fn new(path: &Path, busy: impl FnOnce() -> Error) -> Result<Option<Self>> {
+        persist(
+            || {
+                Self::try_open((path.into(), FileSystem::holding(path)), |it| {
+                    range_lock::try_lock(it, Kind::Write, ALL)
+                })
+            },
+            busy,
+        )
     }
 
-    fn try_lock(path: PathBuf, kind: Kind) -> io::Result<Option<Self>> {
+    /// Gives `false` if a rival's lock is in the way.
+    pub(super) fn try_lock(&self, kind: Kind, bytes: Range<u64>) -> io::Result<bool> {
+        self.file.as_ref().map_or(Ok(false), |file| range_lock::try_lock(&file.0, kind, bytes))
+    }
+
+    /// Gives `None` if `take_locks` meets a rival, or the last holder has just removed the file.
+    pub(super) fn try_open(
+        (path, file_system): (PathBuf, FileSystem),
+        take_locks: impl Fn(&File) -> io::Result<bool>,
+    ) -> io::Result<Option<Self>> {
         let lock = || {
             let mut options = File::options();
             let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits().cast_signed();
@@ -78,12 +94,11 @@ impl LockFile {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => options.open(&path),
                 made => made,
             }?);
-            let is_held =
-                range_lock::try_lock(&file.0, kind, FIRST_BYTE)? && has_name(&file.0, &path)?;
+            let is_held = take_locks(&file.0)? && has_name(&file.0, &path, file_system)?;
             io::Result::Ok(is_held.then_some(file))
         };
         match lock().map_err(|error| (error.raw_os_error().map(Errno::from_raw_os_error), error)) {
-            Ok(file) => Ok(file.map(|file| Self { file: Some(file), path })),
+            Ok(file) => Ok(file.map(|file| Self { file: Some(file), path, file_system })),
             // Its last holder has just removed it, unless the folder is gone.
             Err((Some(Errno::NOENT | Errno::STALE), _)) => {
                 refresh_name(&path, Coherence::Detect)?;
@@ -98,13 +113,16 @@ impl LockFile {
     }
 
     fn remove_if_last(&self, file: Locked) -> io::Result<()> {
-        let lock = || range_lock::try_lock(&file.0, Kind::Write, FIRST_BYTE);
+        let lock = || range_lock::try_lock(&file.0, Kind::Write, ALL);
         // Two creators that leave together must not each see the other stay.
         if lock()? || {
             range_lock::unlock_all(&file.0)?;
-            lock()? && has_name(&file.0, &self.path)?
+            lock()? && has_name(&file.0, &self.path, self.file_system)?
         } {
-            // NFS and FUSE would give a file that is removed while open another name, and for a while.
+            if !self.file_system.hides_open_files() {
+                return fs::remove_file(&self.path);
+            }
+            // Such a client would give a file that is removed while open another name, and for a while.
             let unused = self.path.with_extension("unlocked");
             fs::rename(&self.path, &unused)?;
             drop(file);
@@ -121,7 +139,10 @@ impl Drop for LockFile {
     }
 }
 
-fn has_name(file: &File, path: &Path) -> io::Result<bool> {
+fn has_name(file: &File, path: &Path, file_system: FileSystem) -> io::Result<bool> {
+    if file_system.confirms(file, path) {
+        return Ok(true);
+    }
     refresh_name(path, Coherence::Detect)?;
     Ok(fs::metadata(path)?.ino() == file.metadata()?.ino())
 }

@@ -8,6 +8,7 @@ pub mod concentrator;
 mod file;
 mod folder;
 mod fs;
+pub mod gather;
 mod identity;
 pub mod join;
 mod lock_file;

@@ -14,6 +14,7 @@ use super::config;
 use super::found::{Evidence, Found};
 use super::stub::{Content, Stub};
 use crate::store::Mark;
+use crate::store::PlainFile;
 use crate::store::lookup::{self, Attribute, is_same};
 use crate::{Error, Result};
 
@@ -26,9 +27,9 @@ struct ConfigName {
     number: u64,
 }
 
-/// Fails if the file at `path` is a set's stub.
-pub fn refuse_stub(path: &Path) -> Result<()> {
-    let content = Content::of(path)?;
+/// Fails if the `file` that was opened by `path` is a set's stub.
+pub fn refuse_stub(path: &Path, file: &PlainFile) -> Result<()> {
+    let content = Content::of_open(file)?;
     if content == Content::Data {
         return Ok(());
     }

@@ -1,13 +1,14 @@
 //! What the file under the user's name says of itself.
 
 use std::ffi::OsString;
-use std::io::{ErrorKind, Read, Seek, SeekFrom};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use super::{config, hdf5};
+use crate::layout::MAX_OFFSET;
 use crate::store::lookup::{self, Attribute};
 use crate::store::staged::is_left_over;
-use crate::store::{Access, Mark};
+use crate::store::{Access, Mark, PlainFile};
 use crate::{Error, Result};
 
 const HEAD: usize = 4096;
@@ -103,9 +104,29 @@ impl Content {
             }
             Ok(bytes)
         };
+        Self::from_reads(read)
+    }
+
+    /// The same for a file that is open, with no look-up.
+    pub fn of_open(file: &PlainFile) -> Result<Self> {
+        let read = |offset: u64, len: usize| {
+            let mut bytes = vec![0; len];
+            let read = if offset <= MAX_OFFSET - len as u64 {
+                file.read_at(offset, &mut bytes)?
+            } else {
+                0
+            };
+            bytes.truncate(read);
+            Ok(bytes)
+        };
+        if file.can_read() { Self::from_reads(read) } else { Self::of(file.path()) }
+    }
+
+    fn from_reads(read: impl Fn(u64, usize) -> io::Result<Vec<u8>>) -> Result<Self> {
         let head = read(0, HEAD).map_err(Error::os)?;
         Ok(match Mark::parse(&head) {
             Some(id) => Self::Mark(id),
+            None if head.is_empty() => Self::Empty,
             None if hdf5::is_stub(&head, read).map_err(Error::os)? => Self::Hdf5,
             None => Self::Data,
         })

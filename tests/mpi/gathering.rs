@@ -5,6 +5,7 @@ use std::io::{ErrorKind, Write};
 use std::panic::{self, AssertUnwindSafe};
 
 use mpi::Threading;
+use mpi::traits::Communicator;
 use sharedfp::lock::Mode;
 use sharedfp::{Buffering, File, OpenOptions, View};
 use sharedfp_testkit::{Job, Rank, across_hosts, on_ranks};
@@ -37,17 +38,22 @@ fn the_ranks_rows_become_a_few_long_writes() {
     on_ranks(SIZES, |job| {
         let path = job.dir.join("f");
         let file = options(16 << 20).open(&job.world, &path).unwrap();
-        let has_owners = file.description().to_string().contains("at the stripes' owners");
-        assert_eq!(has_owners, across_hosts());
+        assert!(file.description().to_string().contains("at the stripes' owners"));
         let before = writes();
         let expected = write_rows(job, &file, 6000);
         file.close().unwrap();
-        // Some of those are messages. A rank by itself joins only rows that are close together.
-        assert!(
-            writes() - before < 200 || !has_owners && job.size > 2,
-            "{} writes",
-            writes() - before
-        );
+
+        // A row for another host counts as two more, for its message and the reply.
+        let hosts = if !across_hosts() {
+            1
+        } else if job.size == 4 {
+            2
+        } else {
+            job.size
+        };
+        let (total, messages) =
+            (gather(job, writes() - before).iter().sum::<usize>(), 2 * (6000 - 6000 / hosts));
+        assert!(total < messages + if hosts > 1 { 2000 } else { 50 }, "{total} writes");
         assert!(read_stored(path) == expected);
     });
 }
@@ -66,7 +72,7 @@ fn rows_are_all_written_with_little_memory() {
 }
 
 #[test]
-fn ranks_with_no_threads_gather_their_own() {
+fn ranks_with_no_threads_lose_no_row() {
     Job::new(&[2]).threading(Threading::Single).run(|job| {
         if has_windows(job) || !refuses_side_files(job) {
             write_with_little_memory(job);
@@ -124,7 +130,7 @@ fn the_length_a_flush_and_a_lock_count_what_waits() {
     on_ranks(&[2], |job| {
         let path = job.dir.join("f");
         let file = options(LEAST).open(&job.world, &path).unwrap();
-        assert!(file.needs_sync());
+        assert!(!file.needs_sync());
         if job.rank == 1 {
             file.write_at(8, b"late").unwrap();
             assert_eq!((file.len().unwrap(), read_stored(&path).len()), (12, 0));
@@ -139,6 +145,30 @@ fn the_length_a_flush_and_a_lock_count_what_waits() {
         }
         file.close().unwrap();
         assert_eq!(read_stored(path), [&40u64.to_ne_bytes()[..], b"late"].concat());
+    });
+}
+
+#[test]
+fn a_barrier_is_enough_also_for_another_opening_that_gathers() {
+    on_ranks(SEVERAL, |job| {
+        let path = job.dir.join("f");
+        let all = options(LEAST).open(&job.world, &path).unwrap();
+        let own = options(LEAST).open(&job.world.duplicate(), &path).unwrap();
+        for turn in 0..40u64 {
+            // The word lies across the edge of two stripes, or in a hole before them.
+            let (at, mut word) = ((turn % 4) * (2 << 20) + (2 << 20) - 4, [0]);
+            let [writer, reader] = if turn % 3 == 0 { [&all, &own] } else { [&own, &all] };
+            if turn as usize % job.size == job.rank {
+                writer.write_at(at, &[turn]).unwrap();
+            }
+            job.barrier();
+            reader.read_exact_at(at, &mut word).unwrap();
+            assert_eq!(word, [turn]);
+            reader.read_exact_at(1 << 20, &mut word).unwrap();
+            assert_eq!(word, [0]);
+            job.barrier();
+        }
+        all.close().and(own.close()).unwrap();
     });
 }
 

@@ -1,6 +1,7 @@
 //! What a file needs from the job, and what it leaves behind.
 
 use std::io::SeekFrom;
+use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use mpi::topology::SimpleCommunicator;
@@ -39,8 +40,16 @@ fn a_self_communicator_works_in_any_job() {
     on_ranks(SIZES, use_everything_alone);
 }
 
+/// On a shared file system, a writer's claim is a file.
+fn listing_but_the_lock(dir: &Path) -> Vec<PathBuf> {
+    let mut paths = listing(dir);
+    let lock = paths.iter().position(|it| it.extension().is_some_and(|it| it == "lock"));
+    lock.filter(|_| cluster::is_running()).map(|index| paths.remove(index));
+    paths
+}
+
 #[test]
-fn no_side_file_is_ever_made() {
+fn the_pointer_needs_no_side_file() {
     on_ranks(SIZES, |job| {
         if cluster::is_running() {
             // A job tries each FUSE mount once, with a file.
@@ -49,13 +58,18 @@ fn no_side_file_is_ever_made() {
         for setup in default_setups(job) {
             setup.fill(job, b"x");
             // Root may write in a read-only folder, but not without changing its time.
-            let changed = || fs::metadata(stored(&job.dir)).unwrap().modified().unwrap();
+            let changed = || {
+                (!cluster::is_running())
+                    .then(|| fs::metadata(&job.dir).unwrap().modified().unwrap())
+            };
             let before = (changed(), listing(&job.dir));
             let mut file = setup.open(job, b"x");
             file.write_shared(b"y").unwrap();
             file.read_ordered(&mut [0u8]).unwrap();
-            assert_eq!((changed(), listing(&job.dir)), before);
+            assert_eq!((changed(), listing_but_the_lock(&job.dir)), before);
             file.close().unwrap();
+            // Rank 0 ends its claim last.
+            job.barrier();
             assert_eq!((changed(), listing(&job.dir)), before);
         }
     });
@@ -74,7 +88,7 @@ fn delete_on_close_survives_chdir() {
             setup.options.write(true).create(true).delete_on_close(true);
             let file = setup.options.open(&job.world, "f").unwrap();
             env::set_current_dir(&elsewhere).unwrap();
-            assert_eq!(listing(&job.dir), [elsewhere.clone(), job.dir.join("f")]);
+            assert_eq!(listing_but_the_lock(&job.dir), [elsewhere.clone(), job.dir.join("f")]);
             file.close().unwrap();
             assert!(!stored(job.dir.join("f")).exists() && stored(elsewhere.join("f")).exists());
         }

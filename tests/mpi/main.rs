@@ -20,6 +20,7 @@ mod gathering;
 mod generations;
 mod guard;
 mod hand_over;
+mod holes;
 mod indexed;
 mod leases;
 mod lending;

@@ -6,10 +6,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::{env, fs};
 
+use mpi::topology::SimpleCommunicator;
+use nix::libc;
 use nix::sys::stat::Mode;
 use sharedfp::{File, Strategy, Subfiling};
 use sharedfp_testkit::{across_hosts, on_ranks, stored};
 
+use crate::failures::break_system_calls;
 use crate::parts::{on_rank_0, pattern, read_all};
 use crate::support::*;
 
@@ -169,5 +172,30 @@ fn folders_and_pipes_are_refused_at_once() {
         assert!(File::create(&job.world, &pipe).is_err());
         assert!(File::create(&job.world, "").is_err());
         assert!(File::create(&job.world, "nul\0").is_err());
+    });
+}
+
+#[test]
+fn a_reader_never_waits_for_the_servers_disk() {
+    on_ranks(&[2], |job| {
+        for (index, len) in [10, 100_000].into_iter().enumerate() {
+            let (path, data) = (job.dir.join(format!("f{index}")), vec![7u8; len]);
+            let mut file = File::create(&job.world, &path).unwrap();
+            file.write_ordered(&data).and_then(|_| file.close()).unwrap();
+            std::thread::scope(|scope| {
+                scope.spawn(|| {
+                    break_system_calls(
+                        [(libc::SYS_fdatasync, vec![]), (libc::SYS_fsync, vec![])].into(),
+                        libc::EIO,
+                    );
+                    let (mut file, mut got) = (
+                        File::open(&SimpleCommunicator::world(), &path).unwrap(),
+                        vec![0u8; 2 * len],
+                    );
+                    file.read_exact_at_all(0, &mut got).and_then(|_| file.close()).unwrap();
+                    assert!(got == data.repeat(2));
+                });
+            });
+        }
     });
 }

@@ -1,16 +1,14 @@
 //! Collective reads and writes.
 
-use std::fs;
 use std::io::{ErrorKind, Seek};
 
-use mpi::topology::SimpleCommunicator;
 use nix::libc;
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
 use sharedfp::{File, Order, View};
 use sharedfp_testkit::shapes::{Shape, shape};
-use sharedfp_testkit::{Rank, cluster, on_ranks, seeded, view_of};
+use sharedfp_testkit::{Rank, on_ranks, seeded, view_of};
 
 use crate::failures::break_system_calls;
 use crate::support::*;
@@ -41,7 +39,7 @@ impl Part {
     }
 }
 
-fn interleaved(job: &Rank, file: &mut File, start: u64, block: u64, gap: u64) {
+pub fn interleaved(job: &Rank, file: &mut File, start: u64, block: u64, gap: u64) {
     let view = View::strided(start + block * job.rank as u64, block, block * job.size as u64 + gap);
     file.set_view(view.unwrap()).unwrap();
 }
@@ -172,105 +170,6 @@ fn an_aggregators_error_reaches_all_ranks() {
                 options.read(true).open(&job.world, &setup.path),
                 ErrorKind::InvalidInput,
             );
-        }
-    });
-}
-
-/// How many system calls to write this thread makes in `work`.
-fn write_calls(work: impl FnOnce()) -> usize {
-    let count = || -> usize {
-        let counts = fs::read_to_string("/proc/thread-self/io").unwrap();
-        counts.lines().find_map(|line| line.strip_prefix("syscw: ")).unwrap().parse().unwrap()
-    };
-    let before = count();
-    work();
-    count() - before
-}
-
-/// `count` tiles of 8 bytes from each rank, and then a hole of 3 that holds `hole(tile)`.
-fn tiles(job: &Rank, count: usize, hole: impl Fn(usize) -> u8) -> Vec<u8> {
-    let blocks = || (1..=job.size as u8).flat_map(|rank| [rank; 8]);
-    (0..count).flat_map(|tile| blocks().chain([hole(tile); 3])).collect()
-}
-
-#[test]
-fn fine_blocks_take_few_calls_and_spare_what_others_write_into_their_holes() {
-    on_ranks(&[1, 2, 4], |job| {
-        let count = if cluster::is_running() { 300 } else { 20_000 };
-        let alone = SimpleCommunicator::self_comm();
-        for (setup, is_collective) in default_setups(job).zip([true, false]) {
-            setup.fill(job, b"");
-            let mut file = setup.options.clone().write(true).open(&job.world, &setup.path).unwrap();
-            interleaved(job, &mut file, 0, 8, 3);
-            // On NFS a plain write would send whole pages, and undo the blocks.
-            let other = File::options().write(true).open(&alone, &setup.path).unwrap();
-            let data = vec![job.rank as u8 + 1; 8 * count];
-            std::thread::scope(|scope| {
-                scope.spawn(|| {
-                    for tile in (job.rank..count).step_by(job.size) {
-                        let hole = (tile + 1) * (8 * job.size + 3) - 3;
-                        other.write_at(hole as u64, b"###").unwrap();
-                    }
-                });
-                for _ in 0..if cluster::is_running() { 1 } else { 10 } {
-                    let calls = write_calls(|| {
-                        let written = match is_collective {
-                            true => file.write_at_all(0, &data),
-                            false => file.write_at(0, &data),
-                        };
-                        written.unwrap();
-                    });
-                    assert!(cluster::is_running() || calls < count / 100, "{calls}");
-                }
-            });
-            drop(other);
-            assert!(setup.finish(file) == tiles(job, count, |_| b'#'));
-        }
-    });
-}
-
-#[test]
-fn fine_blocks_are_written_where_the_kernel_refuses_to_copy_them() {
-    on_ranks(&[1], |job| {
-        let setup = default_setups(job).next().unwrap();
-        let mut file = setup.open(job, &[b'.'; 1100]);
-        interleaved(job, &mut file, 0, 8, 3);
-        std::thread::scope(|scope| {
-            scope.spawn(|| {
-                break_system_calls([(libc::SYS_process_vm_readv, vec![])].into(), libc::EPERM);
-                file.write_at(0, &[1u8; 800]).unwrap();
-            });
-        });
-        assert_eq!(setup.finish(file), tiles(job, 100, |_| b'.'));
-    });
-}
-
-#[test]
-fn rewritten_holes_keep_what_any_rank_of_the_opening_wrote_there() {
-    const COUNT: usize = 3000;
-    on_ranks(SIZES, |job| {
-        for mut setup in setups(job) {
-            let period = 8 * job.size + 3;
-            setup.options.rewrite_holes(true).collective_buffer(16 << 10);
-            let mut file = setup.open(job, &vec![b'.'; COUNT / 2 * period]);
-            // The old bytes are now in every host's cache, and no sync follows the new ones.
-            file.read_at(0, &mut vec![0u8; COUNT * period]).unwrap();
-            job.barrier();
-            for tile in (99..COUNT).step_by(100).skip(job.rank).step_by(job.size) {
-                file.write_at(((tile + 1) * period - 3) as u64, b"###").unwrap();
-            }
-            interleaved(job, &mut file, 0, 8, 3);
-            let data = vec![job.rank as u8 + 1; 8 * COUNT];
-            let calls = write_calls(|| _ = file.write_at_all(0, &data).unwrap());
-            assert!(calls < COUNT / 10, "{calls}");
-            let hole = |tile| match tile {
-                _ if tile % 100 == 99 => b'#',
-                _ if tile < COUNT / 2 => b'.',
-                _ => 0,
-            };
-            assert!(setup.finish(file) == tiles(job, COUNT, hole));
-            let unreadable = setup.options.write(true).open(&job.world, &setup.path);
-            assert_says(&same_error(job, unreadable, ErrorKind::InvalidInput), "set `read`");
         }
     });
 }

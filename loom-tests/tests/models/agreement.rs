@@ -13,7 +13,10 @@ use sharedfp::internals::agreement::{
 use sharedfp::internals::{Blocked, Memory};
 use sharedfp_loom_tests::{Guarded, LoomMemory, Node, Schedule};
 
-use self::Round::{Failing, Long, Mismatched, Short};
+use self::Round::{Failing, Long, Medium, Mismatched, Short};
+
+/// It takes a short list of data, and no error.
+const TRAY: usize = 6;
 
 /// Carries the messages from one rank to another.
 type Channel = (Sender<Vec<u64>>, Receiver<Vec<u64>>);
@@ -22,6 +25,7 @@ struct LoomNetwork<'n> {
     rank: usize,
     round: u64,
     mailboxes: &'n LoomMemory,
+    trays: &'n LoomMemory,
     /// By sender, then by receiver.
     channels: &'n [Vec<Channel>],
 }
@@ -35,6 +39,10 @@ impl Network for LoomNetwork<'_> {
 
     fn mailboxes(&self) -> Option<&LoomMemory> {
         Some(self.mailboxes)
+    }
+
+    fn tray(&self, mailbox: usize) -> &[<LoomMemory as Memory>::Word] {
+        &self.trays.words()[mailbox * TRAY..][..TRAY]
     }
 
     fn await_mail(&self, _: usize, mut has_come: impl FnMut() -> bool) -> Result<()> {
@@ -55,7 +63,9 @@ impl Network for LoomNetwork<'_> {
 #[derive(Clone, Copy, PartialEq)]
 enum Round {
     Short,
-    /// Its data does not fit a mailbox.
+    /// Its data fits a tray.
+    Medium,
+    /// Its data does not.
     Long,
     /// The last rank brings an error.
     Failing,
@@ -69,23 +79,34 @@ fn agree(node: Node, nodes: &[&[usize]], script: &'static [Round]) {
     let mut ranks = Vec::new();
     for members in &nodes {
         let memory = LoomMemory::new(node, &schedule, members.len() * WORDS_PER_MAILBOX);
-        ranks.extend(members.iter().map(|&rank| (rank, memory.clone())));
+        let trays = LoomMemory::new(node, &schedule, members.len() * TRAY);
+        ranks.extend(members.iter().map(|&rank| (rank, memory.clone(), trays.clone())));
     }
     let row = || repeat_with(channel).take(size).collect();
     let channels: Vec<Vec<Channel>> = repeat_with(row).take(size).collect();
     let entered: Vec<Guarded<bool>> =
         repeat_with(Guarded::default).take(script.len() * size).collect();
-    schedule.run(ranks, move |(rank, mailboxes)| {
+    schedule.run(ranks, move |(rank, mailboxes, trays)| {
         let mut rounds = Rounds::new(Arc::new(Tree::new(&nodes, rank)));
         for ((round, &kind), entered) in (1..).zip(script).zip(entered.chunks(size)) {
-            let network = LoomNetwork { rank, round, mailboxes: &mailboxes, channels: &channels };
+            let network = LoomNetwork {
+                rank,
+                round,
+                mailboxes: &mailboxes,
+                trays: &trays,
+                channels: &channels,
+            };
             let odd_one = Some(kind).filter(|_| rank == size - 1);
             let call = if odd_one == Some(Mismatched) { Call::Close } else { Call::Sync };
             let own = match odd_one {
                 Some(Failing) => Err(Blocked(rank).into()),
                 _ => Ok(Contribution::amount(round << rank)),
             };
-            let words = if kind == Long { 8 } else { 0 };
+            let words = match kind {
+                Long => 8,
+                Medium => 1,
+                _ => 0,
+            };
             rounds.data = vec![rank as u64; words];
             entered[rank].replace(true);
             let merge = Vec::extend_from_slice;
@@ -112,6 +133,7 @@ const MIXED: &[Round] = &[Long, Failing, Short, Mismatched];
 
 models! {
     two_ranks: Exhaustive, agree(Node::Sound, &[&[0, 1]], &[Short, Short]);
+    two_ranks_by_tray: Exhaustive, agree(Node::Sound, &[&[0, 1]], &[Medium, Medium, Long]);
     two_ranks_mixed: Exhaustive, agree(Node::Sound, &[&[0, 1]], MIXED);
     two_nodes: Exhaustive, agree(Node::Sound, &[&[0], &[1]], MIXED);
     three_ranks_bounded: Preemptions(2), agree(Node::Sound, &[&[0, 1, 2]], &[Short, Failing]);

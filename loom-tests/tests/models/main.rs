@@ -24,6 +24,7 @@ mod fairness;
 mod lending;
 mod lock;
 mod overflow;
+mod owner;
 mod permit;
 mod pipeline;
 mod pointer;

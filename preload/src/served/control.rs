@@ -1,13 +1,16 @@
 //! A file's size, its hints, atomic mode and sync.
 
 use std::ffi::c_int;
-use std::mem;
+
 use std::sync::atomic::Ordering::Relaxed;
+
+use sharedfp_rma::sync::lock;
 
 use super::{Call, Scope, Served};
 use crate::failure::{Outcome, answer, check, ensure};
-use crate::library::{self, ERR_ARG, ERR_READ_ONLY, Info, MODE_RDONLY, Offset};
-use crate::settings::Hints;
+use crate::library::{self, ERR_ARG, ERR_READ_ONLY, Group, Info, MODE_RDONLY, Offset};
+
+use crate::settings::{HOSTS, Hints};
 
 impl Served {
     pub unsafe fn size(&self, size: *mut Offset) -> Outcome {
@@ -37,37 +40,37 @@ impl Served {
         self.exclusively(|engine| Ok(how(&mut engine.file, size.cast_unsigned())?))
     }
 
-    /// Collective.
+    /// Collective, but see [`Rendezvous`](crate::rendezvous::Rendezvous).
     pub fn sync(&self) -> Outcome {
         let is_ours = self.serves(Scope::All);
         let theirs = if is_ours { Ok(()) } else { self.sync_in_library() };
-        let calls = self.calls.load(Relaxed);
-        let is_used = is_ours || mem::replace(&mut self.state().calls_at_sync, calls) != calls;
-        let ours = self.agree(Call::Sync, 0, Ok(is_used.into())).and_then(|users| {
-            // A second sync of the same file would cost a program that never uses our side.
-            let syncs = users > 0 || self.engine()?.file.description().client_caches();
-            if syncs {
-                self.exclusively(|engine| Ok(engine.file.sync()?))?;
-            }
-            if is_ours {
-                return Ok(());
-            }
-            // The library's next read or seek finds whatever this host has cached.
-            let refreshed = self.engine().and_then(|it| Ok(it.file.refresh_host(syncs)?));
-            self.agree(Call::Sync, 0, refreshed.map(|()| 0)).map(drop)
-        });
-        if ours.is_err() {
-            self.state().calls_at_sync = u64::MAX;
-        }
-        theirs.and(ours)
+        let ours = self.engine().and_then(|engine| Ok(engine.file.sync_alone()?));
+        let ours = lock(&self.rendezvous).as_mut().map_or(ours, |it| it.meet(ours));
+        // The library's next read or seek finds whatever this host has cached.
+        let refreshed = if is_ours {
+            Ok(())
+        } else {
+            self.engine().and_then(|it| Ok(it.file.refresh_host()?))
+        };
+        theirs.and(ours).and(refreshed)
     }
 
-    /// Collective. The library hears of it too, since it answers `MPI_File_get_atomicity`.
+    pub unsafe fn group(&self, group: *mut Group) -> Outcome {
+        ensure(!group.is_null(), ERR_ARG)?;
+        // SAFETY: the caller's contract.
+        check(unsafe { library::Comm_group(self.ranks.quiet_comm(), group) })
+    }
+
+    pub fn is_atomic(&self) -> Outcome<bool> {
+        Ok(self.engine()?.file.is_atomic())
+    }
+
+    /// Collective. The library hears of it too, for the views under which it moves the data.
     pub fn set_atomicity(&self, flag: c_int) -> Outcome {
         let is_atomic = flag != 0;
         self.agree(Call::SetAtomicity, is_atomic.into(), Ok(0))?;
-        // SAFETY: see `handle`.
-        check(unsafe { library::File_set_atomicity(self.handle, flag) })?;
+        // SAFETY: the handle is open.
+        self.in_library(|file| unsafe { library::File_set_atomicity(file, flag) })?;
         let kind = self.exclusively(|engine| {
             engine.file.set_atomic(is_atomic)?;
             Ok(engine.view.kind)
@@ -94,8 +97,9 @@ impl Served {
     /// Collective.
     pub unsafe fn set_info(&self, info: Info) -> Outcome {
         // SAFETY: the caller's contract.
-        let hints =
-            unsafe { check(library::File_set_info(self.handle, info)).map(|()| Hints::of(info)) }?;
+        let hints = unsafe {
+            self.in_library(|file| library::File_set_info(file, info)).map(|()| Hints::of(info))
+        }?;
         self.agree(Call::SetInfo, 0, hints.as_ref().map(|_| 0).map_err(|it| *it))?;
         self.state().hints = Hints::default();
         self.retune(hints?)
@@ -117,7 +121,9 @@ impl Served {
         let settings = self.state().settings;
         // SAFETY: the caller's contract.
         unsafe {
-            check(library::File_get_info(self.handle, info))?;
+            self.in_library(|file| library::File_get_info(file, info))?;
+            // The placeholder was not given this one.
+            self.deferred.iter().try_for_each(|it| it.hints.report(HOSTS, *info))?;
             settings.report(*info, self.serves(Scope::All).then_some(sizes))
         }
     }

@@ -3,6 +3,7 @@
 use std::ops::{ControlFlow, Range};
 use std::sync::atomic::Ordering::Relaxed;
 
+use sharedfp::drop_in::Collective;
 use sharedfp::lock::Mode;
 
 use super::{Call, Engine, Served};
@@ -12,6 +13,7 @@ use crate::library::{
     REQUEST_NULL, Request, Status,
 };
 use crate::memory::{Bytes, Data, Direction, EXTERNAL32, LONGEST_STEP, Memory, Packing};
+use crate::report::Style;
 use crate::status;
 
 /// Where a transfer goes.
@@ -46,20 +48,28 @@ impl Served {
     #[inline(always)]
     pub unsafe fn transfer(&self, data: Data, place: Place, manner: Manner) -> Outcome {
         self.count();
+        let counted = |style, bytes| {
+            let style = if place == Place::Shared { Style::SharedPointer } else { style };
+            self.tally.iter().for_each(|tally| tally.add_transfer(style, data.direction, bytes));
+            bytes
+        };
         // SAFETY: the caller's contract.
         unsafe {
             match manner {
-                Manner::Alone(status) => status::report(self.alone(data, place)?, status),
-                Manner::Together(status) => {
-                    status::report(self.together(data, place, Ok(()))?, status)
+                Manner::Alone(status) => {
+                    status::report(counted(Style::Independent, self.alone(data, place)?), status)
                 }
+                Manner::Together(status) => status::report(
+                    counted(Style::Collective, self.together(data, place, Ok(()))?),
+                    status,
+                ),
                 Manner::Nonblocking(request) => {
                     *request.as_mut().ok_or(Failure::Refused(ERR_ARG))? = REQUEST_NULL;
-                    status::complete(self.alone(data, place)?, request)
+                    status::complete(counted(Style::Independent, self.alone(data, place)?), request)
                 }
                 Manner::Split => {
                     let is_free = ensure(self.state().begun.is_none(), ERR_IO);
-                    let bytes = self.together(data, place, is_free)?;
+                    let bytes = counted(Style::Collective, self.together(data, place, is_free)?);
                     self.state().begun = Some((data.direction, place.kind(), bytes));
                     Ok(())
                 }
@@ -95,6 +105,16 @@ impl Served {
                 return unsafe { self.transfer_in_library(data, etypes) };
             }
             Place::Shared => engine.transfer(file.reserve_shared(memory.len)?.start, &memory),
+            // A rank that is alone can fill the holes between its blocks, as a collective call does.
+            _ if data.direction == Direction::Write
+                && self.ranks.size() == 1
+                && engine.view.has_holes()
+                && !self.is_threaded =>
+            {
+                drop(engine);
+                // SAFETY: the caller's contract.
+                return unsafe { self.together(data, place, Ok(())) };
+            }
             _ => engine.transfer(engine.take(place, memory.len)?, &memory),
         };
         Ok(memory.in_memory(moved?))
@@ -111,36 +131,52 @@ impl Served {
             };
             Ok((memory.is_direct() && has_view, memory))
         });
-        let kind = 2 * u64::from(place == Place::Shared) + data.direction as u64;
-        let own = checked.as_ref().map(|(is_direct, _)| u64::from(!is_direct)).map_err(|it| *it);
-        let are_all_direct = self.agree(Call::Transfer, kind, own)? == 0;
+        let call = match (place, data.direction) {
+            (Place::Shared, Direction::Read) => Collective::ReadOrdered,
+            (Place::Shared, Direction::Write) => Collective::WriteOrdered,
+            (_, Direction::Read) => Collective::ReadAtAll,
+            (_, Direction::Write) => Collective::WriteAtAll,
+        };
+        let direct = checked
+            .as_ref()
+            .map(|(is_direct, memory)| is_direct.then_some(memory))
+            .map_err(|it| *it);
+        let moved = self.in_one_go(call, direct, |engine, memory| {
+            let moved = match place {
+                Place::Shared => memory.transfer(0..memory.len, |bytes| match bytes {
+                    Bytes::Into(buffer) => Ok(engine.file.read_ordered(buffer)?.bytes),
+                    Bytes::From(data) => Ok(engine.file.write_ordered(data)?.bytes),
+                }),
+                _ => engine.step_together(engine.start(place)?, memory, 0..memory.len),
+            }?;
+            if place == Place::Own {
+                engine.take(place, memory.len)?;
+            }
+            Ok(memory.in_memory(moved))
+        })?;
+        if let Some(moved) = moved {
+            return Ok(moved);
+        }
+
+        self.agree(Call::Transfer, call as u64, checked.as_ref().map(|_| 0).map_err(|it| *it))?;
         let (_, memory) = checked?;
-        if !are_all_direct && self.engine()?.view.is_foreign() {
+        let moved = if self.engine()?.view.is_foreign() {
             let reserve = |it: &mut Engine| {
                 Ok(it.view.etypes(it.file.reserve_in_order(memory.len as usize)?))
             };
             // SAFETY: the caller's contract.
-            let moved = unsafe { self.transfer_in_library(data, self.exclusively(reserve)?) };
-            return self.agree(Call::Transfer, kind, moved.map(|_| 0)).and(moved);
-        }
-        let moved = self.exclusively(|engine| match (place, are_all_direct) {
-            (Place::Shared, true) => memory.transfer(0..memory.len, |bytes| match bytes {
-                Bytes::Into(buffer) => Ok(engine.file.read_ordered(buffer)?.bytes),
-                Bytes::From(data) => Ok(engine.file.write_ordered(data)?.bytes),
-            }),
-            (Place::Shared, false) => {
-                let position = engine.file.reserve_in_order(memory.len as usize)?;
-                engine.transfer(position, &memory)
-            }
-            (_, true) => {
-                engine.step_together(engine.take(place, memory.len)?, &memory, 0..memory.len)
-            }
-            (_, false) => engine.transfer_together(engine.take(place, memory.len)?, &memory),
-        });
-        if !are_all_direct {
-            self.agree(Call::Transfer, kind, moved.map(|_| 0))?;
-        }
-        Ok(memory.in_memory(moved?))
+            unsafe { self.transfer_in_library(data, self.exclusively(reserve)?) }
+        } else {
+            let moved = self.exclusively(|engine| match place {
+                Place::Shared => {
+                    let position = engine.file.reserve_in_order(memory.len as usize)?;
+                    engine.transfer(position, &memory)
+                }
+                _ => engine.transfer_together(engine.take(place, memory.len)?, &memory),
+            });
+            moved.map(|moved| memory.in_memory(moved))
+        };
+        self.agree(Call::Transfer, call as u64, moved.map(|_| 0)).and(moved)
     }
 
     /// Only a read-only file is read ahead. In another, a rank may write the next bytes at an offset,
@@ -200,7 +236,7 @@ impl Engine {
         // In atomic mode, others must not come between two steps.
         memory.step(
             done,
-            if memory.is_run() || self.file.is_atomic() { u64::MAX } else { LONGEST_STEP },
+            if memory.is_run() || self.file.is_atomic() { u64::MAX } else { self.longest_step },
         )
     }
 

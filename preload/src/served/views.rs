@@ -4,8 +4,9 @@ use std::ffi::{c_char, c_int};
 use std::{mem, ptr};
 
 use sharedfp::View;
+use sharedfp::drop_in::Collective;
 
-use super::{Call, Scope, Served};
+use super::{Call, Engine, Scope, Served};
 use crate::datatype::Held;
 use crate::failure::{Outcome, ensure};
 use crate::library::{
@@ -34,13 +35,38 @@ impl Served {
         if !self.serves(Scope::Pointer) {
             return set_in_library();
         }
+        let (is_read_only, quiet) = (self.mode & MODE_RDONLY != 0, self.ranks.quiet_comm());
         // SAFETY: the caller's contract.
-        let Agreed { kind, view, hints } = unsafe { self.agree_on_view(arguments, info) }?;
+        let (hints, view) =
+            unsafe { (Hints::of(info), FileView::new(arguments, is_read_only, quiet)) };
+        let mut view = hints.as_ref().map_err(|&failure| failure.into()).and(view);
+        let hints = hints.unwrap_or_default();
+        let has_news = !hints.is_empty() && hints != self.state().hints;
         let (is_atomic, old) = self.engine().map(|it| (it.file.is_atomic(), it.view.kind))?;
+
+        // As a rule one plain view follows another, of which the library need not hear.
+        if old == Kind::Plain && self.scope_for(old, false) == Scope::All {
+            let plain = view.as_mut().ok().filter(|it| it.0.kind == Kind::Plain && !has_news);
+            let show = |engine: &mut Engine, (view, shown): &mut (FileView, View)| {
+                engine.show(view, shown.clone())
+            };
+            if self.in_one_go(Collective::SetView, Ok(plain), show)?.is_some() {
+                return Ok(());
+            }
+        }
+        let Agreed { kind, view, hints } = self.agree_on_view(view, has_news, hints)?;
+
         // The library's call takes longer than all the rest, so it is spared a view that it will not use.
         let is_unused = self.scope_for(kind, false) == Scope::All;
         if kind >= Kind::Doubtful || !is_unused || kind == Kind::Plain && old >= Kind::Doubtful {
-            set_in_library()?;
+            if !self.is_open_in_library() {
+                // The placeholder tells whether the library takes the view.
+                self.agree(Call::SetView, 0, set_in_library().map(|()| 0))?;
+                (kind == Kind::Foreign).then(|| self.open_in_library()).transpose()?;
+            }
+            if self.is_open_in_library() {
+                set_in_library()?;
+            }
         } else if hints.is_some() {
             // SAFETY: the caller's contract.
             unsafe { self.set_info_in_library(info) }?;
@@ -65,28 +91,18 @@ impl Served {
         {
             self.change_over(scope)?;
         }
-        // The old types are freed with no lock held, since that runs the program's callbacks.
-        let _old = self.exclusively(|engine| {
-            engine.file.set_view(shown)?;
-            engine.is_common =
-                !engine.file.allow_different_views() && view.is_regular() && !view.is_foreign();
-            *engine.own.get_mut() = 0;
-            Ok(mem::replace(&mut engine.view, view))
-        })?;
-        Ok(())
+        self.exclusively(|engine| engine.show(&mut view, shown))
     }
 
     /// Collective.
-    unsafe fn agree_on_view(&self, arguments: Arguments, info: Info) -> Outcome<Agreed> {
-        let (is_read_only, quiet) = (self.mode & MODE_RDONLY != 0, self.ranks.quiet_comm());
-        // SAFETY: the caller's contract.
-        let (hints, view) =
-            unsafe { (Hints::of(info), FileView::new(arguments, is_read_only, quiet)) };
-        let view = hints.as_ref().map_err(|&failure| failure.into()).and(view);
-        let hints = hints.unwrap_or_default();
+    fn agree_on_view(
+        &self,
+        view: Result<(FileView, View), Unserved>,
+        has_news: bool,
+        hints: Hints,
+    ) -> Outcome<Agreed> {
         let class = if let Err(Unserved::Invalid(class)) = view { class.unsigned_abs() } else { 0 };
         let kind = view.as_ref().map_or(Kind::Foreign, |(view, _)| view.kind);
-        let has_news = !hints.is_empty() && hints != self.state().hints;
         // A sum is a shorter round than these maxima.
         if self.agree(Call::SetView, 0, Ok((kind != Kind::Plain || has_news).into()))? == 0 {
             return Ok(Agreed { kind, view: view.ok(), hints: None });
@@ -143,6 +159,19 @@ impl Served {
                 (view.displacement, etype.give_away(), filetype.give_away());
             ptr::copy_nonoverlapping(view.form.as_ptr(), form, view.form.count_bytes() + 1);
         }
+        Ok(())
+    }
+}
+
+impl Engine {
+    /// Sets a `view`, and leaves the old one in its place. That is to be dropped with no lock held, since
+    /// freeing its types runs the program's callbacks. Collective.
+    fn show(&mut self, view: &mut FileView, shown: View) -> Outcome {
+        self.file.set_view(shown)?;
+        self.is_common =
+            !self.file.allow_different_views() && view.is_regular() && !view.is_foreign();
+        *self.own.get_mut() = 0;
+        mem::swap(&mut self.view, view);
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 
 use crate::c_support::{attempt, run, run_served};
-use crate::support::{Job, library_is};
+use crate::support::Job;
 
 #[test]
 fn files_need_no_locks_no_neighbours_and_no_closing() {
@@ -32,13 +32,6 @@ fn files_need_no_locks_no_neighbours_and_no_closing() {
 #[test]
 fn names_may_be_short_or_long() {
     let cases = ["short_name", "long_name", "long_path"];
-    if library_is("Open MPI v4") {
-        // Its own opening fails on the first, and overruns a buffer on the others.
-        let report = attempt(Job::ranks(2), "lifecycle", &cases[..1]);
-        let stock = attempt(Job::ranks(2).variable("LD_PRELOAD", ""), "lifecycle", &cases[..1]);
-        assert_eq!(report.success, stock.success, "{}", report.output);
-        return assert!(report.success || report.output.contains("MPI_File_open"));
-    }
     let report = run_served(Job::ranks(2), "lifecycle", &cases);
     let path = format!("{}/", "p".repeat(99)).repeat(9) + &"p".repeat(100);
     for name in ["a", &"n".repeat(255), &path] {
@@ -56,10 +49,7 @@ fn an_abort_leaves_only_the_data() {
 
 #[test]
 fn a_failed_opening_fails_on_all_ranks_and_spoils_nothing() {
-    // Open MPI's own opening hangs unless it fails on every rank.
-    let first = if library_is("MPICH") { "1" } else { "0" };
-    let job = Job::ranks(2).variable("FIRST_WITH_BAD_PATH", first);
-    let report = run_served(job, "lifecycle", &["failed_opening"]);
+    let report = run_served(Job::ranks(2), "lifecycle", &["failed_opening"]);
     assert_eq!(report.read("afterwards"), b"ab");
 }
 

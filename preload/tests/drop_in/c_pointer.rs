@@ -1,7 +1,7 @@
 //! The shared-pointer calls, from C.
 
 use crate::c_support::{assert_path, filled, run, run_served};
-use crate::support::{Job, Report, library_is};
+use crate::support::{Job, MODES, Report, library_is};
 
 /// Runs `test` with each strategy, and gives it the path that calls should take.
 fn with_each_strategy(ranks: usize, test: impl Fn(Job, &str)) {
@@ -33,8 +33,10 @@ fn every_call_moves_the_pointer_as_the_standard_says() {
         "large_counts",
         "on_self",
     ];
+    // The program counts only its calls at the shared pointer.
+    run(Job::ranks(2), "pointer", &cases);
     with_each_strategy(2, |job, path| {
-        let report = run_served(job, "pointer", &cases);
+        let report = run_served(job.mode(MODES[0]), "pointer", &cases);
         assert_path(&report, "busy", path);
         report.assert_served("busy", &[0, 1]);
         assert_eq!(report.read("busy"), [b'b'; 10]);
@@ -71,11 +73,17 @@ fn views_count_etypes_and_reads_stop_at_the_end() {
         "huge_tiles",
         "from_the_bottom",
     ];
-    let report = run_served(Job::ranks(2), "views", &cases);
-    let writes: [(_, &[u8]); 3] = [(4, b"aaaabbbb"), (16, b"bbbbaaaa"), (28, b"aaaa")];
-    assert_eq!(report.read("etypes"), filled(40, &writes));
-    assert_eq!(report.read("sequential"), b"aaabbbaaaa\0\0bbbb\0\0ab");
-    assert_eq!(report.read("external32"), [1, 2, 3, 4].map(i32::to_be_bytes).concat());
+    // The program counts only its calls at the shared pointer.
+    let reports = [
+        run_served(Job::ranks(2).mode(MODES[0]), "views", &cases),
+        run(Job::ranks(2), "views", &cases),
+    ];
+    for report in reports {
+        let writes: [(_, &[u8]); 3] = [(4, b"aaaabbbb"), (16, b"bbbbaaaa"), (28, b"aaaa")];
+        assert_eq!(report.read("etypes"), filled(40, &writes));
+        assert_eq!(report.read("sequential"), b"aaabbbaaaa\0\0bbbb\0\0ab");
+        assert_eq!(report.read("external32"), [1, 2, 3, 4].map(i32::to_be_bytes).concat());
+    }
 }
 
 #[test]

@@ -4,7 +4,7 @@ use crate::support::{Job, Report, compile};
 
 /// Runs these cases of `program`, whatever comes of it.
 pub fn attempt(job: Job, program: &str, cases: &[&str]) -> Report {
-    let flags = ["-Wall", "-Wextra", "-pthread", "-ldl"];
+    let flags = ["-Wall", "-Wextra", "-pthread", "-ldl", "-rdynamic"];
     let program = compile(&format!("c_{program}"), "mpicc", &format!("{program}.c"), &flags);
     job.run_to_any_end(program, cases)
 }

@@ -8,6 +8,7 @@ mod c_any_hosts;
 mod c_lifecycle;
 mod c_ordering;
 mod c_pointer;
+mod c_standing_in;
 mod c_support;
 mod c_traps;
 mod endings;

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 pub const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs");
 
-/// `SHAREDFP_SERVE` and `SHAREDFP_BUFFERING`. The first is the default, and the last two serve all calls.
+/// `SHAREDFP_SERVE` and `SHAREDFP_BUFFERING`. All but the first serve all calls, and the third is the default.
 pub const MODES: [[&str; 2]; 4] =
     [["pointer", "none"], ["pointer", "node"], ["all", "none"], ["all", "node"]];
 

@@ -4,7 +4,7 @@
  *
  * That is a cube with SIZE doubles on an edge; such a square in chunks of 100 by 100; or SIZE small
  * datasets. The ranks divide the last dimension, and have ghost cells around their parts. It prints
- * the work's name and the MB/s of the write, from creating through flushing to closing. */
+ * the MB/s of the write, from creating through flushing to closing, and those of the read. */
 #include <hdf5.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -95,8 +95,10 @@ int main(int argc, char **argv) {
     write_file(argv[1], values);
     MPI_Barrier(MPI_COMM_WORLD);
     double bytes = datasets * shape[0] * shape[1] * shape[2] * sizeof(double), time = MPI_Wtime() - begun;
+    if (rank == 0) printf("write_hdf5/%s/%s %g\n", argv[2], argv[3], bytes / time / 1e6);
     check_file(argv[1], values);
-    if (rank == 0) printf("hdf5/%s/%s %g\n", argv[2], argv[3], bytes / time / 1e6);
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (rank == 0) printf("read_hdf5/%s/%s %g\n", argv[2], argv[3], bytes / (MPI_Wtime() - begun - time) / 1e6);
     free(values);
     return MPI_Finalize();
 }

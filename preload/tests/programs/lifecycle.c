@@ -147,11 +147,8 @@ static void no_file_locks(void) {
 static void failed_opening(void) {
     write_file("present");
     MPI_File file;
-    const char *name = rank >= atoi(getenv("FIRST_WITH_BAD_PATH")) ? "absent" : "present";
-    int code = MPI_File_open(MPI_COMM_WORLD, name, MPI_MODE_RDONLY, MPI_INFO_NULL, &file);
-    /* MPICH gives the other ranks another class. */
-    CHECK(code != MPI_SUCCESS);
-    if (*name == 'a') EQUAL(class_of(code), MPI_ERR_NO_SUCH_FILE);
+    int code = MPI_File_open(MPI_COMM_WORLD, rank ? "absent" : "present", MPI_MODE_RDONLY, MPI_INFO_NULL, &file);
+    EQUAL(class_of(code), MPI_ERR_NO_SUCH_FILE);
     write_file("afterwards");
 }
 

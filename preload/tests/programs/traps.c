@@ -201,16 +201,20 @@ static void short_collective_reads(void) {
     close_file(&file);
 }
 
+/* Rank 0 makes a small read for all ranks, and each makes its own long one. */
 static void one_read_fails(void) {
-    File file = open_ints("failing", MPI_MODE_RDONLY, 8);
-    struct stat named, opened;
-    EQUAL(stat("failing", &named), 0);
-    int unreadable = open("/dev/null", O_WRONLY), got[4];
-    for (int descriptor = 0; rank == 1 && descriptor < 1024; descriptor++)
-        if (!fstat(descriptor, &opened) && opened.st_ino == named.st_ino && opened.st_dev == named.st_dev)
-            dup2(unreadable, descriptor);
-    GIVES(MPI_ERR_IO, read_at_all, file, 16 * rank, got, 4, MPI_INT, MPI_STATUS_IGNORE);
-    close_file(&file);
+    static int got[1 << 16];
+    for (int victim = 0; victim < 2; victim++) {
+        File file = open_ints("failing", MPI_MODE_RDONLY, 8);
+        struct stat named, opened;
+        EQUAL(stat("failing", &named), 0);
+        int unreadable = open("/dev/null", O_WRONLY);
+        for (int descriptor = 0; rank == victim && descriptor < 1024; descriptor++)
+            if (!fstat(descriptor, &opened) && opened.st_ino == named.st_ino && opened.st_dev == named.st_dev)
+                dup2(unreadable, descriptor);
+        GIVES(MPI_ERR_IO, read_at_all, file, 16 * rank, got, victim ? LENGTH(got) : 4, MPI_INT, MPI_STATUS_IGNORE);
+        close_file(&file);
+    }
 }
 
 MAIN(CASE(overlapping_view), CASE(lower_bound), CASE(indexed_subarrays), CASE(short_extent),

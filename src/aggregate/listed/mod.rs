@@ -38,7 +38,7 @@ pub struct Listed<'c, L> {
     /// Of all ranks' bytes.
     span: Range<u64>,
     call: Call,
-    holes: Holes,
+    fills_holes: Option<bool>,
 }
 
 /// A byte that the lists have twice, and a rank that has it.
@@ -59,20 +59,38 @@ impl TwoPhase {
         let own = list.span();
         let tag = if team.rank() == 0 { tag.tag().into() } else { 0 };
         let all = team.max(call, &[if own.is_empty() { 0 } else { !own.start }, own.end, tag])?;
-        let channel = self.take_channel(team, call)?;
-        let comm = (Arc::clone(team.comm()), all[2] as u16);
+        self.listed_within((team, call), (all[2] as u16, !all[0]..all[1]), list)
+    }
+
+    /// The same, once the ranks have agreed on a tag and on the span of their bytes.
+    pub(super) fn listed_within<L: List>(
+        &mut self,
+        (team, call): (&mut Team, Call),
+        (tag, span): (u16, Range<u64>),
+        list: L,
+    ) -> Result<Listed<'_, L>> {
+        let (channel, comm) = (self.take_channel(team, call)?, (Arc::clone(team.comm()), tag));
         Ok(Listed {
             domains: (&self.domains, &self.aggregators),
             courier: Courier::new(self.channel.insert(channel), comm),
             list,
-            span: !all[0]..all[1],
+            span,
             call,
-            holes: self.tuning.holes,
+            fills_holes: self.tuning.fills_holes,
         })
     }
 }
 
 impl<L: List> Listed<'_, L> {
+    /// Whether a write of `total` bytes is to fill holes, unless that depends on other openings.
+    pub fn fills_holes_of(&self, total: u64) -> Option<bool> {
+        if total < self.span.end.saturating_sub(self.span.start) {
+            self.fills_holes
+        } else {
+            Some(false)
+        }
+    }
+
     /// Finds an overlap in this rank's domains, if they have any. Only extents travel. Collective.
     pub fn find_overlap(&mut self, team: &mut Team) -> Result<Option<Overlap>> {
         let (courier, list) = (&mut self.courier, &self.list);
@@ -114,7 +132,7 @@ impl<L: List> Listed<'_, L> {
     pub fn write(
         mut self,
         team: &mut Team,
-        file: &Store,
+        (file, holes): (&Store, Holes),
         data: &[u8],
         memory: &View,
     ) -> Result<()> {
@@ -133,7 +151,7 @@ impl<L: List> Listed<'_, L> {
                 };
                 courier.send(&mut row, pack, || {
                     let Some(Own { span, cursor, .. }) = own.take() else { return };
-                    written = written.clone().and_then(|()| domain.write(file, self.holes));
+                    written = written.clone().and_then(|()| domain.write(file, holes));
                     domain.image.reset_marks(0);
                     domain.cover(&span);
                     let Some(mut cursor) = cursor else { return };
@@ -151,7 +169,7 @@ impl<L: List> Listed<'_, L> {
                 }
             }
         }
-        written.and_then(|()| domain.write(file, self.holes))
+        written.and_then(|()| domain.write(file, holes))
     }
 
     /// Fills the bytes that `memory` shows of `buffer`, all of which the file has. Collective.

@@ -55,6 +55,23 @@ impl Team {
         Ok(())
     }
 
+    /// Has each node's first rank serve its own `object` under `number`, and gives the ways to them, with
+    /// `None` for this node. One node needs no thread. Collective.
+    pub fn serve_on_each_node<T: Any + Send + Sync>(
+        &mut self,
+        call: Call,
+        number: u64,
+        object: T,
+    ) -> Result<Vec<Option<Client>>> {
+        let leaders: Vec<_> = self.topology().nodes().iter().map(|node| node[0]).collect();
+        if leaders.len() > 1 {
+            let installed = leaders.contains(&self.rank()).then(|| self.install(number, object));
+            installed.transpose().and(self.start_threads(call, &leaders))?;
+        }
+        let own = self.topology().neighbours()[0];
+        Ok(leaders.into_iter().map(|rank| (rank != own).then(|| self.client(rank))).collect())
+    }
+
     /// The way to a rank that was set aside, which then serves until the handle is closed.
     pub fn client_of(&self, set_aside: &Arc<SetAside>) -> Client {
         let client = Client { key: self.handle.key, ..set_aside.client.clone() };

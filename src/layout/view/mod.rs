@@ -50,14 +50,13 @@ use crate::{Error, Result};
 ///
 /// # Holes
 ///
-/// Holes are never written, not even with their old contents, because another writer may own them. So
-/// fine blocks take a system call each, unless a collective call joins them with other ranks', or
-/// [`gather_writes`](crate::OpenOptions::gather_writes) or
-/// [`rewrite_holes`](crate::OpenOptions::rewrite_holes) is set.
+/// A rank never writes holes by itself, because another may own them. So fine blocks take a system call
+/// each, unless [`gather_writes`](crate::OpenOptions::gather_writes) or a collective call joins them with
+/// other ranks'. A collective call also [fills the holes](crate::OpenOptions::rewrite_holes) where that is safe.
 ///
 /// On ext4, XFS, Btrfs, F2FS, tmpfs and overlayfs, where all writers share a page, runs of 32 or more
 /// blocks that start at most 2 KiB apart are stored through a mapping, 1,024 to a call. The kernel does
-/// the copying, so a full disk is an error and never a `SIGBUS`. That takes a second descriptor,
+/// the copying, so a full disk is an error and never a `SIGBUS`. That takes
 /// permission to read the file, and `process_vm_readv`, and is not done across stripes of subfiles.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct View {

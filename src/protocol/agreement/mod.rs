@@ -20,11 +20,12 @@ mod tree;
 
 use std::cmp::Reverse;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use sharedfp_rma::sync::Memory;
+use sharedfp_rma::sync::{Memory, Word};
 
-use self::mailbox::Mailbox;
 pub use self::mailbox::WORDS_PER_MAILBOX;
+use self::mailbox::{Mail, Mailbox};
 use self::tree::Edge;
 pub use self::tree::Tree;
 use crate::{Error, Result, wire};
@@ -39,6 +40,11 @@ pub trait Network {
 
     /// A mailbox for each rank of this node. Without them, all is sent.
     fn mailboxes(&self) -> Option<&Self::Memory>;
+
+    /// The room for the longer messages of a mailbox. Those that do not fit are sent.
+    fn tray(&self, _mailbox: usize) -> &[<Self::Memory as Memory>::Word] {
+        &[]
+    }
 
     /// Waits until `has_come` says that the mail from rank `from` is there.
     fn await_mail(&self, from: usize, has_come: impl FnMut() -> bool) -> Result<()>;
@@ -227,10 +233,10 @@ impl Rounds {
             if their_call != call.code() {
                 let [theirs, call] = [their_call, call.code()].map(P::name_of);
                 let cause = format!("rank {child} is in {theirs} while rank {rank} is in {call}");
-                let error = Error::invalid(cause).hint("all must make the same collective calls");
+                let error = Error::mismatch(cause).hint("all must make the same collective calls");
                 failure.add(IN_DIFFERENT_CALLS, error);
             } else if state == AGREED && argument != own.argument && failure.0.is_none() {
-                let error = Error::invalid(format!("its arguments differ from rank {rank}'s"));
+                let error = Error::mismatch(format!("its arguments differ from rank {rank}'s"));
                 failure.add(FAILED, error.hint("all ranks must pass the same").on_rank(child));
             }
             if state != AGREED {
@@ -263,16 +269,29 @@ fn send(
     failure: &Failure,
     message: &mut Vec<u64>,
 ) -> Result<()> {
-    if let Some((memory, index)) = network.mailboxes().zip(to.mailbox) {
-        let is_short = data.is_empty() && failure.0.is_none();
-        Mailbox::new(memory, index, serial).post(is_short.then(|| [a, b, c, runs[0]]));
-        if is_short {
-            return Ok(());
-        }
+    let mailbox = network
+        .mailboxes()
+        .zip(to.mailbox)
+        .map(|(memory, index)| (Mailbox::new(memory, index, serial), index));
+    if let Some((mailbox, _)) = mailbox.as_ref().filter(|_| data.is_empty() && failure.0.is_none())
+    {
+        mailbox.post(Mail::Short([a, b, c, runs[0]]));
+        return Ok(());
     }
     let error = failure.0.as_ref().map(|(_, error)| wire::encode(&error.parts()));
     message.clear();
-    message.extend([&[a, b, c], runs, error.as_deref().unwrap_or(data)].into_iter().flatten());
+    [&[a, b, c], runs, error.as_deref().unwrap_or(data)]
+        .into_iter()
+        .for_each(|it| message.extend_from_slice(it));
+    if let Some((mailbox, index)) = mailbox {
+        let Some(tray) = network.tray(index).get(..message.len()) else {
+            mailbox.post(Mail::Sent);
+            return network.send(to.rank, message);
+        };
+        tray.iter().zip(&*message).for_each(|(word, &value)| word.store(value, Relaxed));
+        mailbox.post(Mail::InTray(message.len()));
+        return Ok(());
+    }
     network.send(to.rank, message)
 }
 
@@ -284,15 +303,23 @@ fn receive<'m>(
     runs: &mut [u64],
     message: &'m mut Vec<u64>,
 ) -> Result<([u64; HEADER], &'m [u64])> {
+    let mut mail = Mail::Sent;
     if let Some((memory, index)) = network.mailboxes().zip(from.mailbox) {
-        let (mailbox, mut mail) = (Mailbox::new(memory, index, serial), None);
+        let mailbox = Mailbox::new(memory, index, serial);
         network.await_mail(from.rank, || mailbox.take().map(|taken| mail = taken).is_some())?;
-        if let Some([a, b, c, run]) = mail {
+    }
+    match mail {
+        Mail::Short([a, b, c, run]) => {
             runs[0] = run;
             return Ok(([a, b, c], &[]));
         }
+        Mail::InTray(len) => {
+            let tray = network.tray(from.mailbox.unwrap_or(0));
+            message.clear();
+            message.extend(tray[..len].iter().map(|word| word.load(Relaxed)));
+        }
+        Mail::Sent => network.receive(from.rank, message)?,
     }
-    network.receive(from.rank, message)?;
     let (&header, rest) = message.split_first_chunk().ok_or_else(wire::garbled)?;
     let (amounts, data) = rest.split_at_checked(runs.len()).ok_or_else(wire::garbled)?;
     runs.copy_from_slice(amounts);

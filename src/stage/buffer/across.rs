@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::burst::{self, BurstDetector};
 use crate::Result;
 use crate::context::transport::{Servers, Stations};
-use crate::context::{Block, Home};
+use crate::context::{Block, Home, Latch};
 use crate::protocol::lending::{Lending, Placement};
 use crate::protocol::ring::{Cursor, Sink};
 use crate::store::Viewed;
@@ -24,12 +24,14 @@ pub struct Across {
     has_unpublished: bool,
     /// Whether another host may have written bytes of this rank since its last drain.
     has_buffered: bool,
+    /// Whether any rank has ever buffered, where a program makes many calls that must know.
+    is_used: Option<Latch>,
 }
 
 impl Across {
-    pub fn new(Stations { lending, cursor, queue }: Stations) -> Self {
+    pub fn new(Stations { lending, cursor, queue }: Stations, is_used: Option<Latch>) -> Self {
         let (bursts, joined, has_unpublished, has_buffered) = Default::default();
-        Self { lending, cursor, queue, bursts, joined, has_unpublished, has_buffered }
+        Self { lending, cursor, queue, bursts, joined, has_unpublished, has_buffered, is_used }
     }
 
     /// Buffers a record and gives its offset, or `None` if it would pass the placement's limit.
@@ -93,6 +95,7 @@ impl Across {
     /// Comes before this rank gives any node bytes to write.
     #[inline]
     pub fn prepare(&mut self, store: Viewed<'_>) -> Result<()> {
+        self.is_used.iter().try_for_each(|latch| latch.raise(|| Ok(())))?;
         if self.has_unpublished {
             store.file.publish()?;
         }
@@ -112,6 +115,9 @@ impl Across {
 
     /// Puts every write that has returned on any node into the file, where this rank can read its own.
     pub fn drain(&mut self, store: Viewed<'_>) -> Result<()> {
+        if self.is_used.as_ref().is_some_and(|latch| !latch.is_set()) {
+            return Ok(());
+        }
         self.lending.flush(&mut self.cursor, &sink(store))?;
         if mem::take(&mut self.has_buffered) {
             store.file.invalidate(false);

@@ -16,7 +16,7 @@ use self::contention::ContentionBackoff;
 pub use self::sizes::chunk_size;
 use super::{Downstream, Occasion, ReadAhead, Reservation, Stage, lock_spinning};
 use crate::context::transport::{Servers, Stations};
-use crate::context::{Block, Call, Team, may_use_threads};
+use crate::context::{Block, Call, Latch, Team, may_use_threads};
 use crate::protocol::lending::{Lending, Placement, StationShape};
 use crate::protocol::ring::{Cursor, Geometry, Ring, Sink};
 use crate::protocol::words::AtomicOp;
@@ -128,7 +128,7 @@ impl Buffer {
         team: &mut Team,
         (access, strategy): (Access, Strategy),
         chunk: usize,
-        stations: Option<Stations>,
+        (stations, is_used): (Option<Stations>, Option<Latch>),
     ) -> Result<Self> {
         let geometry = Geometry { lanes: team.size(), chunk };
         let has_ring = access.write && team.nodes() == 1;
@@ -144,7 +144,7 @@ impl Buffer {
             writes_behind: has_ring || access.write && stations.is_some(),
             private: SpinMutex::new(Private {
                 lane: cursor.map(|cursor| Lane { cursor, has_buffered: false }),
-                across: stations.map(Across::new),
+                across: stations.map(|stations| Across::new(stations, is_used)),
                 read_ahead: ReadAhead::new(block),
                 contention: ContentionBackoff::new(team.rank()),
             }),

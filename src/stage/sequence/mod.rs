@@ -75,6 +75,22 @@ impl Results {
         }
     }
 
+    /// The same as [`ahead_of`](Self::ahead_of), for a call that needs all results to be written and not
+    /// only placed, as far as no index is missing.
+    pub fn behind_all<T>(
+        &self,
+        (file, call): (&dyn Downstream, Call),
+        team: &mut Team,
+        mut body: impl FnMut(&mut Team, Result<()>) -> Result<T>,
+    ) -> Result<T> {
+        match body(team, if self.need() == Need::Progress { Err(Error::retry()) } else { Ok(()) }) {
+            Err(error) if error.is_retry() => {
+                self.settle(file, team, call).and_then(|()| body(team, Ok(())))
+            }
+            done => done,
+        }
+    }
+
     /// Writes all ranks' results, and fails if an index is missing. Collective.
     #[cold]
     pub fn complete(&self, file: &dyn Downstream, team: &mut Team, call: Call) -> Result<()> {
@@ -140,8 +156,8 @@ impl Stage for Results {
 
     #[inline]
     fn drain_together(&self, file: &dyn Downstream, team: &mut Team, call: Call) -> Result<()> {
-        use Call::{Close, SeekShared, SetAtomic, SetLen, SetView, Sync};
-        let is_due = matches!(call, Sync | SeekShared | SetView | SetLen | SetAtomic | Close);
+        use Call::{Close, SeekShared, SetAtomic, SetLen, Sync};
+        let is_due = matches!(call, Sync | SeekShared | SetLen | SetAtomic | Close);
         if is_due && file.is_writable() { self.settle(file, team, call) } else { Ok(()) }
     }
 

@@ -8,9 +8,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
-use rustix::fs::{self, Advice, AtFlags, OFlags, StatxFlags};
+use rustix::fs::{self, Advice, OFlags};
 
 use super::FileSystem;
+use super::driver::fetch_attributes;
 use crate::{Error, Result};
 
 /// How long a read that gets no byte tries to get past a length that is stale.
@@ -20,6 +21,7 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(Debug)]
 pub struct ClientCache {
     file_system: FileSystem,
+    changes: AtomicU64,
     unpublished: Backlog,
     stale: Backlog,
     refreshed_len: AtomicU64,
@@ -35,6 +37,7 @@ impl ClientCache {
     pub fn new(file_system: FileSystem, is_always_direct: bool) -> Self {
         Self {
             file_system,
+            changes: 0.into(),
             unpublished: Backlog::default(),
             stale: Backlog { added: 1.into(), cleared: 0.into() },
             refreshed_len: 0.into(),
@@ -49,6 +52,25 @@ impl ClientCache {
         self.unpublished.clear(|| self.ask_server(file).map(drop).map_err(Error::os))
     }
 
+    pub fn note_write(&self) {
+        self.changes.fetch_add(1, AcqRel);
+        if !self.is_always_direct {
+            self.unpublished.add();
+        }
+    }
+
+    pub fn note_fresh(&self) {
+        let _ = self.stale.clear(|| Ok(()));
+    }
+
+    pub fn changes(&self) -> u64 {
+        self.changes.load(Acquire)
+    }
+
+    pub fn has_unpublished(&self) -> bool {
+        self.unpublished.is_due()
+    }
+
     /// Notes that the file was synced, which publishes as well. No write ran meanwhile.
     pub fn note_sync(&self) {
         self.unpublished.cleared.fetch_max(self.unpublished.added.load(Acquire), AcqRel);
@@ -59,6 +81,7 @@ impl ClientCache {
     /// The kernel does not drop a page that another process is reading. So unless the host
     /// `is_quiet`, later reads go round the page cache too.
     pub fn invalidate(&self, is_quiet: bool) {
+        self.changes.fetch_add((!is_quiet).into(), AcqRel);
         self.wants_direct_io.store(!is_quiet, Relaxed);
         self.stale.add();
     }
@@ -103,11 +126,9 @@ impl ClientCache {
     /// Runs `write`, without the `O_DIRECT` of a read. When a direct write fails, FUSE truncates the
     /// file to the length that this host has cached, and so cuts off what other hosts wrote.
     pub fn writing<T>(&self, file: &File, write: impl FnOnce() -> Result<T>) -> Result<T> {
-        if self.is_always_direct {
-            return write();
-        }
-        let written = self.with_direct_io(file, false, write);
-        self.unpublished.add();
+        let written =
+            if self.is_always_direct { write() } else { self.with_direct_io(file, false, write) };
+        self.note_write();
         written
     }
 
@@ -135,11 +156,21 @@ impl ClientCache {
         self.stale.clear(|| self.drop_cached(file, path).map_err(explain))
     }
 
+    /// The same for a reader that has just opened the file, and found `len`. That must not make the server
+    /// wait for its disk.
+    pub fn refresh_opened(&self, file: &File, path: &Path, len: u64) -> Result<()> {
+        let refresh = || match (self.file_system.refresh_opened)(file, path, len)? {
+            true => self.drop_kernels(file),
+            false => self.drop_cached(file, path),
+        };
+        self.stale.clear(|| refresh().map_err(explain))
+    }
+
     /// Brings the length up to date in any case, and the bytes too if it has changed.
     pub fn refresh_len(&self, file: &File, path: &Path) -> Result<()> {
         if !self.stale.is_due() {
-            let len = self.fetch_attributes(file).and_then(|_| file.metadata());
-            if len.map_err(explain)?.len() != self.refreshed_len.load(Relaxed) {
+            let len = self.ask_server(file).and_then(|_| fetch_len(file));
+            if len.map_err(explain)? != self.refreshed_len.load(Relaxed) {
                 self.stale.add();
             }
         }
@@ -147,19 +178,16 @@ impl ClientCache {
     }
 
     fn drop_cached(&self, file: &File, path: &Path) -> io::Result<()> {
-        let has_dropped_content = self.fetch_attributes(file)?;
-        if !has_dropped_content {
+        // A client that runs in user space has a second cache, which the kernel's flags miss.
+        if !self.ask_server(file)? {
             (self.file_system.drop_content)(file, path)?;
         }
-        self.refreshed_len.store(file.metadata()?.len(), Relaxed);
-        Ok(fs::fadvise(file, 0, None, Advice::DontNeed)?)
+        self.drop_kernels(file)
     }
 
-    /// Returns what [`ask_server`](Self::ask_server) does.
-    fn fetch_attributes(&self, file: &File) -> io::Result<bool> {
-        // A client that runs in user space has a second cache, which the kernel's flag misses.
-        let has_dropped_content = self.ask_server(file)?;
-        fetch_len(file).map(|_| has_dropped_content)
+    fn drop_kernels(&self, file: &File) -> io::Result<()> {
+        self.refreshed_len.store(fetch_len(file)?, Relaxed);
+        Ok(fs::fadvise(file, 0, None, Advice::DontNeed)?)
     }
 
     /// Makes a request that a client sends to the server, and only after its pending writes.
@@ -178,10 +206,8 @@ impl ClientCache {
     }
 }
 
-/// Has the kernel ask the file system for the attributes.
 fn fetch_len(file: &File) -> io::Result<u64> {
-    let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_FORCE_SYNC;
-    Ok(fs::statx(file, "", flags, StatxFlags::BASIC_STATS)?.stx_size)
+    Ok(fetch_attributes(file)?.stx_size)
 }
 
 fn explain(error: io::Error) -> Error {

@@ -1,16 +1,20 @@
 //! Which driver a file has.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File, Metadata};
 use std::ops::Deref;
 use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path};
+use std::sync::Mutex;
 
-use rustix::fs::{StatFs, fstatfs, major, minor, statfs};
+use rustix::fs::{StatFs, fstatfs, statfs};
+use sharedfp_rma::sync::lock;
 
 use super::coherent::{CEPH, GFS2, GPFS, LOCAL, LOCAL_MAPPABLE, LUSTRE};
 use super::driver::{Driver, GENERIC};
 use super::fuse::FUSE;
 use super::gluster::GLUSTER;
+use super::mounts;
 use super::nfs::NFS;
 use crate::store::Coherence;
 use crate::{Error, Result};
@@ -27,26 +31,62 @@ impl FileSystem {
     const UNKNOWN: Self = Self(u64::MAX);
 
     pub fn of(file: &File, metadata: &Metadata) -> Result<Self> {
-        Ok(Self::identify(&fstatfs(file).map_err(Error::os)?, || Some(metadata.dev())))
+        Self::on(metadata.dev(), || fstatfs(file)).map_err(Error::os)
     }
 
     /// The file system of `path`, or of the nearest folder above it that exists.
     pub fn holding(path: &Path) -> Self {
-        let identify = |path: &Path| {
-            let device = || fs::metadata(path).ok().map(|metadata| metadata.dev());
-            Some(Self::identify(&statfs(path).ok()?, device))
-        };
-        let path = path::absolute(path).ok();
-        path.and_then(|path| path.ancestors().find_map(identify)).unwrap_or(Self::UNKNOWN)
+        path::absolute(path).map_or(Self::UNKNOWN, |path| Self::nearest(&path).0)
     }
 
-    fn identify(status: &StatFs, device: impl FnOnce() -> Option<u64>) -> Self {
-        let magic = magic(status);
-        let mount = FUSE.magic.contains(&magic).then(device).flatten().and_then(mount);
-        let by_type =
-            |[kind, _]: [String; 2]| DRIVERS.iter().position(|it| it.mount_types.contains(&&*kind));
+    /// The same for an absolute `path`, with that file or folder, and its device.
+    pub(super) fn nearest(path: &Path) -> (Self, &Path, u64) {
+        let identify = |path| {
+            let device = fs::metadata(path).ok()?.dev();
+            Some((Self::on(device, || statfs(path)).ok()?, path, device))
+        };
+        path.ancestors().find_map(identify).unwrap_or((Self::UNKNOWN, path, 0))
+    }
+
+    fn on(
+        device: u64,
+        status: impl FnOnce() -> rustix::io::Result<StatFs>,
+    ) -> rustix::io::Result<Self> {
+        // Asking takes a request to the server. A device's number may pass to another mount, so only
+        // the kinds that get all care are remembered.
+        static KNOWN: Mutex<BTreeMap<u64, FileSystem>> = Mutex::new(BTreeMap::new());
+        if let Some(&known) = lock(&KNOWN).get(&device) {
+            return Ok(known);
+        }
+        let magic = magic(&status()?);
+        let kind = FUSE.magic.contains(&magic).then(|| mounts::type_of(device)).flatten();
+        let by_type = |kind: String| DRIVERS.iter().position(|it| it.mount_types.contains(&&*kind));
         let by_magic = || DRIVERS.iter().position(|it| it.magic.contains(&magic));
-        mount.and_then(by_type).or_else(by_magic).map_or(Self::UNKNOWN, |it| Self(it as u64))
+        let found =
+            kind.and_then(by_type).or_else(by_magic).map_or(Self::UNKNOWN, |it| Self(it as u64));
+        lock(&KNOWN).extend((!found.is_coherent).then_some((device, found)));
+        Ok(found)
+    }
+
+    /// Whether one request shows that an open `file` still has this absolute `path`.
+    pub fn confirms(self, file: &File, path: &Path) -> bool {
+        (self.confirms_name)(Some(file), path)
+    }
+
+    /// Whether no host can have anything cached of a new file.
+    pub fn tells_files_apart(self) -> bool {
+        self.has_common_inodes
+    }
+
+    /// Whether all its users have one page cache.
+    pub fn has_one_cache(self) -> bool {
+        self.is_local
+    }
+
+    /// Whether an MPI library may know how to lay a new file out over its servers.
+    #[cfg(feature = "drop-in")]
+    pub fn takes_layout_hints(self) -> bool {
+        self.has_layouts
     }
 
     /// Whether its clients' caches must be published and refreshed.
@@ -78,30 +118,12 @@ pub fn is_coherent_under_locks(path: &Path) -> bool {
     let file_system = FileSystem::holding(path);
     file_system.is_coherent
         || file_system.locks_order_data
-            && fs::metadata(path).is_ok_and(|it| !has_local_locks(it.dev()))
+            && fs::metadata(path).is_ok_and(|it| !mounts::has_local_locks(it.dev()))
 }
 
 #[expect(clippy::cast_sign_loss, reason = "a magic number, whose C type varies")]
 fn magic(status: &StatFs) -> u32 {
     status.f_type as u32
-}
-
-/// Whether `device` is mounted so that its locks bind this host only.
-pub fn has_local_locks(device: u64) -> bool {
-    let is_local =
-        |option: &str| matches!(option, "local_lock=all" | "local_lock=posix" | "localflock");
-    mount(device).is_some_and(|[_, options]| options.split(',').any(is_local))
-}
-
-/// The type and the file system's own options that the mount table gives for `device`.
-fn mount(device: u64) -> Option<[String; 2]> {
-    let device = format!("{}:{}", major(device), minor(device));
-    let table = fs::read("/proc/self/mountinfo").ok()?;
-    String::from_utf8_lossy(&table).lines().find_map(|line| {
-        line.split(' ').nth(2).filter(|&field| field == device)?;
-        let mut fields = line.split_once(" - ")?.1.split(' ');
-        Some([fields.next()?, fields.nth(1)?].map(String::from))
-    })
 }
 
 #[cfg(test)]
@@ -124,6 +146,6 @@ mod tests {
     fn a_missing_file_is_on_its_folders_file_system() {
         assert_eq!(FileSystem::holding("/dev/shm/no/such/file".as_ref()).name, LOCAL.name);
         assert_eq!(FileSystem::holding("/proc/no/such/file".as_ref()), FileSystem::UNKNOWN);
-        assert_eq!(mount(fs::metadata("/proc").unwrap().dev()).unwrap()[0], "proc");
+        assert_eq!(mounts::type_of(fs::metadata("/proc").unwrap().dev()).unwrap(), "proc");
     }
 }

@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
+use rustix::fs::{AtFlags, Statx, StatxFlags, statx};
+
 use crate::Result;
 
 /// Fills a buffer from an offset, and gives the bytes read.
@@ -39,6 +41,9 @@ pub struct Driver {
     pub(in crate::store) is_mappable: bool,
     /// A large write gains from an allocation before it.
     pub(in crate::store) preallocates: bool,
+    /// A file's stripes may be chosen when it is made.
+    #[cfg_attr(not(feature = "drop-in"), expect(dead_code))]
+    pub(super) has_layouts: bool,
     /// It may be mounted with the kernel's write-back cache for FUSE.
     pub(super) may_have_write_back: bool,
     /// Taking an `fcntl` lock refreshes the host's cache, and releasing it publishes.
@@ -48,6 +53,12 @@ pub struct Driver {
     pub(super) touch: fn(&File) -> io::Result<bool>,
     /// Drops the content that its client keeps below the kernel.
     pub(super) drop_content: fn(&File, &Path) -> io::Result<()>,
+    /// Refreshes what its client keeps below the kernel of a file that was just opened and seemed to have this
+    /// length, with no sync, or gives `false`.
+    pub(super) refresh_opened: fn(&File, &Path, u64) -> io::Result<bool>,
+    /// Whether one request shows that this host has an absolute path right, or that an open file has it. Only a
+    /// client that keeps no missing names may say so.
+    pub(super) confirms_name: fn(Option<&File>, &Path) -> bool,
     /// For a client that keeps names below the kernel: whether the server agrees on a path. The
     /// flag asks it to try to make the client notice an error.
     pub(super) is_name_current: Option<fn(&Path, bool) -> bool>,
@@ -69,10 +80,18 @@ pub const GENERIC: Driver = Driver {
     read_directly: None,
     is_mappable: false,
     preallocates: true,
+    has_layouts: true,
     may_have_write_back: false,
     locks_order_data: false,
     touch: |_| Ok(false),
     drop_content: |_, _| Ok(()),
+    refresh_opened: |_, _, _| Ok(true),
+    confirms_name: |_, _| false,
     is_name_current: None,
     forget_missing: |_| false,
 };
+
+/// Has the kernel ask the file system for the attributes.
+pub(super) fn fetch_attributes(file: &File) -> io::Result<Statx> {
+    Ok(statx(file, "", AtFlags::EMPTY_PATH | AtFlags::STATX_FORCE_SYNC, StatxFlags::BASIC_STATS)?)
+}

@@ -8,6 +8,7 @@ pub const FUSE: Driver = Driver {
     hidden_prefix: Some(".fuse_hidden"),
     confuses_files: true,
     read_directly: Some(|offset, buffer, read| read(offset, buffer)),
+    has_layouts: false,
     may_have_write_back: true,
     ..GENERIC
 };

@@ -11,21 +11,23 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirEntryExt, MetadataExt};
+use std::os::unix::fs::{DirEntryExt, FileExt, MetadataExt};
 use std::path::Path;
 use std::thread;
 use std::time::{Duration, SystemTime};
 
-use rustix::fs::{FallocateFlags, fallocate, getxattr};
+use rustix::fs::{Advice, FallocateFlags, fadvise, fallocate, fgetxattr, getxattr};
 use rustix::io::Errno;
 
-use super::driver::Driver;
+use super::driver::{Driver, fetch_attributes};
 use super::fuse::FUSE;
+use super::mounts;
+use crate::store::range_lock;
 
 pub const GLUSTER: Driver = Driver {
     name: "GlusterFS",
     magic: &[],
-    mount_types: &["fuse.glusterfs"],
+    mount_types: &[MOUNT_TYPE],
     has_common_inodes: true,
     hidden_prefix: None,
     confuses_files: false,
@@ -33,9 +35,19 @@ pub const GLUSTER: Driver = Driver {
     preallocates: false,
     touch,
     drop_content: revalidate_content,
+    refresh_opened,
+    confirms_name,
     is_name_current: Some(is_current),
     ..FUSE
 };
+
+const MOUNT_TYPE: &str = "fuse.glusterfs";
+
+/// The longest file that `quick-read` keeps.
+const QUICKLY_READ: u64 = 64 << 10;
+
+/// A longer listing costs the server more than the sync of a small file.
+const SHORT_LISTING: usize = 64;
 
 /// The client reads a coarse clock, which lags by up to a tick.
 const CLOCK_LAG: Duration = Duration::from_millis(20);
@@ -53,22 +65,47 @@ fn touch(file: &File) -> io::Result<bool> {
     }
 }
 
-/// Rids `quick-read` of old content without changing the file, whose attributes are fresh.
+/// A file that the client knows to be long is not in `quick-read`, and the reply to a read has the attributes.
+/// A listing refreshes both for all its files.
+fn refresh_opened(file: &File, path: &Path, len: u64) -> io::Result<bool> {
+    if len > QUICKLY_READ {
+        fadvise(file, 0, None, Advice::DontNeed)?;
+        return Ok(file.read_at(&mut [0], len - 1)? == 1);
+    }
+    // The client puts the real opening off until a request needs it, and the file must outlast its name.
+    let is_open = range_lock::is_locked_by_others(file, 0..1).is_ok();
+    let inode = file.metadata()?.ino();
+    Ok(is_open && listing(file, path).take(SHORT_LISTING).any(|it| it == inode))
+}
+
+/// The inodes in the file's folder.
+fn listing(file: &File, path: &Path) -> impl Iterator<Item = u64> {
+    let entries = fs::read_dir(folder_of(&mounts::real_path(file, path)));
+    entries.into_iter().flatten().flatten().map(|entry| entry.ino())
+}
+
+/// Rids `quick-read` of old content without changing the file, once the client's attributes are fresh.
 fn revalidate_content(file: &File, path: &Path) -> io::Result<()> {
-    let (metadata, started) = (file.metadata()?, since_epoch());
+    let (metadata, started) = (fetch_attributes(file)?, since_epoch());
     // What it serves was right earlier in this second. One more allows for the writer's clock.
-    if metadata.ctime().saturating_add(1) < started.as_secs().cast_signed() {
+    if metadata.stx_ctime.tv_sec.saturating_add(1) < started.as_secs().cast_signed() {
         return Ok(());
     }
     let expiry = Duration::from_secs(started.as_secs() + 1) + CLOCK_LAG;
     // It checks the files that a listing passes, which in all but huge folders beats waiting.
-    let entries = fs::canonicalize(path).and_then(|path| fs::read_dir(folder_of(&path)));
-    let mut entries =
-        entries.into_iter().flatten().flatten().take_while(|_| since_epoch() < expiry);
-    if !entries.any(|entry| entry.ino() == metadata.ino()) {
+    if !listing(file, path).take_while(|_| since_epoch() < expiry).any(|it| it == metadata.stx_ino)
+    {
         thread::sleep(expiry.saturating_sub(since_epoch()));
     }
     Ok(())
+}
+
+/// The server's path of the file covers all its folders, if the rest is where the volume is mounted.
+fn confirms_name(file: Option<&File>, path: &Path) -> bool {
+    let whole = path.as_os_str().as_bytes();
+    let mount_point = || whole.strip_suffix(&path_in_volume(file, path).ok()??[..]);
+    mounts::is_root_of(MOUNT_TYPE, whole)
+        || mount_point().is_some_and(|it| mounts::is_root_of(MOUNT_TYPE, it))
 }
 
 /// Whether the server agrees with the client on what `path` leads to. Missing names are not cached.
@@ -93,10 +130,10 @@ fn is_current(path: &Path, hurries: bool) -> bool {
         // A folder without read permission cannot be listed, and must still work.
         fs::read_dir(folder_of(&path)).map_or(true, |entries| entries.flatten().any(is_it))
     };
-    match path_in_volume(&path) {
+    match path_in_volume(None, &path) {
         Ok(Some(found)) => {
             // What is mounted may be a folder of the volume.
-            let is_below_folder = || match path_in_volume(mount_point) {
+            let is_below_folder = || match path_in_volume(None, mount_point) {
                 Ok(Some(folder)) => found == [&folder, within].concat(),
                 _ => is_listed(),
             };
@@ -121,13 +158,17 @@ fn is_current(path: &Path, hurries: bool) -> bool {
     }
 }
 
-/// The server's path of a file, with no slash at its end.
+/// The server's path of the open `file` or else of that at `path`, with no slash at its end.
 ///
 /// Gives `None` if it lists several, with colons between them. Those may be garbled, and may include
 /// a name that has passed to another file.
-fn path_in_volume(path: &Path) -> Result<Option<Vec<u8>>, Errno> {
+fn path_in_volume(file: Option<&File>, path: &Path) -> Result<Option<Vec<u8>>, Errno> {
     let mut found = vec![0; 16 << 10];
-    let len = getxattr(path, "glusterfs.gfidtopath", &mut found[..])?;
+    let (name, room) = ("glusterfs.gfidtopath", &mut found[..]);
+    let len = match file {
+        Some(file) => fgetxattr(file, name, room),
+        None => getxattr(path, name, room),
+    }?;
     found.truncate(found[..len].iter().rposition(|it| !b"/\0".contains(it)).map_or(0, |at| at + 1));
     Ok((!found.contains(&b':')).then_some(found))
 }

@@ -13,12 +13,14 @@ mod detect;
 mod driver;
 mod fuse;
 mod gluster;
+mod mounts;
 mod names;
 mod nfs;
 mod write_back;
 
 pub use self::client_cache::ClientCache;
-pub use self::detect::{FileSystem, has_local_locks};
+pub use self::detect::FileSystem;
+pub use self::mounts::{has_local_locks, real_path};
 pub use self::names::{MOST_LINKS, forget_missing, refresh_content, refresh_name};
 pub use self::write_back::refuse_write_back;
 #[cfg(feature = "drop-in")]

@@ -20,8 +20,21 @@ const RETRY_AFTER: Duration = Duration::from_millis(20);
 
 /// Makes this host's next look-up of `path` show what other hosts have done to it.
 pub fn refresh_name(path: &Path, coherence: Coherence) -> Result<()> {
-    let Some(file_system) = incoherent(path, coherence) else { return Ok(()) };
+    if coherence == Coherence::AssumeCoherent {
+        return Ok(());
+    }
     let path = path::absolute(path).map_err(Error::os)?;
+    let (file_system, found, _) = FileSystem::nearest(&path);
+    // The look-up may have failed on a stale name, or on a link that leads nowhere.
+    let is_missing =
+        || fs::symlink_metadata(&path).is_err_and(|it| it.kind() == ErrorKind::NotFound);
+    let is_current = || {
+        (file_system.confirms_name)(None, found)
+            && (found == path || Some(found) == path.parent() && is_missing())
+    };
+    if !file_system.is_incoherent(coherence) || is_current() {
+        return Ok(());
+    }
     let started = Instant::now();
     for attempt in 0.. {
         look_up_again(&path, &mut { MOST_LINKS });
@@ -44,8 +57,10 @@ pub fn refresh_content(path: &Path, coherence: Coherence) -> Result<()> {
     refresh_name(path, coherence)?;
     let Some(file_system) = incoherent(path, coherence) else { return Ok(()) };
     // The caller's own opening reports why this one fails.
-    match fs::metadata(path).is_ok_and(|file| file.is_file()).then(|| File::open(path)) {
-        Some(Ok(file)) => ClientCache::new(file_system, false).refresh(&file, path),
+    match fs::metadata(path).ok().filter(|it| it.is_file()).map(|it| (File::open(path), it.len())) {
+        Some((Ok(file), len)) => {
+            ClientCache::new(file_system, false).refresh_opened(&file, path, len)
+        }
         _ => Ok(()),
     }
 }

@@ -17,6 +17,7 @@ pub const NFS: Driver = Driver {
     // The client widens a write to the whole cached page, and so undoes other hosts' writes.
     writes_directly: true,
     read_directly: Some(read_without_padding),
+    has_layouts: false,
     locks_order_data: true,
     forget_missing: |path| relist(&path.with_file_name(".")).is_ok(),
     ..GENERIC

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::Write;
-use std::os::unix::fs::MetadataExt;
+
 use std::path::{self, Path};
 use std::sync::Mutex;
 
@@ -18,9 +18,13 @@ use crate::{Error, Result};
 /// For each device that has been tried, whether it has the cache.
 static KNOWN: Mutex<BTreeMap<u64, bool>> = Mutex::new(BTreeMap::new());
 
-/// Fails if the file at `path` is, or would be, on a mount with that cache.
-pub fn refuse_write_back(path: &Path) -> Result<()> {
-    if !FileSystem::holding(path).may_have_write_back || has_write_back(path) != Some(true) {
+/// Fails if the file at `path` is, or would be, on a mount with that cache. If it is `open`, that is known
+/// with no look-up.
+pub fn refuse_write_back(path: &Path, open: Option<(FileSystem, u64)>) -> Result<()> {
+    let path = path::absolute(path).map_err(Error::os)?;
+    let (file_system, _, device) =
+        open.map_or_else(|| FileSystem::nearest(&path), |it| (it.0, &*path, it.1));
+    if !file_system.may_have_write_back || has_write_back(&path, device) != Some(true) {
         return Ok(());
     }
     let cause = "this FUSE mount has the kernel's write-back cache, with which hosts overwrite each \
@@ -30,13 +34,12 @@ pub fn refuse_write_back(path: &Path) -> Result<()> {
 
 /// No table of the kernel's tells. But only with that cache does a write leave a dirty page, and the
 /// kernel counts the dirty pages that each thread cuts off.
-fn has_write_back(path: &Path) -> Option<bool> {
-    let path = fs::canonicalize(path).or_else(|_| path::absolute(path)).ok()?;
-    let device = fs::metadata(path.parent()?).ok()?.dev();
+fn has_write_back(path: &Path, device: u64) -> Option<bool> {
     if let Some(&known) = lock(&KNOWN).get(&device) {
         return Some(known);
     }
     check_size_limit(1).ok()?;
+    let path = fs::canonicalize(path).unwrap_or_else(|_| path.into());
     let probe = path.with_file_name(format!(".sharedfp-{:x}.probe", unique_number()));
     let dirties = |mut file: File| {
         let before = cancelled_bytes()?;

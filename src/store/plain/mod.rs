@@ -1,11 +1,11 @@
+mod locks;
 mod name;
 mod open;
 
-use std::cell::OnceCell;
 use std::fs::{File, Metadata};
 use std::io::ErrorKind;
 use std::ops::Range;
-use std::os::fd::AsRawFd;
+
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
@@ -19,7 +19,7 @@ use sharedfp_rma::sync::lock;
 
 use super::fs::ClientCache;
 use super::preallocate::preallocate;
-use super::range_lock::{self, Kind};
+use super::range_lock::Kind;
 use super::{Access, Folder, Identity, Permissions};
 use crate::hash::fingerprint;
 use crate::{Error, Result};
@@ -27,14 +27,16 @@ use crate::{Error, Result};
 /// How much of two files is compared, to tell whether one is a copy of the other.
 const COMPARED: u64 = 1 << 20;
 
+/// For fewer blocks, or blocks that start further apart, a call for each is faster than a mapping.
+const FEWEST_MAPPED: u64 = 32;
+const WIDEST_MAPPED: u64 = 2048;
+
 /// One ordinary file, as one rank has it open.
 #[derive(Debug)]
 pub struct PlainFile {
     /// `None` once closed.
     file: Mutex<Option<Arc<File>>>,
-    /// A descriptor through which blocks can be stored by mapping, if there is one, once it was needed.
-    /// It stays open, since closing it would drop the program's own `fcntl` locks on the file.
-    mappable: Mutex<OnceCell<Option<Arc<File>>>>,
+    can_read: bool,
     /// Absolute, so that it outlasts a change of directory.
     path: PathBuf,
     identity: Identity,
@@ -46,13 +48,20 @@ pub struct PlainFile {
     is_new: bool,
     name_is_durable: AtomicBool,
     access: Access,
-    locks_transfers: AtomicBool,
+    locks: Locks,
     /// `None` if this host sees what all others do.
     client_cache: Option<ClientCache>,
     /// `RLIMIT_FSIZE` at opening, below which a write is spared a system call to ask for it again.
     size_limit: u64,
     /// The kernel reports a failed write-back once, and then calls the lost pages clean.
     failed_sync: OnceLock<Error>,
+}
+
+#[derive(Debug, Default)]
+struct Locks {
+    covers_transfers: AtomicBool,
+    has_waited_in_vain: AtomicBool,
+    holds_whole: AtomicBool,
 }
 
 impl PlainFile {
@@ -64,10 +73,6 @@ impl PlainFile {
         self.read_at(0, &mut head)?;
         let time = (metadata.len() > COMPARED).then(|| (metadata.mtime(), metadata.mtime_nsec()));
         Ok(fingerprint((metadata.len(), head, time)))
-    }
-
-    pub fn lock_transfers(&self) {
-        self.locks_transfers.store(true, Relaxed);
     }
 
     /// Whether other hosts' writes show only after [`publish`](Self::publish) there and
@@ -85,6 +90,24 @@ impl PlainFile {
             return Ok(());
         };
         cache.publish(&file).inspect_err(|error| self.note_sync(Err(error.clone())))
+    }
+
+    pub fn has_unpublished(&self) -> bool {
+        self.client_cache.as_ref().is_some_and(ClientCache::has_unpublished)
+    }
+
+    pub fn changes(&self) -> u64 {
+        self.client_cache.as_ref().map_or(0, ClientCache::changes)
+    }
+
+    /// Notes that this host has nothing old of the file.
+    pub fn note_fresh(&self) {
+        self.client_cache.iter().for_each(ClientCache::note_fresh);
+    }
+
+    /// Has the next [`publish`](Self::publish) cover what another process of this host has written.
+    pub fn note_neighbours_write(&self) {
+        self.client_cache.iter().for_each(ClientCache::note_write);
     }
 
     /// Makes later calls see all that has been published by now. The host `is_quiet` if no other
@@ -121,6 +144,10 @@ impl PlainFile {
 
     pub fn access(&self) -> Access {
         self.access
+    }
+
+    pub fn can_read(&self) -> bool {
+        self.can_read
     }
 
     pub fn is_new(&self) -> bool {
@@ -211,25 +238,23 @@ impl PlainFile {
         written.map_err(|error| error.leaving_unless_known(offset, data.len()))
     }
 
-    /// Stores `packed` into ascending `blocks` through a mapping, where that spares the bytes between
-    /// them. If it returns `false`, any of them may still be missing.
+    /// Whether a mapping spares the bytes between these ascending `blocks`, and beats a call for each.
+    pub fn maps(&self, blocks: &[Range<u64>]) -> bool {
+        let count = blocks.len() as u64;
+        let is_dense = count >= FEWEST_MAPPED
+            && blocks[blocks.len() - 1].end - blocks[0].start <= count * WIDEST_MAPPED;
+        is_dense && self.can_read && self.is_regular && self.identity.file_system().is_mappable
+    }
+
+    /// Stores `packed` into blocks that it [`maps`](Self::maps). If it returns `false`, any of them may
+    /// still be missing.
     pub fn store_mapped(&self, blocks: &[Range<u64>], packed: &[u8]) -> bool {
         let (Ok(file), Some(last)) = (self.file(), blocks.last()) else { return false };
-        // A mapping needs to read too, and the file may have lost its name.
-        let reopen = || {
-            let path = format!("/proc/self/fd/{}", file.as_raw_fd());
-            let is_mappable = self.is_regular && self.identity.file_system().is_mappable;
-            is_mappable
-                .then(|| File::options().read(true).write(true).open(path))?
-                .ok()
-                .map(Arc::new)
-        };
-        let Some(mappable) = lock(&self.mappable).get_or_init(reopen).clone() else { return false };
         // A mapping cannot make the file longer, and `set_len` could cut off another writer's bytes.
         let tail = &packed[packed.len() - (last.end - last.start) as usize..];
         let store = || {
             self.write_fully(last.start, tail)?;
-            sharedfp_rma::store_mapped(&mappable, blocks, packed).map_err(Error::os)
+            sharedfp_rma::store_mapped(&file, blocks, packed).map_err(Error::os)
         };
 
         let (start, len) = (blocks[0].start, (last.end - blocks[0].start) as usize);
@@ -337,26 +362,10 @@ impl PlainFile {
             return Ok(());
         }
         let published = self.publish();
-        lock(&self.mappable).take();
 
         let file = lock(&self.file).take().and_then(Arc::into_inner);
         let closed = file.map_or(Ok(()), sharedfp_rma::descriptor::close).map_err(Error::os);
         self.failed_sync.get().cloned().map_or(published.and(closed), Err)
-    }
-
-    #[inline]
-    fn locked<T>(
-        &self,
-        kind: Kind,
-        offset: u64,
-        len: usize,
-        transfer: impl FnOnce() -> Result<T>,
-    ) -> Result<T> {
-        if self.locks_transfers.load(Relaxed) && len > 0 {
-            range_lock::around(&*self.file()?, kind, offset..offset + len as u64, transfer)
-        } else {
-            transfer()
-        }
     }
 
     fn file(&self) -> Result<Arc<File>> {

@@ -2,14 +2,33 @@
 
 use std::fs;
 use std::io::ErrorKind;
-use std::os::fd::AsRawFd;
+
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
 use super::PlainFile;
+use crate::store::fs::real_path;
 use crate::store::refresh_name;
 use crate::{Error, Result};
 
 impl PlainFile {
+    /// Its path now, with no links in it.
+    pub fn real_path(&self) -> PathBuf {
+        self.file().map_or_else(|_| self.path.clone(), |file| real_path(&file, &self.path))
+    }
+
+    /// The same, if this file is still there.
+    #[cfg(feature = "drop-in")]
+    pub fn present_path(&self) -> Option<PathBuf> {
+        let path = self.real_path();
+        refresh_name(&path, self.access.coherence).ok()?;
+        self.identity.is(&fs::metadata(&path).ok()?).then_some(path)
+    }
+
+    pub fn has_one_name(&self) -> bool {
+        self.file().is_ok_and(|file| file.metadata().is_ok_and(|it| it.nlink() <= 1))
+    }
+
     /// Whether its name has passed to another file, or to none, since it was opened.
     pub fn was_replaced(&self) -> bool {
         refresh_name(&self.path, self.access.coherence).is_ok()
@@ -31,7 +50,7 @@ impl PlainFile {
     pub fn was_removed(&self) -> bool {
         let Some(file) = self.file().ok().filter(|_| self.is_regular) else { return false };
         // A client keeps an open file that its own host removes under such a name.
-        let link = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).unwrap_or_default();
+        let link = self.real_path();
         let name = link.file_name().unwrap_or_default().to_string_lossy();
         let is_hidden =
             self.identity.file_system().hidden_prefix.is_some_and(|it| name.starts_with(it));

@@ -16,8 +16,17 @@ use crate::{Error, Result};
 
 impl PlainFile {
     pub fn open(path: &Path, access: Access, creation: Creation) -> Result<Self> {
-        let absolute = path::absolute(path).map_err(Error::os)?;
         refresh_name(path, access.coherence)?;
+        Self::open_as_cached(path, access, creation)
+    }
+
+    /// Opens whatever this host takes `path` to lead to.
+    pub(in crate::store) fn open_as_cached(
+        path: &Path,
+        access: Access,
+        creation: Creation,
+    ) -> Result<Self> {
+        let absolute = path::absolute(path).map_err(Error::os)?;
         let opened = match open_or_create(path, access, creation) {
             // Even a job on one node may follow another host's removal of the file.
             Err(error) if error.kind() == ErrorKind::StaleNetworkFileHandle => {
@@ -29,15 +38,20 @@ impl PlainFile {
             }
             opened => opened,
         };
-        let (file, is_new) = opened.map_err(Error::os)?;
-        Self::new(file, absolute, access, is_new).map_err(|error| match error.kind() {
+        let ((file, is_new), can_read) = opened.map_err(Error::os)?;
+        Self::new(file, absolute, (access, can_read), is_new).map_err(|error| match error.kind() {
             // The server has freed the file since. Its name may well lead to another.
             ErrorKind::NotFound if !is_new => Error::os(Errno::STALE),
             _ => error,
         })
     }
 
-    fn new(file: File, path: PathBuf, access: Access, is_new: bool) -> Result<Self> {
+    fn new(
+        file: File,
+        path: PathBuf,
+        (access, can_read): (Access, bool),
+        is_new: bool,
+    ) -> Result<Self> {
         let size_limit = size_limit();
         let metadata = file.metadata().map_err(Error::os)?;
         if metadata.is_dir() {
@@ -57,27 +71,40 @@ impl PlainFile {
             identity,
             client_cache: is_incoherent.then(|| ClientCache::new(file_system, is_direct)),
             file: Mutex::new(Some(Arc::new(file))),
-            mappable: Mutex::default(),
+            can_read,
             path,
             block_size: metadata.blksize(),
             is_regular: metadata.is_file(),
             is_new,
             name_is_durable: (!is_new).into(),
             access,
-            locks_transfers: false.into(),
+            locks: Default::default(),
             size_limit: if metadata.is_file() { size_limit } else { u64::MAX },
             failed_sync: OnceLock::new(),
         };
-        if !access.write {
-            // Gluster puts the real opening off until now, and the file must outlast its name.
-            opened.refresh()?;
+        if let Some(cache) = opened.client_cache.as_ref().filter(|_| !access.write) {
+            cache.refresh_opened(&*opened.file()?, &opened.path, metadata.len())?;
         }
         Ok(opened)
     }
 }
 
+/// Also tells whether the file can be read. A writer reads where it may, to map the file or to fill holes.
+fn open_or_create(
+    path: &Path,
+    access: Access,
+    creation: Creation,
+) -> io::Result<((File, bool), bool)> {
+    match open_for(path, Access { read: true, ..access }, creation) {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied && !access.read => {
+            Ok((open_for(path, access, creation)?, false))
+        }
+        opened => Ok((opened?, true)),
+    }
+}
+
 /// Also tells whether it made the file.
-fn open_or_create(path: &Path, access: Access, creation: Creation) -> io::Result<(File, bool)> {
+fn open_for(path: &Path, access: Access, creation: Creation) -> io::Result<(File, bool)> {
     let mut options = File::options();
     // Without this flag, opening a pipe waits for its other end.
     options

@@ -103,8 +103,14 @@ impl Launch {
                 .into_owned()
         };
 
-        let started = Instant::now();
+        let (started, mut last_seen) = (Instant::now(), None);
         while started.elapsed() < time_limit() {
+            // Now and then Open MPI 4's launcher hangs after an abort, when all its ranks have ended.
+            if self.ranks.is_some() && has_living_child(child.id()) {
+                last_seen = Some(Instant::now());
+            } else if last_seen.is_some_and(|it| it.elapsed() > Duration::from_secs(10)) {
+                child.kill().unwrap();
+            }
             if let Some(status) = child.try_wait().unwrap() {
                 return Finished { success: status.success(), output: output() };
             }
@@ -139,4 +145,14 @@ impl Launch {
         command.env("OMPI_MCA_mpi_yield_when_idle", "1").arg("env");
         command
     }
+}
+
+fn has_living_child(process: u32) -> bool {
+    let threads = fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten();
+    let children =
+        threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
+    let is_alive = |child| {
+        fs::read_to_string(format!("/proc/{child}/stat")).is_ok_and(|it| !it.contains(") Z "))
+    };
+    children.collect::<String>().split_whitespace().any(is_alive)
 }
