@@ -65,14 +65,9 @@ impl Results {
         &self,
         (file, call): (&dyn Downstream, Call),
         team: &mut Team,
-        mut body: impl FnMut(&mut Team, Result<()>) -> Result<T>,
+        body: impl FnMut(&mut Team, Result<()>) -> Result<T>,
     ) -> Result<T> {
-        match body(team, if self.sequence.holds_back() { Err(Error::retry()) } else { Ok(()) }) {
-            Err(error) if error.is_retry() => {
-                self.complete(file, team, call).and_then(|()| body(team, Ok(())))
-            }
-            done => done,
-        }
+        retry_after(team, self.sequence.holds_back(), |team| self.complete(file, team, call), body)
     }
 
     /// The same as [`ahead_of`](Self::ahead_of), for a call that needs all results to be written and not
@@ -81,14 +76,9 @@ impl Results {
         &self,
         (file, call): (&dyn Downstream, Call),
         team: &mut Team,
-        mut body: impl FnMut(&mut Team, Result<()>) -> Result<T>,
+        body: impl FnMut(&mut Team, Result<()>) -> Result<T>,
     ) -> Result<T> {
-        match body(team, if self.need() == Need::Progress { Err(Error::retry()) } else { Ok(()) }) {
-            Err(error) if error.is_retry() => {
-                self.settle(file, team, call).and_then(|()| body(team, Ok(())))
-            }
-            done => done,
-        }
+        retry_after(team, self.need() == Need::Progress, |team| self.settle(file, team, call), body)
     }
 
     /// Writes all ranks' results, and fails if an index is missing. Collective.
@@ -128,6 +118,21 @@ impl Results {
 
     fn has_any(&self) -> bool {
         self.sequence.waiting() > 0 || !lock(&self.unwritten).offsets.is_empty()
+    }
+}
+
+/// Runs `body`. If any rank's `drain` is due, its first round says so, and it runs again after that.
+/// Collective.
+#[inline]
+fn retry_after<T>(
+    team: &mut Team,
+    is_due: bool,
+    drain: impl FnOnce(&mut Team) -> Result<()>,
+    mut body: impl FnMut(&mut Team, Result<()>) -> Result<T>,
+) -> Result<T> {
+    match body(team, if is_due { Err(Error::retry()) } else { Ok(()) }) {
+        Err(error) if error.is_retry() => drain(team).and_then(|()| body(team, Ok(()))),
+        done => done,
     }
 }
 
