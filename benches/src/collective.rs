@@ -23,7 +23,7 @@ use crate::pass::{Outcome, judge};
 
 const MIB: u64 = 1 << 20;
 const WORD: u64 = 8;
-const BYTES_A_RANK: u64 = 32 * MIB;
+pub const BYTES_A_RANK: u64 = 32 * MIB;
 /// The two faster dimensions of one rank's part of the array.
 const ROWS: u64 = 256;
 const COLUMNS: u64 = 128;

@@ -17,6 +17,7 @@ mod indexed;
 mod job;
 mod latency;
 mod length;
+mod links;
 mod locks;
 mod logging;
 mod measure;
@@ -77,6 +78,8 @@ enum Command {
     Cluster(series::Settings),
     /// Times a collective write there, as one rank of a job whose library uses ROMIO.
     ClusterCollective(series::Settings),
+    /// Times writes there from hosts with slow links, as one rank of such a job.
+    Links(series::Settings),
     /// Times a checkpoint there that is hidden behind a wait, as one rank of a job.
     Nonblocking(series::Settings),
     /// Times contended calls with work between them, as one rank of a job.
@@ -111,6 +114,7 @@ fn main() -> Result<()> {
         Command::Caches { dir } => caches::run(&dir),
         Command::Cluster(settings) => series::run(&settings, cluster::tables),
         Command::ClusterCollective(settings) => series::run(&settings, cluster::collective),
+        Command::Links(settings) => series::run(&settings, links::table),
         Command::Nonblocking(settings) => series::run(&settings, nonblocking::table),
         Command::Work(settings) => series::run(&settings, work::tables),
         Command::CohortPeer(settings) => series::run(&settings, cohort::peer),
