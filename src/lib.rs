@@ -27,6 +27,7 @@
 // In layers, each of which uses only those before it. tests/layers.rs checks that.
 mod error;
 mod hash;
+mod tunables;
 mod wire;
 
 mod layout;
@@ -75,6 +76,7 @@ pub use run::run;
 pub use set_aside::{Workers, set_aside};
 pub use stage::Buffering;
 pub use subfiling::{Concentrators, OrphanedSet, SubfileSet, Subfiling};
+pub use tunables::{Tunable, tunables};
 
 /// The protocols and their seams, for this workspace's models, fuzzers and benchmarks. Not a supported API.
 #[cfg(feature = "internals")]
@@ -104,7 +106,7 @@ pub mod internals {
     pub use crate::protocol::turnstile::Turnstile;
     pub use crate::protocol::waiting::{Attempt, Blocked, Timeout};
     pub use crate::protocol::words::AtomicOp;
-    pub use crate::protocol::{agreement, cohort, lending, recycle};
+    pub use crate::protocol::{agreement, cohort, lending, recycle, router};
 
     /// For the fuzzers.
     pub mod parsers {

@@ -8,7 +8,7 @@ use syn::visit::{self, Visit};
 use syn::{Item, UseTree, Visibility};
 
 /// Each may use only those before it.
-const LAYERS: &str = "error hash wire layout protocol context store subfiling replace aggregate \
+const LAYERS: &str = "error hash tunables wire layout protocol context store subfiling replace aggregate \
                       stage engine procedures lock file set_aside run drop_in";
 
 /// A path from the crate's root.

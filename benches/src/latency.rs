@@ -3,6 +3,7 @@
 //! Rank 0 cannot be told when to stop without entering MPI, so both go by the clock: it stays away
 //! for a margin before and after the span in which the last rank makes its calls.
 
+use std::cell::Cell;
 use std::fs;
 use std::hint::black_box;
 use std::io::BufReader;
@@ -10,14 +11,17 @@ use std::path::Path;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use mpi::Threading;
 use mpi::collective::SystemOperation;
 use mpi::traits::{Communicator, Destination, Source};
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
+use nix::unistd::Pid;
 use sharedfp::{File, OpenOptions, Strategy, Transport};
 
+use crate::collective::word;
 use crate::job::Job;
 use crate::locks::OURS;
 use crate::pace::percentile;
@@ -35,6 +39,18 @@ const NO_WINDOW: &str = "no window";
 pub fn run(dir: &Path) -> Result<()> {
     with_bench(dir, |bench| {
         bench.writes().and_then(|()| bench.reserves()).and_then(|()| bench.idle())
+    })
+}
+
+/// Each rank is bound to a core, as launchers do, and so shares that with its progress thread.
+pub fn run_bound(dir: &Path) -> Result<()> {
+    with_bench(dir, |bench| {
+        let allowed = sched_getaffinity(Pid::from_raw(0))?;
+        let mut cores = (0..CpuSet::count()).filter(|&core| allowed.is_set(core) == Ok(true));
+        let mut own = CpuSet::new();
+        own.set(cores.nth(bench.job.rank as usize).context("there are more ranks than cores")?)?;
+        sched_setaffinity(Pid::from_raw(0), &own)?;
+        bench.busy().and_then(|()| bench.idle())
     })
 }
 
@@ -73,10 +89,15 @@ impl Bench<'_> {
                 continue;
             };
             let mut record = RECORD.blank(0);
-            let times = self.while_away(compute, span, pause, |number| {
-                stamp(&mut record, number);
-                Ok(file.write_shared(&record).map(drop)?)
-            })?;
+            let times = self.while_away(
+                |span| _ = compute(span),
+                span,
+                pause,
+                |number| {
+                    stamp(&mut record, number);
+                    Ok(file.write_shared(&record).map(drop)?)
+                },
+            )?;
             let rounds = self.job.reduce(times.len() as u64, SystemOperation::sum());
             let (path, description) = (file.path().to_owned(), file.description().clone());
             file.close()?;
@@ -118,6 +139,48 @@ impl Bench<'_> {
                 blocks.push(self.beside_ping_pong(times)?);
             }
             self.print(&format!("| {name} | {} | {description} |", medians(&blocks)));
+        }
+        Ok(())
+    }
+
+    fn busy(&self) -> Result<()> {
+        self.print("\nA remote `reserve_shared` while both ranks compute on cores of their own, in µs: the mean");
+        self.print("of each block, and then the median over blocks. Rank 0's speed is relative to that with no calls.\n");
+        self.print("| Work between calls | Call | Ping-pong | Ratio | Rank 0's speed |\n|--:|--:|--:|--:|--:|");
+        for work in [20, 100, 1000].map(Duration::from_micros) {
+            let (mut blocks, mut speeds) = (Vec::new(), Vec::new());
+            for _ in 0..BLOCKS {
+                let file = File::create(&self.job.world, self.dir.join("busy"))?;
+                let (mut times, done) = (Vec::new(), Cell::new(0));
+                let away = |span| done.set(compute(span));
+                self.while_away(away, 3 * BLOCK, Duration::ZERO, |number| {
+                    // Real ranks do not call at a fixed beat.
+                    compute(work.mul_f64(0.5 + (word(number) >> 56) as f64 / 256.0));
+                    let start = Instant::now();
+                    ensure!(
+                        file.reserve_shared(1)?.start == number,
+                        "reservation {number} is wrong"
+                    );
+                    times.push(start.elapsed().as_secs_f64() * 1e6);
+                    Ok(())
+                })?;
+                file.close()?;
+                let mut sums = [done.get(), compute(BLOCK)];
+                self.job.broadcast(&mut sums);
+                // No call comes during the margins.
+                let with_calls =
+                    sums[0] as f64 / sums[1] as f64 - 2.0 * MARGIN.div_duration_f64(BLOCK);
+                speeds.push(with_calls / 3.0);
+                blocks.push(
+                    self.beside_ping_pong(vec![times.iter().sum::<f64>() / times.len() as f64])?,
+                );
+            }
+            self.print(&format!(
+                "| {} | {} | {:.2} |",
+                work.as_micros(),
+                medians(&blocks),
+                percentile(&speeds, 50)
+            ));
         }
         Ok(())
     }
@@ -174,7 +237,7 @@ impl Bench<'_> {
     /// Times the remote rank's calls while rank 0 runs `stay_away`. Any other rank sleeps.
     fn while_away(
         &self,
-        stay_away: fn(Duration),
+        stay_away: impl FnOnce(Duration),
         span: Duration,
         pause: Duration,
         call: impl FnMut(u64) -> Result<()>,
@@ -184,8 +247,11 @@ impl Bench<'_> {
             sleep(MARGIN);
             return time_calls(span, pause, call);
         }
-        let stay_away = if self.job.rank == 0 { stay_away } else { sleep };
-        stay_away(span + 2 * MARGIN);
+        if self.job.rank == 0 {
+            stay_away(span + 2 * MARGIN)
+        } else {
+            sleep(span + 2 * MARGIN)
+        }
         Ok(Vec::new())
     }
 
@@ -251,11 +317,14 @@ fn medians(blocks: &[[f64; 3]]) -> String {
     format!("{ours:.1} | {ping_pong:.1} | {ratio:.2}×")
 }
 
-fn compute(span: Duration) {
-    let start = Instant::now();
+/// Gives how much it got done.
+fn compute(span: Duration) -> u64 {
+    let (start, mut sums) = (Instant::now(), 0);
     while start.elapsed() < span {
         black_box((0..1000).map(black_box).sum::<u64>());
+        sums += 1;
     }
+    sums
 }
 
 fn cpu_micros() -> Result<u64> {

@@ -52,6 +52,8 @@ enum Command {
     Report { out: PathBuf },
     /// Times remote calls to a busy or sleeping rank 0, as one rank of a job, with files in a folder.
     Latency { dir: PathBuf },
+    /// The same while all ranks compute, each bound to a core.
+    Busy { dir: PathBuf },
     /// Times contended locks, as one rank of a job on one node, with files in a folder.
     Locks { dir: PathBuf },
     /// Times uncontended remote locks, as one rank of a job, with files in a folder.
@@ -101,6 +103,7 @@ fn main() -> Result<()> {
         Command::Measure(settings) => measure::run(&settings),
         Command::Report { out } => report(&out),
         Command::Latency { dir } => latency::run(&dir),
+        Command::Busy { dir } => latency::run_bound(&dir),
         Command::Locks { dir } => locks::run(&dir),
         Command::RemoteLocks { dir } => latency::run_locks(&dir),
         Command::Collective { dir } => collective::run(&dir, collective::rates),

@@ -26,10 +26,16 @@ impl LoomFile {
 
     /// Writes `data`, and returns the bytes that it replaced. Holes are zeros.
     pub fn write_at(&self, offset: u64, data: &[u8]) -> Vec<u8> {
-        self.schedule.unordered_step(&self.object);
+        let replaced = self.write_beside_others(offset, data);
         if self.schedule.is_live() {
             self.writer.replace(());
         }
+        replaced
+    }
+
+    /// The same, for writers that need not exclude each other.
+    pub fn write_beside_others(&self, offset: u64, data: &[u8]) -> Vec<u8> {
+        self.schedule.unordered_step(&self.object);
         let range = offset as usize..offset as usize + data.len();
         let mut bytes = self.bytes.borrow_mut();
         if bytes.len() < range.end {

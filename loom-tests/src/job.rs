@@ -25,6 +25,8 @@ impl Search {
         // Loom takes these from the environment, and passes a model that they cut short.
         builder.max_duration = None;
         builder.max_permutations = None;
+        // A ring has many words to look through.
+        builder.max_branches = 10_000;
         builder.check(model);
     }
 }

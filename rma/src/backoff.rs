@@ -1,6 +1,12 @@
 use std::cell::Cell;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use std::{hint, panic, thread};
+
+/// In nanoseconds; see [`Backoff::pace`].
+static PACE: [AtomicU64; 3] =
+    [AtomicU64::new(4000), AtomicU64::new(2_000_000), AtomicU64::new(1_000_000)];
 
 thread_local! {
     /// The call whose long waits this thread reports.
@@ -16,16 +22,24 @@ thread_local! {
 pub struct Backoff {
     since: Option<Instant>,
     waited: Duration,
+    has_spun: bool,
     never_sleeps: bool,
     /// The whole seconds that it had waited when it last looked whether to report.
     seconds_seen: u64,
 }
 
 impl Backoff {
-    /// Longer than a small `pwrite`, which is what a running rank is most often busy with.
-    const SPIN_FOR: Duration = Duration::from_micros(4);
-    const YIELD_FOR: Duration = Duration::from_millis(2);
-    const LONGEST_SLEEP: Duration = Duration::from_millis(1);
+    /// How long a wait spins, until when it yields, and its longest sleep.
+    #[doc(hidden)]
+    pub fn pace() -> [Duration; 3] {
+        PACE.each_ref().map(|it| Duration::from_nanos(it.load(Relaxed)))
+    }
+
+    /// Sets those for the whole process.
+    #[doc(hidden)]
+    pub fn set_pace(pace: [Duration; 3]) {
+        PACE.iter().zip(pace).for_each(|(own, new)| own.store(new.as_nanos() as u64, Relaxed));
+    }
 
     /// Starts a wait.
     #[inline]
@@ -55,7 +69,7 @@ impl Backoff {
     /// Whether the wait is still so young that [`pause`](Self::pause) only spins.
     #[inline]
     pub fn is_spinning(&self) -> bool {
-        self.waited < Self::SPIN_FOR
+        !self.has_spun
     }
 
     /// How long the wait had lasted at the last [`pause`](Self::pause).
@@ -83,17 +97,18 @@ impl Backoff {
     pub fn pause(&mut self) {
         let now = Instant::now();
         let waited = now.duration_since(*self.since.get_or_insert(now));
-        self.waited = waited;
+        let [spin_for, yield_for, longest_sleep] = Self::pace();
+        (self.waited, self.has_spun) = (waited, waited >= spin_for);
         if waited.as_secs() > self.seconds_seen {
             self.report(waited.as_secs());
         }
         if self.is_spinning() {
             hint::spin_loop();
-        } else if self.never_sleeps || waited < Self::YIELD_FOR {
+        } else if self.never_sleeps || waited < yield_for {
             thread::yield_now();
         } else {
             // Oversleeping then adds only a small share to the wait.
-            thread::sleep((waited / 16).min(Self::LONGEST_SLEEP));
+            thread::sleep((waited / 16).min(longest_sleep));
         }
     }
 

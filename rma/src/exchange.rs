@@ -3,7 +3,7 @@ use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
 use std::slice;
 
-use crate::error::count;
+use crate::error::{count, member};
 use crate::runtime::Permit;
 use crate::{Comm, Error, Result, Tag, ffi};
 
@@ -11,15 +11,15 @@ impl Comm {
     /// Sends each rank its part of `outgoing`, and receives a part of `incoming` from each, while
     /// `meanwhile` runs, which may fill the rest of `incoming`. Lengths must match at both ends.
     ///
-    /// Each list has one range of its buffer for every rank. Those that are not empty are apart, and
+    /// Each list has ranks, each with a range of its buffer. Those that are not empty are apart, and
     /// under 2 GiB long. A send ends only once it is being received, so no rank is flooded. If `meanwhile`
     /// finalizes MPI, the process aborts.
     #[doc(hidden)]
     pub fn exchange<R>(
         &self,
         tag: Tag,
-        (outgoing, sent): (&[u8], &[Range<usize>]),
-        (incoming, received): (&mut [u8], &[Range<usize>]),
+        (outgoing, sent): (&[u8], &[(usize, Range<usize>)]),
+        (incoming, received): (&mut [u8], &[(usize, Range<usize>)]),
         meanwhile: impl FnOnce(&mut Unreceived<'_>) -> R,
     ) -> Result<R> {
         let len = incoming.len();
@@ -52,15 +52,23 @@ impl Comm {
     }
 
     /// The rank, start and length of each of `ranges` that is not empty, if they are fit for an exchange.
-    fn parts(&self, ranges: &[Range<usize>], len: usize) -> Result<Vec<(c_int, usize, c_int)>> {
+    fn parts(
+        &self,
+        ranges: &[(usize, Range<usize>)],
+        len: usize,
+    ) -> Result<Vec<(c_int, usize, c_int)>> {
         let edges = sorted(ranges).into_iter().flat_map(|range| [range.start, range.end]);
-        if ranges.len() != self.size() || !edges.chain([len]).is_sorted() {
+        if !edges.chain([len]).is_sorted() {
             return Err(Error::Invalid(
-                "an exchange needs a range of its buffer for each rank, all apart".into(),
+                "an exchange needs ranges of its buffer that are apart".into(),
             ));
         }
-        let parts = (0..).zip(ranges).filter(|(_, range)| !range.is_empty());
-        parts.map(|(rank, range)| Ok((rank, range.start, count(range.len())?))).collect()
+        let parts = ranges.iter().filter(|(_, range)| !range.is_empty());
+        parts
+            .map(|(rank, range)| {
+                Ok((member(*rank, self.size())?, range.start, count(range.len())?))
+            })
+            .collect()
     }
 }
 
@@ -88,8 +96,9 @@ impl Unreceived<'_> {
 }
 
 /// Those that are not empty, in order.
-fn sorted(ranges: &[Range<usize>]) -> Vec<Range<usize>> {
-    let mut ranges: Vec<_> = ranges.iter().filter(|range| !range.is_empty()).cloned().collect();
+fn sorted(ranges: &[(usize, Range<usize>)]) -> Vec<Range<usize>> {
+    let mut ranges: Vec<_> =
+        ranges.iter().map(|it| it.1.clone()).filter(|it| !it.is_empty()).collect();
     ranges.sort_unstable_by_key(|range| range.start);
     ranges
 }

@@ -57,7 +57,7 @@ fn different_collective_calls_fail_on_all_ranks() {
 
 /// Swaps one byte between two ranks.
 fn swap<R>(comm: &Comm, got: &mut [u8; 1], meanwhile: impl FnOnce() -> R) -> R {
-    let parts: Vec<_> = (0..2).map(|rank| 0..usize::from(rank != comm.rank())).collect();
+    let parts = [(1 - comm.rank(), 0..1)];
     comm.exchange(1, (&[7], &parts), (got, &parts), |_| meanwhile()).unwrap()
 }
 

@@ -42,9 +42,3 @@ pub(super) fn read_exactly(file: &Store, offset: u64, buffer: &mut [u8]) -> Resu
     }
     Ok(())
 }
-
-/// Grows by no more than is asked, since the buffers' sizes are promised.
-pub(super) fn grow(buffer: &mut Vec<u8>, len: usize) {
-    buffer.reserve_exact(len.saturating_sub(buffer.len()));
-    buffer.resize(len.max(buffer.len()), 0);
-}

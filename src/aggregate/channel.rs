@@ -1,19 +1,18 @@
 //! How a round's bytes travel: through shared memory within a node, and by MPI between nodes.
 
 use std::io::ErrorKind;
-use std::ops::Range;
+use std::sync::Arc;
 
-use sharedfp_rma::{Comm, Tag};
+use sharedfp_rma::Tag;
 
 use super::outbox::Outboxes;
 use crate::Result;
-use crate::context::{Block, Call, Team};
+use crate::context::{Block, Call, Context, Team};
+use crate::protocol::router::{Exchange, Part};
 
-/// A rank, and the bytes of a buffer that go to it or come from it.
-pub(super) type Part = (usize, Range<usize>);
-
+/// The default has no shared memory, and so no limit.
 #[derive(Debug, Default)]
-pub(super) struct Channel {
+pub struct Channel {
     /// The ranks of this node, and their outboxes.
     node: Option<(Vec<usize>, Outboxes<Block>)>,
 }
@@ -43,22 +42,38 @@ impl Channel {
         self.node.as_ref().is_some_and(|(ranks, _)| ranks.binary_search(&rank).is_ok())
     }
 
-    /// Sends and receives at most one part for each other rank, while `meanwhile` runs. The parts
-    /// are in the order of their pieces.
-    pub fn exchange(
+    /// For the messages of one call, with its `tag`.
+    pub fn link(&mut self, team: &Team, tag: Tag) -> Link<'_> {
+        Link { channel: self, context: Arc::clone(&team.handle.context), tag }
+    }
+}
+
+pub struct Link<'c> {
+    pub(super) channel: &'c mut Channel,
+    context: Arc<Context>,
+    tag: Tag,
+}
+
+impl Exchange for Link<'_> {
+    fn nodes(&self) -> &[Vec<usize>] {
+        self.context.topology.nodes()
+    }
+
+    fn place(&self) -> (usize, usize) {
+        (self.context.comm.rank(), self.context.topology.own_node())
+    }
+
+    fn exchange(
         &mut self,
-        (comm, tag): (&Comm, Tag),
         (outgoing, sent): (&[u8], &[Part]),
         (incoming, received): (&mut [u8], &[Part]),
         meanwhile: impl FnOnce(),
     ) -> Result<()> {
-        let [far_sent, far_received] = [sent, received].map(|parts| {
-            let mut by_rank = vec![0..0; comm.size()];
-            let far = parts.iter().filter(|(rank, _)| !self.copies_for(*rank));
-            far.for_each(|(rank, place)| by_rank[*rank] = place.clone());
-            by_rank
-        });
-        let Some((ranks, outboxes)) = &mut self.node else {
+        let (comm, tag) = (&self.context.comm, self.tag);
+        let is_far = |(rank, _): &&Part| !self.channel.copies_for(*rank);
+        let [far_sent, far_received] =
+            [sent, received].map(|it| Vec::from_iter(it.iter().filter(is_far).cloned()));
+        let Some((ranks, outboxes)) = &mut self.channel.node else {
             let (outgoing, incoming) = ((outgoing, &far_sent[..]), (incoming, &far_received[..]));
             return Ok(comm.exchange(tag, outgoing, incoming, |_| meanwhile())?);
         };

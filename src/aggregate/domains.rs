@@ -5,7 +5,9 @@
 
 use std::ops::Range;
 
+use super::tuning::Tuning;
 use crate::layout::{List, MAX_OFFSET, Owners, View};
+use crate::store::Stripes;
 
 const PAGE: u64 = 4096;
 
@@ -18,20 +20,40 @@ pub(super) struct Domains {
 }
 
 impl Domains {
-    /// Deals `ranks` stripes that are whole blocks of the storage, unless the options align them.
-    pub fn aligned(ranks: Vec<usize>, room: u64, alignment: Option<usize>, block: u64) -> Self {
-        let unit = match alignment {
+    /// Deals stripes to the ranks that it has `choose` for a count of up to `most`. They are whole blocks of
+    /// the storage, unless the options align them.
+    pub fn new(
+        tuning: Tuning,
+        room: u64,
+        Stripes { size, count }: Stripes,
+        most: usize,
+        choose: impl FnOnce(usize) -> Vec<usize>,
+    ) -> Self {
+        let targets = count as usize;
+        if targets > 0 && tuning.alignment.is_none_or(|it| it as u64 == size) {
+            // A target has one aggregator, or each the same number if the program has asked for more.
+            let lanes = targets * tuning.aggregators.map_or(1, |_| (most / targets).max(1));
+            let ranks = choose(most.min(lanes)).into_iter().cycle().take(lanes);
+            return Self::of(Owners::new(ranks.collect(), size), room);
+        }
+        let unit = match tuning.alignment {
             Some(alignment) => alignment as u64,
             None if room < PAGE => room,
-            None => block.max(1),
+            None => size.max(1),
         };
-        Self::of(Owners::new(ranks, (room / unit).max(1) * unit), room)
+        Self::of(Owners::new(choose(most), (room / unit).max(1) * unit), room)
     }
 
     pub fn of(owners: Owners, room: u64) -> Self {
         let stripe = owners.stripe();
         let whole_pages = if room < PAGE { room } else { room - room % PAGE };
         Self { len: if stripe <= room { stripe } else { whole_pages }, owners }
+    }
+
+    /// What a rank sends or receives in a round of a list. The spare room is for the list itself, which
+    /// would leave a dense domain a second round for a few bytes.
+    pub fn capacity(&self) -> u64 {
+        self.len + self.len / 64
     }
 
     pub fn offsets(&self, row: u64, lane: usize) -> Range<u64> {
@@ -99,7 +121,6 @@ mod tests {
     use sharedfp_testkit::seeded;
 
     use super::*;
-    use crate::aggregate::Tuning;
 
     #[test]
     fn stripes_are_whole_blocks_and_domains_fit_the_buffer() {
@@ -115,13 +136,38 @@ mod tests {
             (Some(100), Some(7), 1 << 20, 49, 49),
         ] {
             let tuning = Tuning { buffer, alignment, ..Tuning::default() };
-            let domains = Domains::aligned(vec![0], tuning.room(block, false), alignment, block);
+            let domains = Domains::new(
+                tuning,
+                tuning.room(block, 1 << 20),
+                Stripes { size: block, count: 0 },
+                1,
+                |_| vec![0],
+            );
             assert_eq!((domains.owners.stripe(), domains.len), (stripe, len), "{tuning:?} {block}");
         }
     }
 
     proptest! {
         #![proptest_config(seeded(300))]
+
+        #[test]
+        fn a_storage_target_has_one_writer_unless_more_are_asked_for(
+            (size, count) in (prop::sample::select(vec![64_u64 << 10, 1 << 20, 32 << 20]), 1..40_u64),
+            (most, is_asked) in (1..100_usize, any::<bool>()),
+        ) {
+            let tuning = Tuning { aggregators: is_asked.then_some(most), ..Tuning::default() };
+            let room = tuning.room(size, 4 << 20);
+            let domains = Domains::new(tuning, room, Stripes { size, count }, most, |it| (0..it).collect());
+            let mut writers = vec![std::collections::BTreeSet::new(); count as usize];
+            for stripe in 0..200 {
+                let (lane, offsets) = domains.at(stripe * size + size - 1);
+                prop_assert!(offsets.start >= stripe * size && offsets.end == (stripe + 1) * size);
+                writers[(stripe % count) as usize].insert(domains.owners.ranks()[lane]);
+            }
+            let each = if is_asked { (most / count as usize).max(1) } else { 1 };
+            prop_assert!(writers.iter().all(|it| it.len() == each));
+            prop_assert_eq!(domains.owners.distinct().len(), most.min(each * count as usize));
+        }
 
         #[test]
         fn skipping_rows_misses_no_byte_and_crosses_gaps_at_once(

@@ -4,10 +4,11 @@
 //! domains*. In each round an aggregator deals with at most one domain: it exchanges packed bytes with
 //! the ranks that have any there, and moves the domain between the file and an image in memory.
 //!
-//! Where views are short, it knows every rank's from the first call under it, so no offset travels with
-//! the data: [`plan`] decides the rounds, and [`rounds`] moves the bytes. A round's exchange then runs
-//! while the round before it is written, or the round after it is read. Long lists of blocks, and
-//! ids, stay with their ranks, and each entry goes only to its owner, as [`listed`] tells.
+//! Where views are short and no node's requests need joining, it knows every rank's from the first call
+//! under it, so no offset travels with the data: [`plan`] decides the rounds, and [`rounds`] moves the
+//! bytes. A round's exchange then runs while the round before it is written, or the round after it is
+//! read. Otherwise views and ids stay with their ranks, and each entry goes only to its owner, in one
+//! message for its node, as [`listed`] tells.
 //!
 //! Both ways have the same [`domains`], [`buffers`] and [`channel`]. A [`survey`] comes first, and is all
 //! that a small call takes.
@@ -20,25 +21,28 @@ mod outbox;
 mod plan;
 mod pool;
 mod rounds;
+mod summary;
 mod survey;
 mod tuning;
 
 use std::ops::Range;
 
-use self::channel::Channel;
+pub use self::channel::{Channel, Link};
 use self::domains::Domains;
 use self::listed::LEAST_ROOM;
 pub use self::listed::Overlap;
 pub use self::pool::Pool;
+use self::summary::Survey;
+use self::survey::Surveyor;
 pub use self::survey::{Entry, Way};
-use self::survey::{Survey, Surveyor};
 pub use self::tuning::Tuning;
 use crate::context::{Call, Team, Topology};
 use crate::layout::{Items, Owners, SortedItems, View};
-use crate::store::{FileSystem, Store};
+use crate::protocol::router::{FRAME, back_to_back};
+use crate::store::{FileSystem, Store, Stripes};
+use crate::tunables::{AGGREGATORS, COLLECTIVE_BUFFER, LOCAL_COLLECTIVE_BUFFER};
 use crate::{Error, Result};
 
-const AGGREGATORS_PER_NODE: usize = 4;
 /// Shorter stripes of subfiles would make too many rounds, so they get no domains of their own.
 const SHORTEST_SUBFILE_STRIPE: u64 = 64 << 10;
 /// Aggregators keep all views if those take this many bytes for each rank, as any subarray of up to
@@ -49,6 +53,8 @@ const SHORT_VIEW: usize = 256;
 #[derive(Debug)]
 pub struct TwoPhase {
     tuning: Tuning,
+    #[cfg(feature = "drop-in")]
+    pub stripes: Stripes,
     domains: Domains,
     /// In ascending order.
     aggregators: Vec<usize>,
@@ -61,29 +67,34 @@ pub struct TwoPhase {
 }
 
 impl TwoPhase {
-    /// Takes a [checked](Tuning::check) `tuning`, and the storage's `block` size and `file_system` as all
+    /// Takes a [checked](Tuning::check) `tuning`, and the storage's `stripes` and `file_system` as all
     /// ranks have agreed on them. Gives the same result on all ranks.
     pub fn new(
         team: &Team,
         tuning: Tuning,
         store: &Store,
-        (block, file_system): (u64, FileSystem),
+        (stripes, file_system): (Stripes, FileSystem),
     ) -> Self {
-        let room = tuning.room(block, !file_system.has_one_cache());
+        let default =
+            if file_system.has_one_cache() { LOCAL_COLLECTIVE_BUFFER } else { COLLECTIVE_BUFFER };
+        let room = tuning.room(stripes.size, default.of(team.tunables()));
         let is_free = tuning.aggregators.is_none() && tuning.alignment.is_none();
         let suits = |it: &Owners| it.stripe() >= SHORTEST_SUBFILE_STRIPE && it.distinct().len() > 1;
         let domains = match store.set() {
             // Bytes then go straight to the rank that has their subfile.
             Some(set) if is_free && suits(&set.owners) => Domains::of(set.owners.clone(), room),
             _ => {
-                let count = tuning.aggregators.unwrap_or(AGGREGATORS_PER_NODE * team.nodes());
-                let ranks = Topology::spread(team.topology().nodes(), count);
-                Domains::aligned(ranks, room, tuning.alignment, block)
+                let most =
+                    tuning.aggregators.unwrap_or(AGGREGATORS.of(team.tunables()) * team.nodes());
+                let choose = |count| Topology::spread(team.topology().nodes(), count);
+                Domains::new(tuning, room, stripes, most.min(team.size()), choose)
             }
         };
         let aggregators = domains.owners.distinct();
         Self {
             tuning,
+            #[cfg(feature = "drop-in")]
+            stripes,
             domains,
             aggregators,
             channel: None,
@@ -119,7 +130,8 @@ impl TwoPhase {
 
     /// The caller puts it back. Collective.
     fn take_channel(&mut self, team: &mut Team, call: Call) -> Result<Channel> {
-        let capacity = self.domains.len as usize + LEAST_ROOM * team.topology().neighbours().len();
+        let capacity = self.domains.capacity() as usize
+            + (LEAST_ROOM + FRAME) * team.topology().neighbours().len();
         let open = || Channel::new(team, call, capacity);
         self.channel.take().map_or_else(open, Ok)
     }
@@ -129,50 +141,43 @@ impl TwoPhase {
         (self.shares_views, self.views) = (None, Vec::new());
     }
 
-    /// Sends this rank's view to each aggregator if that is due, and tells whether they have them all.
-    /// Collective.
+    /// Sends this rank's view to each aggregator if that is due, and gives all ranks' `positions`,
+    /// unless the views stay with their ranks. Collective.
     fn share_view(
         &mut self,
         (team, call): (&mut Team, Call),
-        Survey(all): &Survey,
+        tag: u16,
         view: &View,
-    ) -> Result<bool> {
-        if let Some(is_shared) = self.shares_views {
-            return Ok(is_shared);
+        positions: &Range<u64>,
+    ) -> Result<Option<Vec<Range<u64>>>> {
+        // Each rank would talk to each aggregator, and each aggregator know of every rank.
+        let needs_joining = team.nodes() > 1 && team.size() > team.nodes();
+        if needs_joining || self.shares_views == Some(false) {
+            return Ok(None);
         }
-        let (comm, tag) = (team.comm(), all[0].tag as u16);
-        let lens: Vec<_> = all.iter().map(|it| it.view_len as usize).collect();
-        let most = (SHORT_VIEW * comm.size()).max(self.domains.len as usize / 4);
-        if lens.iter().sum::<usize>() > most {
-            return Ok(*self.shares_views.insert(false));
+        let own = [positions.start, positions.end, view.encoded_len() as u64];
+        let all = team.gather(call, [(team.rank(), own)])?;
+        if self.shares_views.is_none() {
+            let lens = back_to_back(all.iter().map(|&(rank, [.., len])| (rank, len as usize)));
+            let total = lens.last().map_or(0, |(_, last)| last.end);
+            if total > (SHORT_VIEW * team.size()).max(self.domains.len as usize / 4) {
+                self.shares_views = Some(false);
+                return Ok(None);
+            }
+            // The parts of an exchange are apart, so each aggregator gets a copy.
+            let copies = view.encode().repeat(self.aggregators.len());
+            let to = back_to_back(self.aggregators.iter().map(|&rank| (rank, own[2] as usize)));
+            let from = if self.aggregators.contains(&team.rank()) { &lens[..] } else { &[] };
+            let mut words = vec![0u64; if from.is_empty() { 0 } else { total / size_of::<u64>() }];
+            let incoming = (bytemuck::cast_slice_mut(&mut words), from);
+            team.comm().exchange(tag, (bytemuck::cast_slice(&copies), &to), incoming, |_| ())?;
+            let views =
+                from.iter().map(|(_, part)| View::decode(&words[part.start / 8..part.end / 8]));
+            let views = views
+                .collect::<Option<_>>()
+                .ok_or_else(|| Error::invalid("a rank sent a garbled view"));
+            (self.views, self.shares_views) = (team.agree(call, views)?, Some(true));
         }
-        let own = view.encode();
-        let is_aggregator = self.aggregators.contains(&comm.rank());
-        let parts = back_to_back(lens.iter().map(|&len| if is_aggregator { len } else { 0 }));
-        let mut words = vec![0u64; parts.last().map_or(0, |last| last.end) / size_of::<u64>()];
-        let nothing = vec![0..0; comm.size()];
-        // An exchange sends different bytes to each rank, so there is one for each aggregator.
-        for &aggregator in &self.aggregators {
-            let mut sent = nothing.clone();
-            sent[aggregator] = 0..lens[comm.rank()];
-            let received = if aggregator == comm.rank() { &parts } else { &nothing };
-            let incoming = (bytemuck::cast_slice_mut(&mut words), &received[..]);
-            comm.exchange(tag, (bytemuck::cast_slice(&own), &sent), incoming, |_| ())?;
-        }
-        let decode = |part: &Range<usize>| View::decode(&words[part.start / 8..part.end / 8]);
-        let views: Option<_> = parts.iter().filter(|_| is_aggregator).map(decode).collect();
-        self.views =
-            team.agree(call, views.ok_or_else(|| Error::invalid("a rank sent a garbled view")))?;
-        Ok(*self.shares_views.insert(true))
+        Ok(Some(all.into_iter().map(|(_, [start, end, _])| start..end).collect()))
     }
-}
-
-/// Ranges of these lengths, one after another from 0.
-fn back_to_back(lens: impl Iterator<Item = usize>) -> Vec<Range<usize>> {
-    let mut end = 0;
-    lens.map(|len| {
-        end += len;
-        end - len..end
-    })
-    .collect()
 }

@@ -8,14 +8,11 @@
 
 use std::collections::{HashSet, VecDeque};
 use std::ops::Range;
-use std::sync::Arc;
-
-use sharedfp_rma::Comm;
 
 use super::domains::Domains;
 use super::listed::Listed;
 use super::tuning::LARGEST_ROUND;
-use super::{Channel, Survey, TwoPhase};
+use super::{Link, Survey, TwoPhase};
 use crate::Result;
 
 use crate::context::{Call, Team};
@@ -71,10 +68,8 @@ impl Plan<'_> {
 
 /// A call whose aggregators know all views.
 pub struct Derived<'c> {
-    pub(super) channel: &'c mut Channel,
+    pub(super) link: Link<'c>,
     pub(super) schedule: Schedule<'c>,
-    pub(super) comm: Arc<Comm>,
-    pub(super) tag: u16,
 }
 
 /// The rounds of a call that this rank has not yet begun.
@@ -129,9 +124,9 @@ impl TwoPhase {
         (view, is_atomic): (&'c View, bool),
         positions: Range<u64>,
     ) -> Result<Option<Plan<'c>>> {
-        let (Survey(all), tag) = (survey, survey.0[0].tag as u16);
+        let tag = survey.tag();
         let fills_holes = if survey.has_holes() { self.tuning.fills_holes } else { Some(false) };
-        if !self.share_view((team, call), survey, view)? {
+        let Some(all) = self.share_view((team, call), tag, view, &positions)? else {
             let mut plan =
                 self.listed_within((team, call), (tag, survey.span()), Shown { view, positions })?;
             // Overlapping bytes would be mixed, so the ranks take range locks in turn.
@@ -142,7 +137,7 @@ impl TwoPhase {
                 }
             }
             return Ok(Some(Plan { kind: Kind::Listed(plan), fills_holes }));
-        }
+        };
         let channel = self.take_channel(team, call)?;
         let schedule = Schedule {
             domains: &self.domains,
@@ -150,15 +145,12 @@ impl TwoPhase {
             view,
             views: &self.views,
             whole_file: View::default(),
-            positions: all.iter().map(|it| it.positions[0]..it.positions[1]).collect(),
+            positions: all,
             pieces: VecDeque::new(),
             next_row: 0,
         };
-        let (channel, comm) = (self.channel.insert(channel), Arc::clone(team.comm()));
-        Ok(Some(Plan {
-            kind: Kind::Derived(Derived { channel, schedule, comm, tag }),
-            fills_holes,
-        }))
+        let link = self.channel.insert(channel).link(team, tag);
+        Ok(Some(Plan { kind: Kind::Derived(Derived { link, schedule }), fills_holes }))
     }
 }
 

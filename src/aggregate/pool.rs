@@ -10,16 +10,14 @@ use sharedfp_rma::sync::Memory;
 use crate::Result;
 use crate::context::{Block, Call, Team};
 use crate::protocol::words::{LINE, WORD, load_bytes, store_bytes};
+use crate::tunables::ORDERED_PIECE;
 
-/// Longer pieces are written by their own ranks.
-const LONGEST_PIECE: usize = 4096;
-/// A slot is a length, and the bytes if they fit.
-const WORDS_PER_SLOT: usize = LINE + LONGEST_PIECE / WORD;
-
-/// A slot for each rank of the node.
+/// A slot for each rank of the node, which has a length, and the bytes if they fit.
 #[derive(Debug)]
 pub struct Pool {
     slots: Block,
+    /// Longer pieces are written by their own ranks.
+    longest: usize,
     own: usize,
     /// The slots of consecutive ranks, whose pieces are adjacent. The first of them writes.
     run: Range<usize>,
@@ -32,7 +30,9 @@ impl Pool {
         if team.topology().most_ranks_on_a_node() == 1 {
             return Ok(None);
         }
-        let slots = team.share_memory(call, team.topology().neighbours().len() * WORDS_PER_SLOT)?;
+        let longest = ORDERED_PIECE.of(team.tunables());
+        let slots =
+            team.share_memory(call, team.topology().neighbours().len() * slot_words(longest))?;
         let (ranks, rank) = (team.topology().neighbours(), team.rank());
         let own = ranks.partition_point(|&other| other < rank);
         // Within a run, a rank and its slot are a fixed distance apart.
@@ -42,30 +42,33 @@ impl Pool {
             (0..ranks.len()).find(|&it| test(it)).unwrap_or(ranks.len())
         };
         let run = first(&run_start)..first(&past_run);
-        let joined =
-            Vec::with_capacity(if own == run.start { run.len() * LONGEST_PIECE } else { 0 });
-        Ok((run.len() > 1).then_some(Self { slots, own, run, joined }))
+        let joined = Vec::with_capacity(if own == run.start { run.len() * longest } else { 0 });
+        Ok((run.len() > 1).then_some(Self { slots, longest, own, run, joined }))
     }
 
     /// Offers `piece`, before the round that gives it its offset.
     pub fn offer(&self, piece: &[u8]) {
-        let slot = slot(&self.slots, self.own);
+        let slot = slot(&self.slots, self.longest, self.own);
         slot[0].store(piece.len() as u64, Relaxed);
-        if piece.len() <= LONGEST_PIECE {
+        if piece.len() <= self.longest {
             store_bytes(&slot[1..], piece);
         }
     }
 
     /// Does this rank's share of the writing, once its own `piece` has `offset`. Another round must
-    /// follow before the next offer.
+    /// follow before the next offer. With no `pool`, it writes the piece.
     pub fn write(
-        &mut self,
+        pool: Option<&mut Self>,
         offset: u64,
         piece: &[u8],
         write: impl Fn(u64, &[u8]) -> Result<()>,
     ) -> Result<()> {
-        let mut result = if piece.len() <= LONGEST_PIECE { Ok(()) } else { write(offset, piece) };
-        if self.own != self.run.start {
+        let Some(Self { slots, longest, own, run, joined }) = pool else {
+            return write(offset, piece);
+        };
+        let longest = *longest;
+        let mut result = if piece.len() <= longest { Ok(()) } else { write(offset, piece) };
+        if *own != run.start {
             return result;
         }
         let mut write_joined = |joined: &mut Vec<u8>, end: u64| {
@@ -75,21 +78,25 @@ impl Pool {
             joined.clear();
         };
         let mut end = offset;
-        for slot in self.run.clone().map(|index| slot(&self.slots, index)) {
-            let (len, filled) = (slot[0].load(Relaxed) as usize, self.joined.len());
-            if len <= LONGEST_PIECE {
-                self.joined.resize(filled + len, 0);
-                load_bytes(&slot[1..], &mut self.joined[filled..]);
+        for slot in run.clone().map(|index| slot(slots, longest, index)) {
+            let (len, filled) = (slot[0].load(Relaxed) as usize, joined.len());
+            if len <= longest {
+                joined.resize(filled + len, 0);
+                load_bytes(&slot[1..], &mut joined[filled..]);
             } else {
-                write_joined(&mut self.joined, end);
+                write_joined(joined, end);
             }
             end += len as u64;
         }
-        write_joined(&mut self.joined, end);
+        write_joined(joined, end);
         result
     }
 }
 
-fn slot(slots: &Block, index: usize) -> &[Atomic<u64>] {
-    &slots.words()[index * WORDS_PER_SLOT..]
+fn slot(slots: &Block, longest: usize, index: usize) -> &[Atomic<u64>] {
+    &slots.words()[index * slot_words(longest)..]
+}
+
+fn slot_words(longest: usize) -> usize {
+    (1 + longest.div_ceil(WORD)).next_multiple_of(LINE)
 }

@@ -4,8 +4,9 @@
 
 use std::ops::Range;
 
-use super::buffers::{Domain, grow};
-use super::channel::Part;
+use super::buffers::Domain;
+use crate::protocol::router::{Exchange, Part, grow};
+
 use super::plan::{Derived, Piece, Round};
 use crate::Result;
 
@@ -35,10 +36,10 @@ impl Derived<'_> {
         memory: &View,
     ) -> Result<()> {
         let (mut domain, mut inbox, mut packed) = (Domain::default(), Vec::new(), Vec::new());
-        let (rank, packs) = (self.comm.rank(), memory.as_contiguous().is_none());
+        let (rank, packs) = (self.link.place().0, memory.as_contiguous().is_none());
         let (mut written, mut is_whole) = (Ok(()), false);
         while let Some(round) =
-            self.schedule.next_round(|owner| packs || self.channel.copies_for(owner))
+            self.schedule.next_round(|owner| packs || self.link.channel.copies_for(owner))
         {
             let parts = self.parts(&round, memory);
             if packs {
@@ -51,7 +52,7 @@ impl Derived<'_> {
             grow(&mut inbox, parts.theirs_len);
             let (outgoing, incoming) =
                 ((own, &parts.mine[..]), (&mut inbox[..], &parts.theirs[..]));
-            self.channel.exchange((&self.comm, self.tag), outgoing, incoming, || {
+            self.link.exchange(outgoing, incoming, || {
                 if is_whole && written.is_ok() {
                     written = domain.write(file, holes);
                 }
@@ -74,7 +75,7 @@ impl Derived<'_> {
     /// Fills the bytes that `memory` shows of `buffer`, all of which the file has. Collective.
     pub fn read(mut self, file: &Store, buffer: &mut [u8], memory: &View) -> Result<()> {
         let (mut domain, mut outbox, mut packed) = (Domain::default(), Vec::new(), Vec::new());
-        let (rank, packs) = (self.comm.rank(), memory.as_contiguous().is_none());
+        let (rank, packs) = (self.link.place().0, memory.as_contiguous().is_none());
         let mut next = self.schedule.next_round(|_| packs);
         let mut loaded = domain.read(file, next.as_ref().and_then(|next| next.span.as_ref()));
         while let Some(round) = next {
@@ -90,7 +91,7 @@ impl Derived<'_> {
                 view.gather(position, bytes, &domain.image.bytes, domain.span.start);
             }
             let (outgoing, incoming) = ((&outbox[..], &parts.theirs[..]), (own, &parts.mine[..]));
-            self.channel.exchange((&self.comm, self.tag), outgoing, incoming, || {
+            self.link.exchange(outgoing, incoming, || {
                 if loaded.is_ok() {
                     loaded = domain.read(file, next.as_ref().and_then(|next| next.span.as_ref()));
                 }
@@ -109,7 +110,7 @@ impl Derived<'_> {
     }
 
     fn parts(&self, round: &Round, memory: &View) -> Parts {
-        let (rank, mut parts) = (self.comm.rank(), Parts::default());
+        let (rank, mut parts) = (self.link.place().0, Parts::default());
         for piece in &round.pieces {
             let start = match memory.as_contiguous() {
                 _ if piece.rank != rank => parts.theirs_len,

@@ -2,29 +2,21 @@
 //!
 //! Most calls of real programs are tiny. Their bytes ride on this round, and rank 0 moves them while it
 //! decides. Such a call takes one round and as a rule one system call, and still fails on all ranks or on
-//! none.
+//! none. Of other calls only a [`Survey`] of a fixed size travels, however many ranks there are.
 
 use std::ops::{ControlFlow, Range};
 
-use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
+use bytemuck::{cast_slice, cast_slice_mut};
 
+use super::summary::{MOST_RUNS, Survey, join, merge};
 use super::tuning::Tuning;
 use crate::context::server::LeasedTag;
 use crate::context::{Call, Contribution, Team};
-use crate::layout::{MAX_OFFSET, Run, View};
+use crate::layout::{Run, View};
 use crate::protocol::words::WORD;
 use crate::store::Store;
+use crate::tunables::{LONG_BLOCK, SMALL_CALL, SMALL_PIECE};
 use crate::{Error, Result, wire};
-
-/// The most that rides on a round: for one rank, and for all.
-const LONGEST_PIECE: u64 = 16 << 10;
-const MOST_CARRIED: u64 = 128 << 10;
-
-/// Rank 0 makes no more system calls than this for the others.
-const MOST_RUNS: usize = 8;
-
-/// Blocks of this length go to the file faster by themselves than through another rank.
-const COARSE: u64 = 256 << 10;
 
 /// With fewer blocks, a call for each is faster than filling their holes.
 const FEWEST_FILLED: u64 = 16;
@@ -53,34 +45,15 @@ pub enum Way {
     Carried(Stretches),
     /// Each rank moves its own.
     Direct,
-    TwoPhase(Survey),
-}
-
-/// All ranks' parts, in rank order.
-pub struct Survey(pub(super) Vec<Extents>);
-
-#[derive(Debug, Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct Extents {
-    rank: u64,
-    pub positions: [u64; 2],
-    span: [u64; 2],
-    grain: u64,
-    pub tag: u64,
-    /// The bytes that its view takes in a message.
-    pub view_len: u64,
-    has_changed: u64,
-    may_carry: u64,
-    /// How many blocks follow, each a start and an end, and then their bytes.
-    blocks: u64,
+    TwoPhase(Box<Survey>),
 }
 
 /// Each an offset, a length and bytes.
 pub struct Stretches(Vec<u64>);
 
-/// A rank's message.
+/// A rank's bytes. They travel after its rank, their count of blocks, and their length.
 struct Part<'m> {
-    extents: Extents,
+    rank: u64,
     blocks: &'m [[u64; 2]],
     bytes: &'m [u8],
 }
@@ -103,81 +76,59 @@ impl Surveyor {
         entry: Result<Entry<'_>>,
     ) -> Result<(Way, bool)> {
         let (rank, writes) = (team.rank(), call == Call::WriteAtAll);
-        let room = MOST_CARRIED.min(self.room) * u64::from(store.plain().is_some());
-        let longest = LONGEST_PIECE.min(room / team.size() as u64);
+        let tunables = team.tunables();
+        let room =
+            (SMALL_CALL.of(tunables) as u64).min(self.room) * u64::from(store.plain().is_some());
+        let (longest, long_block) =
+            ((SMALL_PIECE.of(tunables) as u64).min(room), LONG_BLOCK.of(tunables));
         // All that is read goes to every rank, so a node's leader sends it many times.
-        let most_read = room / team.topology().most_ranks_on_a_node().max(2) as u64;
-
+        let most_read = room / team.topology().most_ranks_on_a_node().clamp(2, 16) as u64;
         let ready = entry.as_ref().map(|_| Contribution::default()).map_err(Error::clone);
-        let pack = |words: &mut _| entry.iter().for_each(|it| it.pack(words, rank, tag, longest));
-        let (outcome, words) = team.round_with_data(call, ready, pack, |_, words| {
-            let parts = unpack(words)?;
-            let changes =
-                HAS_CHANGES * u64::from(parts.iter().any(|it| it.extents.has_changed != 0));
-            let carried = match parts.iter().all(|it| it.extents.may_carry != 0) {
-                true if writes => write(store, &parts).map_err(|it| it.leaving_only(0..0)),
-                true => read(store, &parts, most_read),
+        let pack =
+            |words: &mut _| entry.iter().for_each(|it| it.pack(words, rank, tag, [longest, room]));
+        let (outcome, words) = team.round_with_data(call, ready, (pack, merge), |_, words| {
+            let (survey, parts) = Survey::split(words);
+            let carried = match survey.may_carry != 0 {
+                true if writes => write(store, &unpack(parts)?).map_err(|it| it.leaving_only(0..0)),
+                true => read(store, &survey, most_read),
                 false => Ok(None),
             };
-            let survey = Survey(parts.iter().map(|part| part.extents).collect());
             let way;
             (way, *words) = match carried.map_err(|error| error.on_rank(0))? {
                 Some(found) => (CARRIED, found),
-                None if self.needs_exchange(&survey, writes, store) => {
-                    (TWO_PHASE, cast_slice(&survey.0).into())
+                None if self.needs_exchange(&survey, (writes, long_block as u64), store) => {
+                    (TWO_PHASE, cast_slice(&[survey]).into())
                 }
                 None => (DIRECT, Vec::new()),
             };
-            Ok(way | changes)
+            Ok(way | (HAS_CHANGES * survey.has_changed))
         })?;
         let way = match outcome.value & !HAS_CHANGES {
             CARRIED => Way::Carried(Stretches(words)),
             DIRECT => Way::Direct,
-            _ => Way::TwoPhase(Survey(cast_slice(&words).into())),
+            _ => Way::TwoPhase(Survey::split(&words).0.into()),
         };
         Ok((way, outcome.value & HAS_CHANGES != 0))
     }
 
-    fn needs_exchange(&self, survey: &Survey, writes: bool, store: &Store) -> bool {
-        let finest = survey.0.iter().map(|it| it.grain).min().unwrap_or(u64::MAX);
-        let spans: u64 =
-            survey.0.iter().fold(0, |sum, it| sum.saturating_add(it.span[1] - it.span[0]));
-        let interleaves =
-            spans > survey.covered() && (self.tuning.aggregators.is_some() || finest < COARSE);
+    fn needs_exchange(
+        &self,
+        survey: &Survey,
+        (writes, long_block): (bool, u64),
+        store: &Store,
+    ) -> bool {
+        let is_fine = self.tuning.aggregators.is_some() || survey.grain < long_block;
         // Only a domain's owner knows that no other rank writes into its holes.
-        let blocks =
-            survey.0.iter().fold(0, |sum: u64, it| sum.saturating_add(it.len() / it.grain.max(1)));
-        let may_fill = writes && self.tuning.fills_holes != Some(false) && blocks >= FEWEST_FILLED;
-        interleaves || may_fill && survey.has_holes() && finest < store.widest_hole()
-    }
-}
-
-impl Survey {
-    /// Whether some byte between a rank's first and its last is no rank's.
-    pub(super) fn has_holes(&self) -> bool {
-        self.0.iter().fold(0, |sum: u64, it| sum.saturating_add(it.len())) < self.covered()
-    }
-
-    /// From the first of all ranks' bytes to the last.
-    pub(super) fn span(&self) -> Range<u64> {
-        let runs = join(self.0.iter().map(|it| it.span), MAX_OFFSET);
-        runs.into_iter().next().unwrap_or_default()
-    }
-
-    /// How many bytes lie in some rank's span.
-    fn covered(&self) -> u64 {
-        join(self.0.iter().map(|it| it.span), 0).iter().map(|run| run.end - run.start).sum()
-    }
-}
-
-impl Extents {
-    fn len(&self) -> u64 {
-        self.positions[1] - self.positions[0]
+        let may_fill =
+            writes && self.tuning.fills_holes != Some(false) && survey.blocks >= FEWEST_FILLED;
+        survey.interleaves != 0 && is_fine
+            || may_fill && survey.has_holes() && survey.grain < store.widest_hole()
     }
 }
 
 impl Entry<'_> {
-    fn pack(&self, words: &mut Vec<u64>, rank: usize, tag: &LeasedTag, longest: u64) {
+    /// It may carry `longest` bytes, and all ranks together `room`.
+    fn pack(&self, words: &mut Vec<u64>, rank: usize, tag: &LeasedTag, [longest, room]: [u64; 2]) {
         let Self { view, positions, .. } = self;
         let (span, len) = (view.span(positions), positions.end - positions.start);
         let (mut may_carry, mut blocks) = (self.may_carry && len <= longest, Vec::new());
@@ -195,18 +146,12 @@ impl Entry<'_> {
             may_carry = listed.is_continue();
             blocks.retain(|_| may_carry);
         }
-        words.extend_from_slice(cast_slice(&[Extents {
-            rank: rank as u64,
-            positions: [positions.start, positions.end],
-            span: [span.start, span.end],
-            grain: if span.end - span.start == len { u64::MAX } else { view.grain() },
-            tag: tag.tag().into(),
-            view_len: view.encoded_len() as u64,
-            has_changed: self.has_changed.into(),
-            may_carry: may_carry.into(),
-            blocks: blocks.len() as u64,
-        }]));
+        let mut survey = Survey::of(span, len, view.grain(), tag.tag());
+        (survey.has_changed, survey.may_carry, survey.room) =
+            (self.has_changed.into(), may_carry.into(), room);
+        words.extend_from_slice(cast_slice(&[survey]));
         if let Some((data, memory)) = self.data.filter(|_| !blocks.is_empty()) {
+            words.extend([rank as u64, blocks.len() as u64, len]);
             words.extend(blocks.as_flattened());
             let start = words.len();
             words.resize(start + (len as usize).div_ceil(WORD), 0);
@@ -220,26 +165,12 @@ fn unpack(mut words: &[u64]) -> Result<Vec<Part<'_>>> {
     let mut parts = Vec::new();
     while !words.is_empty() {
         let mut take = |count: usize| words.split_off(..count).ok_or_else(wire::garbled);
-        let extents: Extents = cast_slice(take(size_of::<Extents>() / WORD)?)[0];
-        let blocks = cast_slice(take(2 * extents.blocks as usize)?);
-        let len = if blocks.is_empty() { 0 } else { extents.len() as usize };
-        parts.push(Part { extents, blocks, bytes: cast_slice(take(len.div_ceil(WORD))?) });
+        let [rank, blocks, len] = cast_slice::<_, [u64; 3]>(take(3)?)[0];
+        let blocks = cast_slice(take(2 * blocks as usize)?);
+        parts.push(Part { rank, blocks, bytes: cast_slice(take((len as usize).div_ceil(WORD))?) });
     }
-    parts.sort_unstable_by_key(|part| part.extents.rank);
+    parts.sort_unstable_by_key(|part| part.rank);
     Ok(parts)
-}
-
-/// The ascending runs that cover `blocks`, and the holes of up to `widest` bytes between them.
-fn join(blocks: impl Iterator<Item = [u64; 2]>, widest: u64) -> Vec<Range<u64>> {
-    let mut runs: Vec<_> =
-        blocks.map(|[start, end]| start..end).filter(|it| !it.is_empty()).collect();
-    runs.sort_unstable_by_key(|run| run.start);
-    runs.dedup_by(|next, run| {
-        let joins = next.start <= run.end + widest;
-        run.end = if joins { run.end.max(next.end) } else { run.end };
-        joins
-    });
-    runs
 }
 
 /// Gives `None` if the ranks had better write for themselves.
@@ -266,9 +197,9 @@ fn write(store: &Store, parts: &[Part<'_>]) -> Result<Option<Vec<u64>>> {
 }
 
 /// Gives the words of the [`Stretches`], or `None` if those would have over `most` bytes.
-fn read(store: &Store, parts: &[Part<'_>], most: u64) -> Result<Option<Vec<u64>>> {
-    let runs = join(parts.iter().map(|part| part.extents.span), 1024);
-    if runs.len() > MOST_RUNS || runs.iter().map(|run| run.end - run.start).sum::<u64>() > most {
+fn read(store: &Store, survey: &Survey, most: u64) -> Result<Option<Vec<u64>>> {
+    let runs = join(survey.spans.into_iter(), 1024);
+    if runs.iter().map(|run| run.end - run.start).sum::<u64>() > most {
         return Ok(None);
     }
     let mut words = Vec::new();
@@ -304,17 +235,5 @@ impl Stretches {
             }
         }
         0
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn blocks_join_where_they_touch_or_their_hole_is_narrow() {
-        let blocks = [[30, 40], [10, 20], [0, 10], [25, 25], [32, 35], [43, 50]];
-        assert_eq!(join(blocks.into_iter(), 0), [0..20, 30..40, 43..50]);
-        assert_eq!(join(blocks.into_iter(), 3), [0..20, 30..50]);
     }
 }

@@ -2,9 +2,6 @@
 
 use crate::{Error, Result};
 
-/// The first fits a processor's cache, and the second makes fewer trips over a network.
-const DEFAULT_BUFFER: usize = 1 << 20;
-const REMOTE_BUFFER: usize = 4 << 20;
 /// The default buffer grows to give an aggregator whole blocks of up to this length.
 const LONGEST_WHOLE_BLOCK: u64 = 4 << 20;
 /// MPI counts a message's bytes in an `int`.
@@ -24,7 +21,7 @@ pub struct Tuning {
 impl Tuning {
     pub fn check(self) -> Result<()> {
         let alignment = self.alignment.unwrap_or(1);
-        let buffer = self.buffer.unwrap_or(DEFAULT_BUFFER.max(alignment.saturating_mul(2)));
+        let buffer = self.buffer.unwrap_or(alignment.saturating_mul(2));
         if self.aggregators == Some(0) {
             return Err(Error::invalid("there must be at least one aggregator"));
         } else if alignment == 0 || alignment > buffer / 2 || buffer > LARGEST_ROUND {
@@ -38,8 +35,7 @@ impl Tuning {
     }
 
     /// Half of the collective buffer.
-    pub(super) fn room(self, block: u64, is_remote: bool) -> u64 {
-        let default = if is_remote { REMOTE_BUFFER } else { DEFAULT_BUFFER };
+    pub(super) fn room(self, block: u64, default: usize) -> u64 {
         let whole =
             self.alignment.map_or(block * u64::from(block <= LONGEST_WHOLE_BLOCK), |it| it as u64);
         self.buffer.map_or(whole.max(default as u64 / 2), |buffer| buffer as u64 / 2)

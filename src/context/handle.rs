@@ -12,6 +12,7 @@ use sharedfp_rma::sync::{Memory, lock};
 use super::channel::{Channel, Notice};
 use super::inbox::Queue;
 use super::{Block, Call, Context, RequestQueue, threads};
+use crate::tunables::Tunables;
 use crate::{Error, Result};
 
 const POLLS_PER_PROGRESS: u32 = 8;
@@ -44,6 +45,8 @@ pub struct Handle {
     /// have left the handle.
     pub(super) mailboxes: OnceLock<Block>,
     pub(super) trays: OnceLock<Block>,
+    /// Unless they are the defaults.
+    pub(super) tunables: OnceLock<Tunables>,
     /// What other ranks use until all have closed it: leases of servers, and their memory.
     pub(super) kept: Mutex<Vec<Box<dyn Debug + Send>>>,
     pub(super) windows: Mutex<Vec<Arc<dyn Window>>>,
@@ -73,6 +76,7 @@ impl Handle {
             channel,
             mailboxes: OnceLock::new(),
             trays: OnceLock::new(),
+            tunables: OnceLock::new(),
             kept: Mutex::default(),
             windows: Mutex::default(),
             has_set_aside_rank: false.into(),

@@ -1,5 +1,6 @@
 //! The collective calls of the ranks that opened something together.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -15,6 +16,7 @@ use super::round::{Round, WORDS_PER_TRAY};
 use super::{Block, Call, Context, Contribution, Handle, Topology};
 use crate::protocol::agreement::{Merge, Outcome, Rounds};
 use crate::protocol::words::{LINE, load_bytes, store_bytes};
+use crate::tunables::Tunables;
 use crate::{Error, Result, wire};
 
 /// One rank's side of a handle's collective calls. Every method that takes a [`Call`] is
@@ -50,6 +52,11 @@ impl Team {
 
     pub fn topology(&self) -> &Topology {
         &self.handle.context.topology
+    }
+
+    /// They are the same on all ranks.
+    pub fn tunables(&self) -> &Tunables {
+        self.handle.tunables.get().unwrap_or(&Tunables::DEFAULT)
     }
 
     #[inline]
@@ -110,17 +117,17 @@ impl Team {
         self.try_round((call, true), contribution, |_, _| (), |total, _| decide(total))?
     }
 
-    /// The same, where `decide` also gets the words that the ranks `pack`, in no set order. All ranks get
-    /// the words that it leaves in their place.
+    /// The same, where `decide` also gets what `merge` makes of the words that the ranks `pack`, in no set
+    /// order. All ranks get the words that it leaves in their place.
     pub fn round_with_data(
         &mut self,
         call: Call,
         contribution: Result<Contribution>,
-        pack: impl FnOnce(&mut Vec<u64>),
+        (pack, merge): (impl FnOnce(&mut Vec<u64>), Merge),
         decide: impl FnOnce(u64, &mut Vec<u64>) -> Result<u64>,
     ) -> Result<(Outcome, Vec<u64>)> {
         pack(&mut self.rounds.data);
-        let outcome = self.try_round((call, true), contribution, Vec::extend_from_slice, decide);
+        let outcome = self.try_round((call, true), contribution, merge, decide);
         let left = self.rounds.data.drain(..).collect();
         Ok((outcome??, left))
     }
@@ -198,6 +205,19 @@ impl Team {
         self.reduce(call, values, |all, theirs| {
             all.iter_mut().zip(theirs).for_each(|(all, &theirs)| *all = all.saturating_add(theirs));
         })
+    }
+
+    /// Each of the ascending `keys` that any rank has, with how many have it, in the same order.
+    pub fn tally(&mut self, call: Call, keys: impl Iterator<Item = u64>) -> Result<Vec<[u64; 2]>> {
+        let add: Merge = |all, theirs| {
+            let mut counts = BTreeMap::new();
+            for &[key, count] in all.as_chunks().0.iter().chain(theirs.as_chunks().0) {
+                *counts.entry(key).or_default() += count;
+            }
+            *all = counts.into_iter().flat_map(<[u64; 2]>::from).collect();
+        };
+        let own = Vec::from_iter(keys.flat_map(|key| [key, 1]));
+        Ok(self.reduce(call, &own, add)?.as_chunks().0.to_vec())
     }
 
     /// The items of all ranks, by their indices. A `T` is whole words.

@@ -14,6 +14,7 @@ use super::{Call, Team};
 use crate::error::say;
 use crate::hash::fingerprint;
 use crate::protocol::pointer::Strategy;
+use crate::tunables::Tunables;
 use crate::{Error, Result};
 
 /// A setting in the environment. Spaces around a value, such as a script's stray `\r`, don't count,
@@ -48,13 +49,21 @@ const PROGRESS_THREAD: Variable<bool> = Variable::switch(&["SHAREDFP_PROGRESS_TH
 pub(crate) const CLIENT_CACHES: Variable<bool> = Variable::switch(&["SHAREDFP_CLIENT_CACHES"]);
 const FILE_LOCKS: Variable<bool> = Variable::switch(&["SHAREDFP_FILE_LOCKS"]);
 
+/// Its list is parsed apart, so that an error can name the wrong item.
+const TUNE: Variable<String> = Variable {
+    names: &["SHAREDFP_TUNE"],
+    parse: |text| text.to_str().map(str::to_owned),
+    expected: "a list such as turn=10ms,chunk=1MiB",
+};
+
 /// All of ours, the drop-in's included.
-const KNOWN: [&str; 10] = [
+const KNOWN: [&str; 11] = [
     STRATEGY.names[0],
     TRANSPORT.names[0],
     PROGRESS_THREAD.names[0],
     CLIENT_CACHES.names[0],
     FILE_LOCKS.names[0],
+    TUNE.names[0],
     "SHAREDFP_SERVE",
     "SHAREDFP_BUFFERING",
     "SHAREDFP_STATS",
@@ -97,11 +106,21 @@ impl Variables {
     /// Whether this process has any.
     pub fn is_any_set() -> bool {
         let switches = [PROGRESS_THREAD, FILE_LOCKS, CLIENT_CACHES].map(|switch| switch.text());
-        [STRATEGY.text(), TRANSPORT.text()].iter().chain(&switches).any(Option::is_some)
+        [STRATEGY.text(), TRANSPORT.text(), TUNE.text()]
+            .iter()
+            .chain(&switches)
+            .any(Option::is_some)
     }
 
-    /// Collective.
+    /// It also gives the handle and the process their tunables. Collective.
     pub fn agree(team: &mut Team, call: Call) -> Result<Self> {
+        if let Some(list) = TUNE.agree(team, call)? {
+            let tunables = Tunables::parse(&list).map_err(|cause| {
+                Error::invalid(format!("SHAREDFP_TUNE={list:?} is not understood: {cause}"))
+                    .hint("`sharedfp check` lists the tunables")
+            })?;
+            team.handle.tunables.get_or_init(|| tunables).adopt();
+        }
         Ok(Self {
             strategy: STRATEGY.agree(team, call)?,
             transport: TRANSPORT.agree(team, call)?,

@@ -103,7 +103,7 @@ impl Engine {
         if is_late {
             // Results go through the later stages, and an owner's last write is the last of all.
             let drained = self.stages.try_all(|it| it.drain_together(self, team, Call::Close));
-            let released = [Occasion::Flush, Occasion::Close].map(|it| self.release(it));
+            let released = [Occasion::Sync, Occasion::Close].map(|it| self.release(it));
             saved =
                 saved.and(team.agree(Call::Close, released.into_iter().fold(drained, Result::and)));
         }

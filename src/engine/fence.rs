@@ -27,7 +27,11 @@ impl Shared {
     #[inline]
     fn crosses_caches(&self, occasion: &Occasion) -> bool {
         match occasion {
-            Occasion::Access | Occasion::Enter | Occasion::Flush | Occasion::Tick => false,
+            Occasion::Access
+            | Occasion::Enter
+            | Occasion::Flush
+            | Occasion::Sync
+            | Occasion::Tick => false,
             Occasion::Collective => self.has_client_caches,
             Occasion::Unlock => self.locks_cross_caches,
             // Any program may come next.
@@ -66,7 +70,10 @@ impl Engine {
             #[inline(always)]
             |it| it.drain(self, &occasion),
         );
-        if matches!(occasion, Occasion::Flush | Occasion::Enter | Occasion::Collective) {
+        if matches!(
+            occasion,
+            Occasion::Flush | Occasion::Sync | Occasion::Enter | Occasion::Collective
+        ) {
             self.acquire(Occasion::Access);
         }
         drained.and(if self.crosses_caches(&occasion) { self.store.publish() } else { Ok(()) })

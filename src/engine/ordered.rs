@@ -1,34 +1,95 @@
-//! Buffered ordered writes across nodes. Short pieces ride on the round that scans their lengths, and
-//! rank 0 buffers them as one record. So a step takes one round, as on one node.
+//! Ordered writes. A round scans the pieces' lengths, and one rank of a node writes its neighbours'
+//! short pieces. A second round agrees on the result, unless all pieces went into memory at once.
 
 use super::Engine;
-use crate::context::{Call, Contribution, Team};
+use crate::aggregate::Pool;
+use crate::context::{Call, Contribution, Outcome, Team};
 use crate::layout::MAX_OFFSET;
 use crate::protocol::words::WORD;
-use crate::stage::{Buffer, Downstream, Occasion};
+use crate::stage::{Buffer, Downstream, Duty, Occasion, Reservation};
 use crate::{Result, wire};
 
-/// Set in rank 0's decision if it has taken all pieces.
-const IS_BUFFERED: u64 = MAX_OFFSET + 1;
+const CALL: Call = Call::WriteOrdered;
+
+/// Set in rank 0's decision if no piece is too long to go into memory at once.
+const ARE_SHORT: u64 = MAX_OFFSET + 1;
 
 impl Engine {
-    /// Reserves for all ranks' pieces. Gives this rank's offset, and whether its piece is written
-    /// already, which is the same on all. `longest` is [`Buffer::longest_piece`]. Collective.
-    pub fn carry_ordered(
+    /// Writes this rank's `piece` unless some rank is not `ready`, and gives its offset. Collective.
+    #[inline]
+    pub fn write_ordered(
+        &self,
+        (team, pool): (&mut Team, Option<&mut Pool>),
+        ready: Result<()>,
+        piece: &[u8],
+    ) -> Result<u64> {
+        let Some(buffer) = self.buffer().filter(|it| it.writes_behind()) else {
+            pool.iter().for_each(|pool| pool.offer(piece));
+            let reserved = self.reserve_together(team, CALL, ready.map(|()| piece.len() as u64))?;
+            let offset = reserved.value + reserved.before;
+            let write =
+                |offset, bytes: &[u8]| self.write_reserved(Reservation::Ordered, offset, bytes);
+            team.agree(CALL, Pool::write(pool, offset, piece, write))?;
+            self.note_direct_write();
+            return Ok(offset);
+        };
+        let pool = pool.filter(|_| team.nodes() > 1);
+        pool.iter().for_each(|pool| pool.offer(piece));
+        let Outcome { value, before, total } =
+            self.stages.results.ahead_of((self, CALL), team, |team, is_next| {
+                self.reserve_step(team, is_next.and(ready.clone()), buffer, piece)
+            })?;
+        let (offset, are_short) = ((value & MAX_OFFSET) + before, value >= ARE_SHORT);
+        if team.nodes() > 1 {
+            // Another thread may have drained since the first call, and so forgotten this piece.
+            let prepared = buffer.prepare(self.viewed());
+            self.acquire(Occasion::Access);
+            return match are_short {
+                true => prepared,
+                false => {
+                    self.forward_step((team, pool), (buffer, prepared), (offset, piece), total)
+                }
+            }
+            .map(|()| offset);
+        }
+        let written = self.write_reserved(Reservation::Ordered, offset, piece);
+        // Copies into the ring cannot fail, so there is nothing to agree on.
+        if are_short {
+            buffer.finish_step();
+        } else {
+            team.agree(CALL, written)?;
+        }
+        Ok(offset)
+    }
+
+    /// Across nodes, short pieces ride on this round, and rank 0 buffers them as one record. Collective.
+    #[inline]
+    fn reserve_step(
         &self,
         team: &mut Team,
-        (call, ready): (Call, Result<()>),
-        (buffer, longest): (&Buffer, usize),
+        ready: Result<()>,
+        buffer: &Buffer,
         piece: &[u8],
-    ) -> Result<(u64, bool)> {
+    ) -> Result<Outcome> {
+        let Some(longest) = buffer.longest_piece() else {
+            let own = ready.map(|()| Contribution::amount(piece.len() as u64));
+            let flag = |words: &mut Vec<u64>| {
+                words.extend((!buffer.absorbs(piece.len() as u64)).then_some(0))
+            };
+            let reserve = |total, long: &mut Vec<u64>| {
+                Ok(self.pointer.reserve_alone(total)?
+                    | (ARE_SHORT * u64::from(long.drain(..).len() == 0)))
+            };
+            return Ok(team.round_with_data(CALL, own, (flag, Vec::extend_from_slice), reserve)?.0);
+        };
         let ready = ready.and_then(|()| buffer.prepare(self.viewed()));
-        let contribution = ready.map(|()| Contribution::amount(piece.len() as u64));
+        let own = ready.map(|()| Contribution::amount(piece.len() as u64));
         let pack = |words: &mut Vec<u64>| {
             if (1..=longest).contains(&piece.len()) {
                 pack(words, self.rank, piece);
             }
         };
-        let (outcome, _) = team.round_with_data(call, contribution, pack, |total, words| {
+        let reserve = |total, words: &mut Vec<u64>| {
             let record = join(words)?;
             words.clear();
             if record.is_empty() || record.len() as u64 != total {
@@ -41,12 +102,36 @@ impl Engine {
                     buffer.forward(self.viewed(), offset, &record).map(|()| offset)?
                 }
             };
-            Ok(offset | IS_BUFFERED)
-        })?;
-        // Another thread may have drained since the first call, and so forgotten this piece.
-        buffer.prepare(self.viewed())?;
-        self.acquire(Occasion::Access);
-        Ok(((outcome.value & MAX_OFFSET) + outcome.before, outcome.value >= IS_BUFFERED))
+            Ok(offset | ARE_SHORT)
+        };
+        Ok(team.round_with_data(CALL, own, (pack, Vec::extend_from_slice), reserve)?.0)
+    }
+
+    /// Gives each node's pieces to the holder, or if they are long to the file. Collective.
+    fn forward_step(
+        &self,
+        (team, pool): (&mut Team, Option<&mut Pool>),
+        (buffer, prepared): (&Buffer, Result<()>),
+        (offset, piece): (u64, &[u8]),
+        total: u64,
+    ) -> Result<()> {
+        let longest = buffer.longest_of_step(total);
+        let write = |offset, bytes: &[u8]| match bytes.len() {
+            len if (1..=longest).contains(&len) => buffer.forward(self.viewed(), offset, bytes),
+            _ => self.write_reserved(Reservation::Ordered, offset, bytes),
+        };
+        let mut written = prepared.and(Pool::write(pool, offset, piece, write));
+        let is_buffered = (1..=(longest * team.nodes()) as u64).contains(&total);
+        let is_leader = team.topology().neighbours()[0] == self.rank;
+        let duty = is_buffered.then(|| buffer.count_step(total)).flatten().filter(|_| is_leader);
+        if duty == Some(Duty::Borrow(team.topology().own_node())) {
+            written = written.and(buffer.take_turn(self.viewed()));
+        }
+        team.agree(CALL, written)?;
+        if duty == Some(Duty::Write) {
+            buffer.write_out(self.viewed());
+        }
+        Ok(())
     }
 }
 

@@ -148,9 +148,9 @@ impl File {
         self.collective(Call::SetView, |file, call| {
             let Self { team, engine, two_phase, description, .. } = file;
             team.agree(call, tuning.check())?;
-            let block = team.max(call, &[engine.store.block_size()])?[0];
+            let stripes = two_phase.stripes;
             *two_phase =
-                TwoPhase::new(team, tuning, &engine.store, (block, description.file_system));
+                TwoPhase::new(team, tuning, &engine.store, (stripes, description.file_system));
             two_phase.forget_views();
             Ok(())
         })

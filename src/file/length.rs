@@ -60,7 +60,7 @@ impl File {
             if call == Call::SetLen && file.own.appends() {
                 file.follow_cut(call, len)?;
             }
-            file.team.agree(call, file.engine.release(Occasion::Flush))
+            file.team.agree(call, file.engine.release(Occasion::Sync))
         })
     }
 

@@ -61,7 +61,7 @@ impl File {
     /// not been waited for.
     pub fn sync(&mut self) -> Result<()> {
         self.collective(Call::Sync, |file, call| {
-            file.team.agree(call, file.engine.release(Occasion::Flush))?;
+            file.team.agree(call, file.engine.release(Occasion::Sync))?;
             let synced = if file.engine.access.write { file.engine.store.sync() } else { Ok(()) };
             let checked = file
                 .requests()

@@ -22,15 +22,16 @@ use crate::protocol::range_table::{RangeTable, TableShape};
 use crate::protocol::sequence::{Limits, Sequence};
 use crate::replace::{Replacement, open_past_commit, retry_if_replaced};
 use crate::stage::{
-    Buffer, Buffering, Carried, Gathered, Mode, ReadAhead, Results, Stages, chunk_size,
+    Buffer, Buffering, Carried, Gathered, Mode, ReadAhead, Results, Stages, geometry,
 };
 use crate::store::gather::Gather;
 use crate::store::join::other_file;
 use crate::store::{
-    Access, Claim, Coherence, Creation, FileSystem, Files, PlainFile, Reach, Store, lookup,
-    refuse_write_back,
+    Access, Claim, Coherence, Creation, FileSystem, Files, PlainFile, Reach, Store, Stripes,
+    lookup, refuse_write_back,
 };
 use crate::subfiling::{self, Draft, SetOptions, Settings};
+use crate::tunables::READ_AHEAD;
 use crate::{Error, Result, Strategy, procedures};
 
 const CALL: Call = Call::Open;
@@ -148,9 +149,9 @@ impl<'o> Opening<'o> {
             Connector::new(CALL, options.routing, environment).with_side_file(&make_side_file);
         team.add_trays(CALL)?;
         let is_buffered = options.buffering == Buffering::Node;
-        let chunk =
-            is_buffered.then(|| chunk_size(team.topology(), options.buffer_size)).transpose()?;
-        let stations = chunk.filter(|_| team.nodes() > 1).map(|it| connector.stations(team, it));
+        let ring = is_buffered.then(|| geometry(team, options.buffer_size)).transpose()?;
+        let stations =
+            ring.as_ref().filter(|_| team.nodes() > 1).map(|it| connector.stations(team, it));
         let stations = stations.transpose()?.flatten();
         let (home, route) = match &stations {
             Some(stations) if strategy == Strategy::Auto => connector.connect_lent(team, stations),
@@ -171,8 +172,15 @@ impl<'o> Opening<'o> {
             && self.has_threads
             && options.gather_writes.is_some();
         let is_used = needs_latch.then(|| Latch::new(team, CALL)).transpose()?;
-        let buffer = chunk
-            .map(|it| Buffer::new(team, (*access, strategy), it, (stations, is_used)))
+        let buffer = ring
+            .map(|it| {
+                Buffer::new(
+                    team,
+                    (*access, strategy),
+                    it(team.topology().most_ranks_on_a_node()),
+                    (stations, is_used),
+                )
+            })
             .transpose()?;
         let pool = if access.write { Pool::new(team, CALL)? } else { None };
         Ok(Windows {
@@ -280,17 +288,21 @@ impl<'o> Opening<'o> {
         // One host may be the server of the others, and see a local file system.
         let own = [
             store.file_system().0,
-            store.block_size(),
+            store.stripes().size,
             reach as u64,
             store.has_client_cache().into(),
             store.plain().is_some_and(PlainFile::is_new).into(),
+            store.stripes().count,
         ];
         let seen = team.max(CALL, &own)?;
-        let (file_system, block_size, reach) =
-            (FileSystem(seen[0]), seen[1], Reach::from_code(seen[2]));
+        let (file_system, stripes, reach) = (
+            FileSystem(seen[0]),
+            Stripes { size: seen[1], count: seen[5] },
+            Reach::from_code(seen[2]),
+        );
         let has_client_caches =
             seen[3] > 0 && (team.nodes() > 1 || access.coherence == Coherence::AssumeCached);
-        let two_phase = TwoPhase::new(team, options.tuning, &store, (block_size, file_system));
+        let two_phase = TwoPhase::new(team, options.tuning, &store, (stripes, file_system));
         let gather = match (&store.files, options.gather_writes) {
             (Files::Plain(file), Some(bytes)) if self.may_gather(team, file_system) => {
                 Some(Gather::new(team, file, bytes, two_phase.stripe())?)
@@ -410,7 +422,7 @@ impl<'o> Opening<'o> {
             },
             ranges,
             passes,
-            read_ahead: ReadAhead::new(ReadAhead::LARGEST).into(),
+            read_ahead: ReadAhead::new(READ_AHEAD.get()).into(),
             has_client_caches,
             locks_cross_caches: has_client_caches
                 || store.has_client_cache() && !Context::is_job_on_one_node(),

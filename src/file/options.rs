@@ -163,11 +163,11 @@ impl OpenOptions {
     }
 
     /// Sets the most memory, in bytes, that [`Buffering::Node`] takes for this file on each node.
-    /// The least is 6 KiB for each rank of a node. The default is 8 MiB, and across nodes at least
-    /// 512 KiB for each rank of a node and for its server.
+    /// The least is 6 KiB for each rank of a node. The default is 8 MiB, and 768 KiB for each such rank.
+    /// Only what is used takes memory.
     ///
-    /// The buffer is written in *chunks* of at most `bytes` / (8 × (the node's ranks + 1)), and 256
-    /// KiB. A rank whose part of it is full writes that out before it goes on.
+    /// The buffer is written in *chunks* of 256 KiB, or of at most `bytes` / (3 × the node's ranks + 6).
+    /// The ranks share it, and one that finds it full writes it out before it goes on.
     pub fn buffer_size(&mut self, bytes: usize) -> &mut Self {
         self.buffer_size = Some(bytes);
         self
@@ -224,14 +224,16 @@ impl OpenOptions {
 
     /// Sets how many ranks, evenly spread, do the I/O of [`File::write_at_all`](crate::File::write_at_all) and
     /// [`File::read_at_all`](crate::File::read_at_all). The default is four for each node, and none for blocks of 256 KiB or
-    /// more. No more are used than there are ranks.
+    /// more. No more are used than there are ranks. On Lustre each storage target has one, unless this
+    /// is at least twice their number.
     pub fn aggregators(&mut self, count: usize) -> &mut Self {
         self.tuning.aggregators = Some(count);
         self
     }
 
     /// Sets the size of the collective buffer, in bytes, up to 1 GiB. An aggregator moves half of it
-    /// in a round, and a rank uses twice it at most. The default is 1 MiB on a local disk and 4 MiB elsewhere, or
+    /// in a round, and a rank uses about twice it. Across nodes, a rank also passes on its node's
+    /// bytes for some aggregators, up to half of it for each. The default is 1 MiB on a local disk and 4 MiB elsewhere, or
     /// more if that gives an aggregator a whole block of the file system.
     pub fn collective_buffer(&mut self, bytes: usize) -> &mut Self {
         self.tuning.buffer = Some(bytes);
@@ -239,7 +241,7 @@ impl OpenOptions {
     }
 
     /// Makes aggregators' domains start at multiples of this many bytes, such as the file system's
-    /// stripe size. The default is the block size that the file system reports, and with subfiling
+    /// stripe size. The default is that on Lustre, elsewhere the block size that it reports, and with subfiling
     /// the subfiles' stripe.
     pub fn collective_alignment(&mut self, bytes: usize) -> &mut Self {
         self.tuning.alignment = Some(bytes);

@@ -5,50 +5,17 @@ use bytemuck::Pod;
 use super::{File, Transfer};
 use crate::Result;
 use crate::context::{Call, Contribution};
-use crate::stage::{Buffer, Downstream, Reservation};
+use crate::stage::{Downstream, Reservation};
 
 impl File {
     /// Writes every rank's `data` at the shared pointer, in rank order, and moves that past all of
     /// it. Collective; lengths may differ, or be 0.
     pub fn write_ordered<T: Pod>(&mut self, data: &[T]) -> Result<Transfer> {
         let data: &[u8] = bytemuck::cast_slice(data);
-        self.collective(Call::WriteOrdered, |file, call| {
+        self.collective(Call::WriteOrdered, |file, _| {
             let ready = file.ready_for_ordered(file.writable());
             let Self { team, engine, pool, .. } = file;
-            let write =
-                |offset, bytes: &[u8]| engine.write_reserved(Reservation::Ordered, offset, bytes);
-            if let Some(buffer) = engine.buffer()
-                && let Some(longest) = buffer.longest_piece()
-            {
-                let (offset, is_written) =
-                    engine.stages.results.ahead_of((&*engine, call), team, |team, is_next| {
-                        engine.carry_ordered(
-                            team,
-                            (call, is_next.and(ready.clone())),
-                            (buffer, longest),
-                            data,
-                        )
-                    })?;
-                if !is_written {
-                    team.agree(call, write(offset, data))?;
-                }
-                return Ok(Transfer { offset, bytes: data.len() });
-            }
-            let pool =
-                pool.as_mut().filter(|_| !engine.buffer().is_some_and(Buffer::writes_behind));
-            pool.iter().for_each(|pool| pool.offer(data));
-            let reserved =
-                engine.reserve_together(team, call, ready.map(|()| data.len() as u64))?;
-            let offset = reserved.value + reserved.before;
-            let written =
-                pool.map_or_else(|| write(offset, data), |pool| pool.write(offset, data, write));
-            // Copies into the ring cannot fail, so there is nothing to agree on.
-            if let Some(buffer) = engine.buffer().filter(|buffer| buffer.absorbs(reserved.total)) {
-                buffer.finish_step();
-            } else {
-                team.agree(call, written)?;
-                engine.note_direct_write();
-            }
+            let offset = engine.write_ordered((team, pool.as_mut()), ready, data)?;
             Ok(Transfer { offset, bytes: data.len() })
         })
     }

@@ -45,8 +45,9 @@ use crate::{Error, Result};
 ///
 /// A rank cannot write out alone. If its records suddenly grow past 8 MiB in all, they wait in a file
 /// in [`std::env::temp_dir`] until that number is reached, or until a [`flush`](Self::flush). If that
-/// file fails, so does the write-out, and the error tells how many steps were written before. An
-/// [aggregator](crate::OpenOptions::aggregators) takes up to 12 MiB more.
+/// file fails, so does the write-out, and the error tells how many steps were written before. A write-out
+/// copies the records once. An [aggregator](crate::OpenOptions::aggregators) takes up to 8 MiB more, and a
+/// rank that passes on its node's records up to 4 MiB for each aggregator that it serves.
 ///
 /// # Without `finish`
 ///

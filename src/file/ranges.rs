@@ -78,7 +78,7 @@ impl File {
         self.collective(Call::SetAtomic, |file, call| {
             file.engine.change_mode(|engine| {
                 let ready =
-                    engine.release(Occasion::Flush).and(engine.release(Occasion::Collective));
+                    engine.release(Occasion::Sync).and(engine.release(Occasion::Collective));
                 file.team.round(
                     call,
                     ready.map(|()| Contribution::argument([atomic.into(), 0])),

@@ -255,7 +255,7 @@ impl File {
                 team,
                 Tuning::default(),
                 store,
-                (store.block_size(), store.file_system()),
+                (store.stripes(), store.file_system()),
             ),
             pool: None,
             own: self.own,

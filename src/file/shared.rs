@@ -86,7 +86,7 @@ impl File {
             SeekFrom::End(step) => [2, step.cast_unsigned()],
         };
         self.collective(Call::SeekShared, |file, call| {
-            let mut ready = file.engine.same_views().and(file.engine.release(Occasion::Flush));
+            let mut ready = file.engine.same_views().and(file.engine.release(Occasion::Sync));
             if let SeekFrom::End(_) = to {
                 ready = ready.and(file.engine.release(Occasion::Collective));
             }

@@ -34,7 +34,12 @@ impl File {
                         let ready = is_due
                             .and(engine.release(Occasion::Enter))
                             .map(|()| Contribution::default());
-                        team.round_with_data(call, ready, |words| words.push(own), reset)
+                        team.round_with_data(
+                            call,
+                            ready,
+                            (|words: &mut Vec<_>| words.push(own), keep_two),
+                            reset,
+                        )
                     },
                 )?;
                 engine.passes.end();
@@ -84,6 +89,13 @@ impl File {
             Ok(Transfer { offset, bytes: self.engine.read_into(positions, buffer, memory)? })
         })
     }
+}
+
+/// Two different views are enough to tell that they differ.
+fn keep_two(views: &mut Vec<u64>, theirs: &[u64]) {
+    views.extend_from_slice(theirs);
+    views.dedup();
+    views.truncate(2);
 }
 
 impl Transfer {

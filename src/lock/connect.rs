@@ -39,7 +39,7 @@ pub fn cohort(
     let NodeWindows { own: station, far: far_stations, is_reached } =
         connector.connect_each_node(team, shape.station())?;
     let local = connector.connect_within_node(team, RangeTable::<Home>::layout(table))?;
-    let policy = Policy::SHIPPED;
+    let policy = Policy::shipped();
     let network = Network { directory, station, far_stations, is_reached, shape, location, policy };
     Ok((CohortLock { local: RangeTable::new(local, table), network }, route))
 }

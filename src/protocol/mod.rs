@@ -21,6 +21,7 @@ pub mod range_table;
 pub mod recycle;
 pub mod relay;
 pub mod ring;
+pub mod router;
 pub mod sequence;
 pub mod turnstile;
 pub mod waiting;

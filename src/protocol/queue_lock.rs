@@ -17,7 +17,6 @@
 //! spin lock in shared memory, or a server that runs one request at a time.
 
 use std::mem::offset_of;
-use std::time::Duration;
 
 use bytemuck::{Pod, Zeroable};
 use sharedfp_rma::Backoff;
@@ -26,6 +25,7 @@ use static_assertions::const_assert_eq;
 use super::waiting::{Attempt, Caller, LockState, NOBODY, Timeout, await_wake_up};
 use crate::Result;
 use crate::protocol::fabric::{Epoch, Fabric, Layout, Payload, Registry, Transaction};
+use crate::tunables::POINTER_TRY;
 
 /// The window. Its waitlist runs on for as many bytes as there are ranks.
 #[repr(C)]
@@ -66,10 +66,8 @@ impl<F: Fabric> QueueLock<'_, F> {
     /// With more ranks than cores, a hand-over goes to a rank that is not running. If those that run
     /// queued behind it, the queue would never empty, and every turn would cost a context switch.
     pub fn acquire_briefly(&self) -> Result<u64> {
-        /// Long enough for the scheduler to run some dozens of waiters.
-        const TRY_FOR: Duration = Duration::from_micros(500);
         let poll = |backoff: &Backoff| {
-            let tries = self.0.is_local() && backoff.waited() < TRY_FOR;
+            let tries = self.0.is_local() && backoff.waited() < POINTER_TRY.get();
             if tries {
                 self.attempt(Timeout::Zero).map(|it| it.ok()).transpose()
             } else {

@@ -12,6 +12,7 @@ use bytemuck::{Pod, Zeroable};
 use sharedfp_rma::Backoff;
 
 use super::fabric::{Fabric, is_past};
+use crate::tunables::LOCK_TRY;
 use crate::{Error, Result};
 
 /// How long a caller waits.
@@ -140,8 +141,6 @@ pub(super) fn poll(
     Backoff::new().repeat(look, |backoff| fabric.pause(backoff))
 }
 
-const MOMENT: Duration = Duration::from_micros(2);
-
 /// Tries for a moment before queueing, until a try gives a value.
 ///
 /// A hand-over moves several cache lines between cores, and takes far longer than a short critical
@@ -153,7 +152,7 @@ pub(crate) fn keep_trying<T>(
     mut attempt: impl FnMut() -> Option<T>,
 ) -> Option<T> {
     let look = |backoff: &Backoff| match attempt() {
-        None if backoff.waited() < MOMENT => None,
+        None if backoff.waited() < LOCK_TRY.get() => None,
         ended => Some(ended),
     };
     Backoff::new().repeat(look, |backoff| fabric.pause(backoff))

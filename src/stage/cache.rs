@@ -12,7 +12,10 @@ const WRITE_OUT: u64 = u64::MAX;
 impl Stage for Cache<Home> {
     #[inline(always)]
     fn drain(&self, file: &dyn Downstream, occasion: &Occasion) -> Result<()> {
-        if !matches!(occasion, Occasion::Flush | Occasion::Rescue | Occasion::Close) {
+        if !matches!(
+            occasion,
+            Occasion::Flush | Occasion::Sync | Occasion::Rescue | Occasion::Close
+        ) {
             return Ok(());
         }
         // Any rank may write the cache out, before or after this one's own writes to the same bytes.

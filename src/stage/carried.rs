@@ -52,9 +52,8 @@ impl Stage for Carried {
     #[inline]
     fn drain(&self, file: &dyn Downstream, occasion: &Occasion) -> Result<()> {
         use Occasion::{Access, Collective, Flush, Unlock};
-        if self.is_unpublished.load(Acquire)
-            && matches!(occasion, Access | Collective | Unlock | Flush)
-        {
+        // In a collective call rank 0 publishes by itself.
+        if self.is_unpublished.load(Acquire) && matches!(occasion, Access | Unlock | Flush) {
             self.home.call::<Self, ()>(self.object, (), Payload::default())?;
             file.acquire(Collective);
             self.has_cost.store(*occasion == Access, Relaxed);

@@ -24,7 +24,7 @@ impl Stage for Gathered {
         let flush_node =
             |gather: &Gather| gather.host.answer(OwnerRequest::Flush, &[], &mut []).map(drop);
         let drain: &dyn Fn(&Gather) -> Result<()> = match occasion {
-            Occasion::Flush => &flush_own,
+            Occasion::Flush | Occasion::Sync => &flush_own,
             Occasion::Collective if file.mode().is_atomic => &flush_own,
             Occasion::Unlock => {
                 &|gather| if gather.is_shared() { Ok(()) } else { flush_own(gather) }

@@ -62,6 +62,8 @@ pub enum Occasion {
     /// A lock is about to pass on.
     Unlock,
     Flush,
+    /// All ranks flush, and then meet.
+    Sync,
     /// The timer has ticked.
     Tick,
     /// Bytes have waited long enough.

@@ -1,5 +1,6 @@
 //! The *stages*: all that holds bytes which a file's store lacks. Each is a [`Stage`], and has a place
-//! in [`Stages::for_each`]. The first four write through the buffer, like a program.
+//! in [`Stages::for_each`]. The first four write through the buffer, like a program. `Sync` counts as
+//! `Flush`, except where the other ranks' part in it is enough.
 //!
 //! | Stage | Holds | Drains on | With all ranks, before |
 //! |---|---|---|---|
@@ -7,10 +8,10 @@
 //! | [`log`] | Lines with no offset yet | `Tick`, `Rescue`, `Close` | |
 //! | [`steps`] | An `OrderedWriter`'s records | | Any collective call |
 //! | [`sequence`] | Results that wait for lower indices | `Flush`, `Timeout`, `Rescue`, `Close` | A call that syncs, seeks or closes |
-//! | [`buffer`] | Reserved records, in a node's ring or with a lent pointer | All but `Tick` | |
+//! | [`buffer`] | Reserved records, in a node's ring | All but `Tick` | |
 //! | [`cache`] | The metadata cache's pieces | `Flush`, `Rescue`, `Close` | |
 //! | [`gather`] | Writes at the owners of their stripes | `Flush`, `Timeout`, `Abort`, `Rescue` | A sync and the close |
-//! | [`carried`] | Small collective writes, in rank 0's host's cache | `Access`, `Collective`, `Unlock`, `Flush` | |
+//! | [`carried`] | Small collective writes, in rank 0's host's cache | `Access`, `Unlock`, `Flush` | |
 
 mod batch;
 mod buffer;
@@ -28,7 +29,7 @@ mod steps;
 use std::sync::OnceLock;
 
 pub use self::batch::{Batch, Batches};
-pub use self::buffer::{Buffer, Buffering, chunk_size};
+pub use self::buffer::{Buffer, Buffering, Duty, geometry};
 pub use self::cache::BehindCache;
 pub use self::carried::Carried;
 pub use self::gather::Gathered;

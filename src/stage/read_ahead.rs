@@ -18,7 +18,6 @@ pub struct ReadAhead {
 impl ReadAhead {
     /// Fetches start short and double, so that a block that is soon discarded has cost little.
     const FIRST_FETCH: usize = 4096;
-    pub const LARGEST: usize = 128 << 10;
 
     pub fn new(capacity: usize) -> Self {
         Self { block: Vec::new(), capacity, start: 0, len: 0, generation: 0 }

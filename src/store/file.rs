@@ -6,10 +6,12 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use sharedfp_rma::sync::lock;
 
+use super::Stripes;
 use super::claim::SoleWriter;
 use super::gather::{self, Gather, Host, OwnerRequest};
 use super::plain::check_size_limit;
 use super::{Claim, FileCall, FileSystem, Loss, OpenSet, PlainFile, Severity, Subfile, Witness};
+use crate::tunables::REMOTE_CALL;
 use crate::{Error, Result};
 
 #[derive(Debug)]
@@ -166,22 +168,21 @@ impl Store {
         }))
     }
 
-    /// The unit that two writers should not share.
-    pub fn block_size(&self) -> u64 {
+    pub fn stripes(&self) -> Stripes {
         match &self.files {
-            Files::Plain(file) => file.block_size(),
-            Files::Set(set) => set.data.striping.stripe(),
+            Files::Plain(file) => file.stripes(),
+            Files::Set(set) => Stripes { size: set.data.striping.stripe(), count: 0 },
         }
     }
 
     /// A call to read costs about as much as this many more bytes in one.
     pub fn bytes_per_call(&self) -> u64 {
-        if self.file_system().is_local { 4 << 10 } else { 32 << 10 }
+        if self.file_system().is_local { 4 << 10 } else { REMOTE_CALL.get() as u64 }
     }
 
     /// Blocks that start further apart than this are written faster one by one than together.
     pub fn widest_hole(&self) -> u64 {
-        if self.file_system().is_local { 2 << 10 } else { 32 << 10 }
+        if self.file_system().is_local { 2 << 10 } else { REMOTE_CALL.get() as u64 }
     }
 
     /// A file that is open only to write can be read too, unless its permissions forbid that.

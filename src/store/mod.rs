@@ -33,7 +33,8 @@ pub use self::concentrator::FileCall;
 pub use self::file::{Files, Store};
 pub use self::folder::Folder;
 pub use self::fs::{
-    FileSystem, MOST_LINKS, forget_missing, refresh_content, refresh_name, refuse_write_back,
+    FileSystem, MOST_LINKS, Stripes, forget_missing, refresh_content, refresh_name,
+    refuse_write_back,
 };
 #[cfg(feature = "drop-in")]
 pub use self::fs::{forget_stale_name, is_coherent_under_locks};

@@ -4,6 +4,9 @@ mod identity;
 #[expect(dead_code, reason = "the contract's tests use the rest")]
 #[path = "../mpi/subfiling/parts.rs"]
 mod parts;
+#[path = "../faults/preload.rs"]
+mod preload;
+mod scale;
 mod scarce;
 #[path = "../faults/shortage.rs"]
 mod shortage;

@@ -86,7 +86,7 @@ impl Cluster {
                 neighbours,
             },
             // The simulation has no clock.
-            policy: Policy { patience: Duration::ZERO, ..Policy::SHIPPED },
+            policy: Policy { patience: Duration::ZERO, ..Policy::shipped() },
         };
         CohortLock { local: RangeTable::new(self.locals[node].fabric(lane), self.table), network }
     }

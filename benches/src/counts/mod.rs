@@ -1,6 +1,7 @@
 //! What a reservation or a lock asks of the fabric, counted on the shipped protocols with no MPI job.
 
 mod cohort;
+mod collective;
 mod nodes;
 mod table;
 
@@ -86,7 +87,7 @@ pub fn markdown() -> Result<String> {
             writeln!(text, "| {name} | {ranks} | {} |", count(way, arrival, ranks)?.cells(ranks))?;
         }
     }
-    Ok(text + &table::rows()? + &cohort::rows()? + &nodes::markdown()?)
+    Ok(text + &table::rows()? + &cohort::rows()? + &nodes::markdown()? + &collective::markdown()?)
 }
 
 impl Way {

@@ -12,14 +12,14 @@ use sharedfp::internals::lending::{
     Agent, AgentRequest, Agents, Answer, Lending, Placement, StationShape,
 };
 use sharedfp::internals::{
-    AtomicOp, Backoff, Cursor, MAX_OFFSET, Memory, Payload, QueueLock, Sink,
+    AtomicOp, Backoff, Cursor, Geometry, MAX_OFFSET, Memory, Payload, QueueLock, Sink,
 };
 use sharedfp_rma::{Atomic, SharedMemory};
 
 use super::{CountingFabric, LEN, Window};
 
 /// Nodes, and ranks on each.
-const JOBS: [[usize; 2]; 5] = [[16, 1], [16, 16], [16, 256], [4, 64], [64, 64]];
+const JOBS: [[usize; 2]; 5] = [[16, 1], [16, 16], [16, 128], [4, 128], [128, 128]];
 const CHUNK: usize = 64 << 10;
 const NEXT: Placement = Placement::Next { limit: MAX_OFFSET };
 const RECORD: [u8; LEN as usize] = [1; LEN as usize];
@@ -144,7 +144,8 @@ fn wave<'n>(
 
 fn count(pattern: Pattern, nodes: usize, ranks: usize) -> Result<Totals> {
     let _alone = SIMULATION.lock().expect("no simulation panics");
-    let (shape, size) = (StationShape { ranks, chunk: CHUNK }, nodes * ranks);
+    let ring = Geometry { ranks, chunk: CHUNK, pages: ranks + 32, reserved: 2 };
+    let (shape, size) = (StationShape { ring, stations: nodes }, nodes * ranks);
     let memory = |_| Ok(NodeMemory(Arc::new(SharedMemory::private(shape.words())?)));
     let memories: Vec<_> = (0..nodes).map(memory).collect::<Result<_>>()?;
     let agent = |node: usize| Agent::new(memories[node].clone(), shape, node).into();
@@ -173,7 +174,7 @@ fn count(pattern: Pattern, nodes: usize, ranks: usize) -> Result<Totals> {
             Pattern::Trickle => wave(own, |rank| write(rank, &sink))?,
             Pattern::Burst => {
                 let (lending, cursor) = &mut own[0];
-                lending.borrow(cursor, &window.fabric(node * ranks), &sink, || false)?;
+                lending.borrow(cursor, &window.fabric(node * ranks), &sink, None)?;
                 let records = (0..BURST).map(|index| write(&mut own[index % ranks], &sink));
                 records.collect::<sharedfp::Result<_>>()?
             }

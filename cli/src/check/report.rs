@@ -127,6 +127,8 @@ pub struct Report {
     hosts: BTreeMap<String, usize>,
     /// Ours, as rank 0 has them, so that a mistyped name shows.
     variables: BTreeMap<String, String>,
+    /// As the ranks have agreed on them.
+    tunables: BTreeMap<&'static str, String>,
     steps: Vec<Row>,
     #[serde(skip)]
     as_json: bool,
@@ -149,6 +151,7 @@ impl Report {
                 .map(|(name, value)| (name.display().to_string(), value.display().to_string()))
                 .filter(|(name, _)| name.starts_with("SHAREDFP_"))
                 .collect(),
+            tunables: BTreeMap::new(),
             steps: Vec::new(),
             as_json,
         };
@@ -187,7 +190,14 @@ impl Report {
     }
 
     /// Prints the rest, and tells whether sharedfp has passed.
-    pub fn finish(self) -> bool {
+    pub fn finish(mut self) -> bool {
+        if self
+            .steps
+            .iter()
+            .any(|it| (it.step.topic, it.finding.verdict) == (Topic::Paths, Verdict::Ok))
+        {
+            self.add_tunables();
+        }
         if self.as_json {
             let json = serde_json::to_string_pretty(&self).expect("all keys are texts");
             let _ = writeln!(io::stdout(), "{json}");
@@ -226,6 +236,19 @@ impl Report {
             ));
         }
         self.passed
+    }
+
+    /// An opening has brought them from whichever rank has the variable.
+    fn add_tunables(&mut self) {
+        self.tunables = sharedfp::tunables().map(|it| (it.name(), it.value())).collect();
+        let show = |it: sharedfp::Tunable| match it.default_value() {
+            default if default == it.value() => it.to_string(),
+            default => format!("{it} (default {default})"),
+        };
+        self.say(format_args!("\nThe tunables, which SHAREDFP_TUNE sets"));
+        for line in Vec::from_iter(sharedfp::tunables().map(show)).chunks(4) {
+            self.say(format_args!("  {}", line.join(", ")));
+        }
     }
 
     /// A reader that has gone away must not keep the folder from being removed.

@@ -8,12 +8,14 @@ use sharedfp::Result;
 use sharedfp::internals::lending::{
     Agent, AgentRequest, Agents, Answer, Lending, Placement, Reply, StationShape,
 };
-use sharedfp::internals::{AtomicOp, Blocked, Cursor, MAX_OFFSET, Payload, QueueLock, Sink};
+use sharedfp::internals::{
+    AtomicOp, Blocked, Cursor, Geometry, MAX_OFFSET, Payload, QueueLock, Sink,
+};
 use sharedfp_loom_tests::{Completions, Job, LoomFabric, LoomFile, LoomMemory, Network, Node};
 
-use self::Call::{Borrow, Fill, Flush, Reserve, Write};
+use self::Call::{Borrow, Fill, Flush, FlushNode, Reserve, Write};
 
-/// The smallest. A forwarded request has up to 8 bytes, and the agent's lane holds one.
+/// The smallest. A forwarded request has up to 8 bytes, and a page holds one.
 const CHUNK: usize = 32;
 const NEXT: Placement = Placement::Next { limit: MAX_OFFSET };
 
@@ -25,6 +27,8 @@ enum Call {
     Fill(usize),
     Borrow,
     Flush,
+    /// Writes what its own node has appended or forwarded.
+    FlushNode,
 }
 
 /// For each node, the calls of each rank. The home is the first.
@@ -34,8 +38,10 @@ type Script = &'static [&'static [&'static [Call]]];
 enum Fault {
     None,
     Memory(Node),
-    /// A recall brings the pointer without the bytes.
-    RecallLeavesBytes,
+    /// A recall brings the pointer without the set of unwritten stations.
+    RecallLosesTheSet,
+    /// A station claims that an earlier turn is written.
+    EarlyDone,
     /// A node's sum is added twice.
     RepeatedAdd,
     /// The pointer arrives as it was before its last move.
@@ -54,12 +60,19 @@ impl Agents for Servers {
         if let (Fault::RepeatedAdd, AgentRequest::Add(1..)) = (self.1, request) {
             agent.answer(request, Payload::default())?;
         }
-        Ok(match (self.1, agent.answer(request, payload)?) {
-            (Fault::RecallLeavesBytes, (Reply::Draining { pointer: pointer @ Some(_), .. }, _)) => {
-                (Reply::Draining { run: None, pointer }, None)
+        let Payload { input, output } = payload;
+        if let (Fault::EarlyDone, AgentRequest::Collect { turn: 1, .. }, 0) =
+            (self.1, request, station)
+        {
+            return Ok((Reply::Done, None));
+        }
+        Ok(match (self.1, agent.answer(request, Payload { input, output })?) {
+            (Fault::RecallLosesTheSet, answer @ (Reply::Lent { .. }, _)) => {
+                output.fill(0);
+                answer
             }
-            (Fault::StalePointer, (Reply::Draining { run, pointer }, _)) => {
-                (Reply::Draining { run, pointer: pointer.map(|_| 0) }, None)
+            (Fault::StalePointer, (Reply::Lent { turn, .. }, _)) => {
+                (Reply::Lent { pointer: 0, turn }, None)
             }
             (Fault::Silence, (reply, _)) => (reply, None),
             (_, answer) => answer,
@@ -77,7 +90,10 @@ impl Rank {
     fn write(&mut self, place: Placement, record: &[u8], sink: &impl Sink) -> Result<u64> {
         match self.lending.append_here(&mut self.cursor, place, record, sink) {
             Some(offset) => Ok(offset),
-            None => Ok(self.lending.forward((place, record), &mut Vec::new(), sink)?.unwrap()),
+            None => Ok(self
+                .lending
+                .forward((place, record), &mut Vec::new(), sink)?
+                .expect("the failure was missed")),
         }
     }
 }
@@ -88,9 +104,10 @@ fn connect(fault: Fault, script: Script) -> (Job<LoomFabric>, Vec<Rank>, Rank) {
         .iter()
         .map(|it| it.len())
         .chain([1])
-        .map(|ranks| StationShape { ranks, chunk: CHUNK });
+        .map(|ranks| Geometry { ranks, chunk: CHUNK, pages: ranks + 2, reserved: 1 })
+        .map(|ring| StationShape { ring, stations: script.len() + 1 });
     let shapes: Vec<_> = shapes.collect();
-    let size = shapes.iter().map(|shape| shape.ranks).sum();
+    let size = shapes.iter().map(|shape| shape.ring.ranks).sum();
     let job = Job::new(Network::Sound, QueueLock::<LoomFabric>::layout(size), size);
     let node = if let Fault::Memory(node) = fault { node } else { Node::Sound };
     let lens: Vec<_> = shapes.iter().map(|shape| shape.words()).collect();
@@ -100,7 +117,7 @@ fn connect(fault: Fault, script: Script) -> (Job<LoomFabric>, Vec<Rank>, Rank) {
     let places = shapes
         .iter()
         .enumerate()
-        .flat_map(|(it, shape)| (0..shape.ranks).map(move |lane| (it, lane)));
+        .flat_map(|(it, shape)| (0..shape.ring.ranks).map(move |lane| (it, lane)));
     let rank = |(rank, (number, lane)): (usize, (usize, usize))| {
         let (memory, shape) = (memories[number].clone(), shapes[number]);
         let (lending, cursor) =
@@ -120,7 +137,7 @@ struct Log {
 
 impl Log {
     fn write(&self, offset: u64, data: &[u8]) -> Result<()> {
-        let replaced = self.file.write_at(offset, data);
+        let replaced = self.file.write_beside_others(offset, data);
         assert!(replaced.iter().all(|&byte| byte == 0), "offset {offset} is written twice");
         Ok(())
     }
@@ -139,6 +156,10 @@ impl Log {
         let returned = self.returned.finished();
         let sink = |offset, data: &[u8]| self.write(offset, data);
         rank.lending.flush(&mut rank.cursor, &sink).unwrap();
+        self.expect(returned);
+    }
+
+    fn expect(&self, returned: impl IntoIterator<Item = (u64, Vec<u8>)>) {
         let mut contents = self.file.contents();
         contents.resize(8 * CHUNK, 0);
         for (offset, record) in returned {
@@ -167,10 +188,14 @@ fn play(fault: Fault, script: Script) {
                 Reserve(len) => {
                     log.reserve(vec![0; len], |_| rank.lending.atomic(AtomicOp::Add(len as u64)));
                 }
-                Borrow => {
-                    rank.lending.borrow(&mut rank.cursor, &rank.queue, &sink, || false).unwrap()
-                }
+                Borrow => rank.lending.borrow(&mut rank.cursor, &rank.queue, &sink, None).unwrap(),
                 Flush => log.flush(&mut rank),
+                FlushNode => {
+                    let is_own = |it: &(u64, Vec<u8>)| usize::from(it.1[0] / 10) == number;
+                    let own = log.returned.finished().into_iter().filter(is_own);
+                    rank.lending.flush_node(&mut rank.cursor, &sink).unwrap();
+                    log.expect(own);
+                }
             }
         }
     });
@@ -191,23 +216,41 @@ fn fail_to_drain(fault: Fault) {
     // Any error will do.
     let sink = |_, _: &[u8]| Err(Blocked(0).into());
     job.run_threads(ranks.into_iter().enumerate().collect(), move |(number, mut rank)| {
-        let offset = rank.write(NEXT, &[1, 1], &sink);
-        if number == 1 {
-            rank.lending.borrow(&mut rank.cursor, &rank.queue, &sink, || false).unwrap();
-        }
+        let offset = (number == 1).then(|| rank.write(NEXT, &[1, 1], &sink).unwrap());
         rank.lending.flush(&mut rank.cursor, &sink).unwrap();
-        let lost = rank.lending.check().expect_err("the failure was missed").unfilled().unwrap();
-        assert!(offset.is_err() || offset.is_ok_and(|offset| lost.contains(&offset)));
+        let lost = || rank.lending.ring().check().expect_err("the failure was missed").unfilled();
+        assert!(offset.is_none_or(|offset| lost() == Some(offset..offset + 2)));
     });
     last.lending.flush(&mut last.cursor, &sink).unwrap();
-    last.lending.check().expect_err("the failure was missed");
+    last.lending.ring().check().expect_err("the failure was missed");
 }
 
+/// A former holder's write fails. The next write of any node after that fails too, with no flush.
+fn fail_after_the_hand_over(fault: Fault) {
+    let (job, ranks, mut last) = connect(fault, &[&[&[]], &[&[]]]);
+    let sink = |_, _: &[u8]| Err(Blocked(0).into());
+    job.run_threads(ranks.into_iter().enumerate().collect(), move |(number, mut rank)| {
+        if number == 0 {
+            rank.write(NEXT, &[1, 1], &sink).unwrap();
+            rank.lending.flush_node(&mut rank.cursor, &sink).unwrap();
+        } else {
+            rank.lending.borrow(&mut rank.cursor, &rank.queue, &sink, None).unwrap();
+        }
+    });
+    last.write(NEXT, &[2], &sink).expect_err("the failure was missed");
+}
+
+const LEFT_BEHIND: Script = &[&[&[Write(3), Write(2)]], &[&[Borrow, Flush, Flush]]];
+const FORGET_AND_RECALL: Script =
+    &[&[&[Write(3)]], &[&[Borrow, Write(2), Flush]], &[&[Borrow, Flush]]];
+const SECOND_TURN: Script = &[&[&[Write(3), Borrow, Write(2)]], &[&[Borrow]], &[&[Flush]]];
+const OWN_BYTES: Script = &[&[&[Write(2), FlushNode]], &[&[Write(3), FlushNode]], &[&[Borrow]]];
+const NEIGHBOUR_LINGERS: Script = &[&[&[Write(3)], &[Borrow]], &[&[Borrow, Flush]]];
 const FORWARD: Script = &[&[&[Write(3), Flush]], &[&[Write(4), Flush]]];
 const RECALL: Script = &[&[&[Write(3), Write(2)]], &[&[Borrow, Write(4)]]];
 const RECALL_AND_FLUSH: Script = &[&[&[Write(3), Flush]], &[&[Borrow, Flush]]];
 const THERE_AND_BACK: Script = &[&[&[Write(3), Borrow, Write(2)]], &[&[Borrow, Write(4), Flush]]];
-const FULL_LANE: Script = &[&[&[Reserve(26), Flush]], &[&[Write(8), Write(8), Write(8)]]];
+const FULL_POOL: Script = &[&[&[Flush]], &[&[Write(1), Write(1), Write(1), Write(1)]]];
 const CHASE: Script = &[&[], &[&[Borrow, Write(2)]], &[&[Write(3), Reserve(1), Flush]]];
 const TWO_BORROWERS: Script = &[&[&[Write(1)]], &[&[Borrow, Write(2)]], &[&[Borrow, Write(3)]]];
 const FAR_BEHIND: Script =
@@ -224,7 +267,7 @@ models! {
     a_recall_races_with_appends_bounded: Preemptions(2), play(Fault::None, RECALL);
     a_recall_races_with_flushes_bounded: Preemptions(2), play(Fault::None, RECALL_AND_FLUSH);
     the_pointer_goes_and_comes_back_bounded: Preemptions(1), play(Fault::None, THERE_AND_BACK);
-    a_full_agent_is_drained_by_its_client_bounded: Preemptions(2), play(Fault::None, FULL_LANE);
+    a_full_agent_is_drained_by_its_client_bounded: Preemptions(2), play(Fault::None, FULL_POOL);
     a_third_node_follows_the_pointer_bounded: Preemptions(2), play(Fault::None, CHASE);
     two_nodes_queue_for_the_pointer_bounded: Preemptions(1), play(Fault::None, TWO_BORROWERS);
     the_home_learns_of_each_holder_bounded: Preemptions(1), play(Fault::None, FAR_BEHIND);
@@ -234,10 +277,18 @@ models! {
     what_does_not_fit_travels_alone_bounded: Preemptions(1), play(Fault::None, THREE_COMBINED);
     a_node_combines_its_additions_bounded: Preemptions(2), play(Fault::None, COMBINED_SUMS);
     a_rank_forwards_while_its_neighbour_borrows_bounded: Preemptions(2), play(Fault::None, NEIGHBOUR_BORROWS);
+    a_flush_finds_a_former_holders_bytes_bounded: Preemptions(2), play(Fault::None, LEFT_BEHIND);
+    the_set_is_forgotten_only_within_its_turn_bounded: Preemptions(1), play(Fault::None, FORGET_AND_RECALL);
+    a_node_writes_its_run_before_its_next_turn_bounded: Preemptions(1), play(Fault::None, SECOND_TURN);
+    a_node_finds_its_own_bytes_bounded: Preemptions(1), play(Fault::None, OWN_BYTES);
+    a_borrower_waits_for_its_neighbours_last_append_bounded: Preemptions(1), play(Fault::None, NEIGHBOUR_LINGERS);
+    a_former_holders_failure_follows_the_pointer_bounded: Preemptions(2), fail_after_the_hand_over(Fault::None);
     every_node_sees_a_failed_drain_bounded: Preemptions(2), fail_to_drain(Fault::None);
 
     #[should_panic(expected = "a flush missed")]
-    a_recall_that_leaves_the_bytes_is_found: Preemptions(1), play(Fault::RecallLeavesBytes, RECALL);
+    a_recall_that_loses_the_set_is_found: Preemptions(1), play(Fault::RecallLosesTheSet, RECALL);
+    #[should_panic(expected = "a flush missed")]
+    a_run_that_is_wrongly_called_written_is_found: Preemptions(1), play(Fault::EarlyDone, LEFT_BEHIND);
     #[should_panic(expected = "is below an earlier call")]
     a_stale_pointer_is_found: Preemptions(1), play(Fault::StalePointer, RECALL);
     #[should_panic(expected = "not end to end")]

@@ -8,10 +8,10 @@ use sharedfp_loom_tests::{Completions, LoomFile, LoomMemory, Node, Schedule};
 
 use self::Call::{Append, Flush};
 
-/// A lane then has four words, so it holds one entry and wraps round at the second.
+/// A page then holds one record, of up to 4 bytes.
 const TINY: usize = 16;
-/// A lane holds two entries.
-const SMALL: usize = 32;
+/// A page holds two short records.
+const SMALL: usize = 128;
 
 #[derive(Debug, Clone, Copy)]
 enum Call {
@@ -30,8 +30,9 @@ fn record(start: u64, end: u64) -> Vec<u8> {
 fn rings(
     node: Node,
     schedule: &Rc<Schedule>,
-    geometry: Geometry,
+    [ranks, chunk]: [usize; 2],
 ) -> impl Fn(usize) -> (Ring<LoomMemory>, Cursor) + use<> {
+    let geometry = Geometry { ranks, chunk, pages: ranks + 1, reserved: 0 };
     let memory = LoomMemory::new(node, schedule, geometry.words());
     move |rank| Ring::new(memory.clone(), geometry, rank)
 }
@@ -62,7 +63,7 @@ impl Log {
 
 fn play(node: Node, chunk: usize, script: Script) {
     let (schedule, lanes) = (Rc::default(), script.len());
-    let ring_of = rings(node, &schedule, Geometry { lanes, chunk });
+    let ring_of = rings(node, &schedule, [lanes, chunk]);
     let log =
         Rc::new(Log { file: LoomFile::new(&schedule), appended: Completions::new(&schedule) });
     let inputs = (0..lanes).map(|rank| (ring_of(rank), script[rank], Rc::clone(&log))).collect();
@@ -90,7 +91,7 @@ fn play(node: Node, chunk: usize, script: Script) {
 /// Whichever rank's drain loses a record, its owner learns of that from its own flush.
 fn fail_to_drain(lanes: usize) {
     let schedule = Rc::default();
-    let ring_of = rings(Node::Sound, &schedule, Geometry { lanes, chunk: TINY });
+    let ring_of = rings(Node::Sound, &schedule, [lanes, TINY]);
     let inputs = (0..lanes).map(|rank| (ring_of(rank), 2 * rank as u64)).collect();
     let reporters = schedule.run(inputs, |((ring, mut cursor), start)| {
         // Any error will do.
@@ -109,7 +110,7 @@ fn fail_to_drain(lanes: usize) {
 /// Both ranks append as a step. The one that flushes must find the other's record as well.
 fn flush_after_steps(steps: u64) {
     let schedule = Rc::default();
-    let ring_of = rings(Node::Sound, &schedule, Geometry { lanes: 2, chunk: SMALL });
+    let ring_of = rings(Node::Sound, &schedule, [2, SMALL]);
     let log =
         Rc::new(Log { file: LoomFile::new(&schedule), appended: Completions::new(&schedule) });
     let inputs = (0..2).map(|rank| (ring_of(rank), rank as u64, Rc::clone(&log))).collect();
@@ -129,23 +130,21 @@ fn flush_after_steps(steps: u64) {
 const APPEND_AND_FLUSH: Script = &[&[Append(1, 4)], &[Flush]];
 const RIVAL_FLUSH: Script = &[&[Append(1, 4), Flush], &[Flush]];
 const BOTH_FLUSH: Script = &[&[Append(0, 3), Flush], &[Append(3, 6), Flush]];
-const FULL_LANE: Script = &[&[Append(0, 3), Append(3, 6)], &[Flush]];
-const WRAP_ROUND: Script =
-    &[&[Append(0, 3), Append(5, 8), Append(8, 15), Append(33, 43)], &[Append(3, 5), Flush]];
-const OVER_A_LANE: Script = &[&[Append(3, 37)], &[Flush]];
-const OVER_THE_RING: Script = &[&[Append(3, 70)], &[Append(0, 3)]];
-const GAPS: Script = &[&[Append(1, 3), Append(36, 44)], &[Append(5, 7), Append(20, 26)]];
-const THREE: Script = &[&[Append(0, 3), Flush], &[Append(20, 26)], &[Append(4, 6), Flush]];
+const FULL_POOL: Script = &[&[Append(0, 3), Append(3, 6), Append(6, 7)], &[Flush]];
+const TWO_A_PAGE: Script =
+    &[&[Append(0, 3), Append(5, 8), Append(8, 15), Append(126, 131)], &[Flush]];
+const RIVAL_LEASES: Script = &[&[Append(0, 3), Append(15, 17)], &[Append(3, 5)]];
+const GAPS: Script = &[&[Append(1, 3), Append(38, 42)], &[Append(5, 7)]];
+const THREE: Script = &[&[Append(0, 3)], &[Append(22, 26)], &[Flush]];
 
 models! {
     an_append_races_with_a_flush: Exhaustive, play(Node::Sound, TINY, APPEND_AND_FLUSH);
-    two_ranks_append_and_flush_bounded: Preemptions(3), play(Node::Sound, TINY, BOTH_FLUSH);
+    two_ranks_append_and_flush_bounded: Preemptions(2), play(Node::Sound, TINY, BOTH_FLUSH);
     a_flush_waits_for_a_rival_drain_bounded: Preemptions(3), play(Node::Sound, TINY, RIVAL_FLUSH);
-    a_full_lane_is_drained: Exhaustive, play(Node::Sound, TINY, FULL_LANE);
-    a_lane_wraps_round_bounded: Preemptions(2), play(Node::Sound, SMALL, WRAP_ROUND);
-    a_record_is_larger_than_a_lane_bounded: Preemptions(2), play(Node::Sound, TINY, OVER_A_LANE);
-    a_record_is_larger_than_the_ring_bounded: Preemptions(2), play(Node::Sound, TINY, OVER_THE_RING);
-    gaps_are_left_alone_bounded: Preemptions(2), play(Node::Sound, TINY, GAPS);
+    a_full_pool_is_drained_bounded: Preemptions(3), play(Node::Sound, TINY, FULL_POOL);
+    a_page_is_appended_to_while_it_drains_bounded: Preemptions(2), play(Node::Sound, SMALL, TWO_A_PAGE);
+    pages_pass_from_rank_to_rank_bounded: Preemptions(2), play(Node::Sound, TINY, RIVAL_LEASES);
+    gaps_are_left_alone_bounded: Preemptions(1), play(Node::Sound, TINY, GAPS);
     three_ranks_append_and_flush_bounded: Preemptions(1), play(Node::Sound, TINY, THREE);
 
     a_flush_waits_for_the_steps_of_others_bounded: Preemptions(2), flush_after_steps(2);

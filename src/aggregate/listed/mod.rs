@@ -4,36 +4,35 @@
 //! The ranks agree on a *row*: each aggregator's next domain that has anyone's bytes. They learn how
 //! much all have in each, and from that how much each may send in a round, so that no rank sends or
 //! receives more than a domain's length. That holds however the bytes are spread, and however often
-//! the same are asked for. In a round a rank sends each aggregator a header and then a [`parcel`],
-//! and in a read it gets a reply. After a row's first round, only pairs with more to move go on.
+//! the same are asked for. In a round a rank has a [`parcel`] for each aggregator, and in a
+//! read it gets a reply. A [router](crate::protocol::router) joins those of a node.
 //!
 //! As in [`rounds`](super::rounds), an aggregator that fails goes on with its exchanges, and the
 //! caller has the ranks agree on their results.
 
-mod courier;
 mod parcel;
 mod rows;
 
 use std::ops::Range;
-use std::sync::Arc;
 
-use self::courier::Courier;
 pub(super) use self::parcel::LEAST_ROOM;
 use self::parcel::{Payload, pack, unpack};
-use self::rows::{Own, Rows};
-use super::TwoPhase;
+use self::rows::{Own, Row, Rows};
 use super::buffers::{Domain, read_exactly};
 use super::domains::Domains;
+use super::{Link, TwoPhase};
 use crate::Result;
 use crate::context::server::LeasedTag;
 use crate::context::{Call, Team};
 use crate::layout::{Extent, Image, List, View, copy_short};
+use crate::protocol::router::Router;
 use crate::store::{Holes, Store};
 
 /// One call, as one rank sees it.
 pub struct Listed<'c, L> {
     domains: (&'c Domains, &'c [usize]),
-    courier: Courier<'c>,
+    link: Link<'c>,
+    router: Router,
     list: L,
     /// Of all ranks' bytes.
     span: Range<u64>,
@@ -69,10 +68,11 @@ impl TwoPhase {
         (tag, span): (u16, Range<u64>),
         list: L,
     ) -> Result<Listed<'_, L>> {
-        let (channel, comm) = (self.take_channel(team, call)?, (Arc::clone(team.comm()), tag));
+        let channel = self.take_channel(team, call)?;
         Ok(Listed {
             domains: (&self.domains, &self.aggregators),
-            courier: Courier::new(self.channel.insert(channel), comm),
+            link: self.channel.insert(channel).link(team, tag),
+            router: Router::default(),
             list,
             span,
             call,
@@ -93,35 +93,35 @@ impl<L: List> Listed<'_, L> {
 
     /// Finds an overlap in this rank's domains, if they have any. Only extents travel. Collective.
     pub fn find_overlap(&mut self, team: &mut Team) -> Result<Option<Overlap>> {
-        let (courier, list) = (&mut self.courier, &self.list);
+        let (router, link, list) = (&mut self.router, &mut self.link, &self.list);
         let mut rows = Rows::new(self.domains, list, self.span.clone(), Payload::None);
-        let (mut image, mut found) = (Image::default(), None);
-        while let Some(mut row) = rows.next(team, self.call)? {
-            let span = row.own.as_ref().map_or(0..0, |own| own.span.clone());
-            image.reset_marks((span.end - span.start) as usize);
+        let (mut image, mut start, mut found) = (Image::default(), 0, None);
+        while let Some(Row { owners, cursors, rooms, own }) = rows.next(team, self.call)? {
+            let own = own.take();
+            if let Some(Own { span, .. }) = &own {
+                image.reset_marks((span.end - span.start) as usize);
+                start = span.start;
+            }
             let mut mark = |rank, place| {
                 if let Some(at) = image.mark_again(place) {
-                    found.get_or_insert(Overlap { offset: span.start + at as u64, rank });
+                    found.get_or_insert(Overlap { offset: start + at as u64, rank });
                 }
             };
-            if let Some(mut cursor) = row.own.take().and_then(|own| own.cursor) {
-                let rank = team.rank();
+            if let Some(mut cursor) = own.and_then(|own| own.cursor) {
                 list.walk(&mut cursor, |extent| {
-                    mark(rank, extent.in_domain..extent.in_domain + extent.len);
+                    mark(team.rank(), extent.in_domain..extent.in_domain + extent.len);
                     extent.len
                 });
             }
-            while row.has_round() {
-                let pack = |cursor: &mut _, parcel: &mut _| {
-                    pack((list, cursor), None, parcel, Payload::None, |_, _| 0)
-                };
-                courier.send(&mut row, pack, || ())?;
-                for (rank, parcel) in courier.received() {
-                    unpack(parcel, |place, _| {
-                        mark(rank, place);
-                        0
-                    });
-                }
+            let pack = |index: usize, parcel: &mut _| {
+                pack((list, &mut cursors[index]), None, parcel, Payload::None, |_, _| 0)
+            };
+            router.send(link, (owners, rooms), pack, || ())?;
+            for (rank, parcel) in router.received() {
+                unpack(parcel, |place, _| {
+                    mark(rank, place);
+                    0
+                });
             }
         }
         Ok(found)
@@ -136,37 +136,34 @@ impl<L: List> Listed<'_, L> {
         data: &[u8],
         memory: &View,
     ) -> Result<()> {
-        let (courier, list) = (&mut self.courier, &self.list);
+        let (router, link, list) = (&mut self.router, &mut self.link, &self.list);
         let mut rows = Rows::new(self.domains, list, self.span, Payload::Bytes);
         let (mut domain, mut written) = (Domain::default(), Ok(()));
         let fill = |extent: Extent, bytes: &mut [u8]| {
             memory.gather_short(extent.in_data, &mut bytes[..extent.len], data);
             extent.len
         };
-        while let Some(mut row) = rows.next(team, self.call)? {
-            let mut own = row.own.take();
-            while row.has_round() {
-                let pack = |cursor: &mut _, parcel: &mut _| {
-                    pack((list, cursor), Some(data), parcel, Payload::Bytes, fill)
-                };
-                courier.send(&mut row, pack, || {
-                    let Some(Own { span, cursor, .. }) = own.take() else { return };
-                    written = written.clone().and_then(|()| domain.write(file, holes));
-                    domain.image.reset_marks(0);
-                    domain.cover(&span);
-                    let Some(mut cursor) = cursor else { return };
-                    list.walk_over(data, &mut cursor, |extent| {
-                        domain.image.mark(extent.in_domain..extent.in_domain + extent.len);
-                        fill(extent, &mut domain.image.bytes[extent.in_domain..])
-                    });
-                })?;
-                for (_, parcel) in courier.received() {
-                    unpack(parcel, |place, bytes| {
-                        copy_short(&mut domain.image.bytes[place.clone()], &bytes[..place.len()]);
-                        domain.image.mark(place.clone());
-                        place.len()
-                    });
-                }
+        while let Some(Row { owners, cursors, rooms, own }) = rows.next(team, self.call)? {
+            let pack = |index: usize, parcel: &mut _| {
+                [pack((list, &mut cursors[index]), Some(data), parcel, Payload::Bytes, fill)[0], 0]
+            };
+            router.send(link, (owners, rooms), pack, || {
+                let Some(Own { span, cursor, .. }) = own.take() else { return };
+                written = written.clone().and_then(|()| domain.write(file, holes));
+                domain.image.reset_marks(0);
+                domain.cover(&span);
+                let Some(mut cursor) = cursor else { return };
+                list.walk_over(data, &mut cursor, |extent| {
+                    domain.image.mark(extent.in_domain..extent.in_domain + extent.len);
+                    fill(extent, &mut domain.image.bytes[extent.in_domain..])
+                });
+            })?;
+            for (_, parcel) in router.received() {
+                unpack(parcel, |place, bytes| {
+                    copy_short(&mut domain.image.bytes[place.clone()], &bytes[..place.len()]);
+                    domain.image.mark(place.clone());
+                    place.len()
+                });
             }
         }
         written.and_then(|()| domain.write(file, holes))
@@ -180,42 +177,42 @@ impl<L: List> Listed<'_, L> {
         buffer: &mut [u8],
         memory: &View,
     ) -> Result<()> {
-        let (courier, list) = (&mut self.courier, &self.list);
+        let (router, link, list) = (&mut self.router, &mut self.link, &self.list);
         let mut rows = Rows::new(self.domains, list, self.span, Payload::Bytes);
         let mut source = Source::new(file);
-        while let Some(mut row) = rows.next(team, self.call)? {
-            let mut own = row.own.take();
-            while row.has_round() {
-                let mut asked = Vec::new();
-                let pack = |cursor: &mut _, parcel: &mut _| {
-                    asked.push(Clone::clone(cursor));
-                    pack((list, cursor), None, parcel, Payload::Bytes, |_, _| 0)
-                };
-                courier.send(&mut row, pack, || own.iter().for_each(|own| source.cover(own)))?;
-                courier.answer(|parcel, reply| {
-                    let mut end = 0;
-                    unpack(parcel, |place, _| {
-                        end += place.len();
-                        copy_short(&mut reply[end - place.len()..end], source.get(place));
-                        0
-                    });
+        while let Some(Row { owners, cursors, rooms, own }) = rows.next(team, self.call)? {
+            let mut asked = Vec::new();
+            let pack = |index: usize, parcel: &mut _| {
+                asked.extend(cursors[index].clone().map(|cursor| (index, cursor)));
+                pack((list, &mut cursors[index]), None, parcel, Payload::Bytes, |_, _| 0)
+            };
+            router.send(link, (owners, rooms), pack, || {
+                own.iter().for_each(|own| source.cover(own))
+            })?;
+            router.answer(|parcel, reply| {
+                let mut end = 0;
+                unpack(parcel, |place, _| {
+                    end += place.len();
+                    copy_short(&mut reply[end - place.len()..end], source.get(place));
+                    0
                 });
-                courier.reply(|| {
-                    let Some(mut cursor) = own.take().and_then(|own| own.cursor) else { return };
-                    list.walk(&mut cursor, |Extent { in_domain, in_data, len }| {
-                        let bytes = source.get(in_domain..in_domain + len);
-                        memory.scatter_short(in_data, bytes, buffer);
-                        len
-                    });
-                })?;
-                for (mut cursor, mut reply) in asked.into_iter().zip(courier.replies()) {
-                    list.walk(&mut cursor, |extent| {
-                        let bytes;
-                        (bytes, reply) = reply.split_at(extent.len.min(reply.len()));
-                        memory.scatter_short(extent.in_data, bytes, buffer);
-                        bytes.len()
-                    });
-                }
+            });
+            router.reply(link, || {
+                let Some(mut cursor) = own.take().and_then(|own| own.cursor) else { return };
+                list.walk(&mut cursor, |Extent { in_domain, in_data, len }| {
+                    let bytes = source.get(in_domain..in_domain + len);
+                    memory.scatter_short(in_data, bytes, buffer);
+                    len
+                });
+            })?;
+            for (index, mut cursor) in asked {
+                let mut reply = router.reply_of(index);
+                list.walk(&mut cursor, |extent| {
+                    let bytes;
+                    (bytes, reply) = reply.split_at(extent.len.min(reply.len()));
+                    memory.scatter_short(extent.in_data, bytes, buffer);
+                    bytes.len()
+                });
             }
         }
         source.loaded

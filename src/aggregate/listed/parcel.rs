@@ -5,13 +5,11 @@
 
 use std::ops::Range;
 
-use bytemuck::{Pod, Zeroable};
-
 use crate::layout::{Amount, Cursor, Extent, List};
 
 const HAS_LEN: u32 = 1 << 31;
 const LONGEST_EXTENT: usize = 2 * size_of::<u32>();
-/// The room that a parcel has besides its share. A header fits in it, and so does an extent.
+/// The room that a parcel has besides its share. An extent fits in it.
 pub const LEAST_ROOM: usize = 16;
 
 /// What moves besides the extents.
@@ -29,27 +27,18 @@ impl Payload {
     }
 }
 
-/// Goes ahead of a parcel.
-#[derive(Debug, Clone, Copy, Default, Pod, Zeroable)]
-#[repr(C)]
-pub struct Header {
-    pub len: u32,
-    /// The length of its payload.
-    pub bytes: u32,
-    /// Not 0 if the next round has another for this domain.
-    pub is_continued: u32,
-}
-
 /// Lists the next extents in `parcel`, as many as would fit there with their payload. `fill` may
 /// put an extent's bytes of `data` at the start of the slice that it gets, and returns how many it put.
+/// Gives the length of the parcel, and that of the payload.
 #[inline]
 pub fn pack(
-    (list, cursor): (&impl List, &mut Cursor),
+    (list, cursor): (&impl List, &mut Option<Cursor>),
     data: Option<&[u8]>,
     parcel: &mut [u8],
     payload: Payload,
     mut fill: impl FnMut(Extent, &mut [u8]) -> usize,
-) -> Header {
+) -> [usize; 2] {
+    let Some(cursor) = cursor else { return [0; 2] };
     let (mut end, mut listed, mut bytes, mut last_len) = (0, 0, 0, 0);
     let take = |mut extent: Extent| {
         let room = parcel.len().saturating_sub(listed + bytes + LONGEST_EXTENT);
@@ -77,7 +66,7 @@ pub fn pack(
         Some(data) => list.walk_over(data, cursor, take),
         None => list.walk(cursor, take),
     }
-    Header { len: end as u32, bytes: bytes as u32, is_continued: (!cursor.is_at_end()).into() }
+    [end, bytes]
 }
 
 /// Gives `each` the place in the domain of every extent, and the rest of the parcel. It returns how

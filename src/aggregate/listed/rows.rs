@@ -18,33 +18,20 @@ pub struct Rows<'c, L> {
     payload: Payload,
     /// For each lane, an offset in the next domain in which this rank has bytes.
     heads: Vec<Option<u64>>,
+    row: Row,
 }
 
 /// The next domain of each aggregator that has one left, as one rank sees them.
+#[derive(Default)]
 pub struct Row {
-    /// One for each other rank's domain, until all its bytes are sent. At first some may be empty.
-    pub pieces: Vec<Piece>,
+    /// The aggregators. The next two have an item for each.
+    pub owners: Vec<usize>,
+    /// What this rank has left to send there.
+    pub cursors: Vec<Option<Cursor>>,
+    /// For each of its parcels, with the reply; 0 once there is no more.
+    pub rooms: Vec<usize>,
     /// This rank's domain, until it has taken that up.
     pub own: Option<Own>,
-    /// The ranks from which this one is yet to hear, in ascending order.
-    pub senders: Vec<usize>,
-    /// Whether it has had no round yet.
-    pub is_new: bool,
-}
-
-impl Row {
-    /// Whether it has another round for this rank.
-    pub fn has_round(&self) -> bool {
-        self.is_new || !self.pieces.is_empty() || !self.senders.is_empty()
-    }
-}
-
-/// This rank's bytes in another's domain.
-pub struct Piece {
-    pub owner: usize,
-    pub cursor: Option<Cursor>,
-    /// For each of its parcels, with the reply.
-    pub room: usize,
 }
 
 pub struct Own {
@@ -64,15 +51,21 @@ impl<'c, L: List> Rows<'c, L> {
     ) -> Self {
         let lanes = 0..domains.owners.ranks().len();
         let heads = lanes.map(|lane| domains.next_in(lane, 0, list)).collect();
-        Self { domains, aggregators, list, span, payload, heads }
+        Self { domains, aggregators, list, span, payload, heads, row: Row::default() }
     }
 
-    /// Collective.
-    pub fn next(&mut self, team: &mut Team, call: Call) -> Result<Option<Row>> {
-        let (rank, domains) = (team.rank(), self.agree_on_domains(team, call)?);
+    /// The row of the next round, which is the last one again while any rank has more for it. Collective.
+    pub fn next(&mut self, team: &mut Team, call: Call) -> Result<Option<&mut Row>> {
+        for (room, cursor) in self.row.rooms.iter_mut().zip(&self.row.cursors) {
+            *room *= usize::from(cursor.as_ref().is_some_and(|it| !it.is_at_end()));
+        }
+        let Some(domains) = self.agree_on_domains(team, call)? else {
+            return Ok(Some(&mut self.row));
+        };
         if domains.is_empty() {
             return Ok(None);
         }
+        let rank = team.rank();
         // For each domain, the extents there and the room that those of other ranks take.
         let mut loads = vec![[0; 2]; domains.len()];
         let mut cursors = vec![None; domains.len()];
@@ -88,25 +81,29 @@ impl<'c, L: List> Rows<'c, L> {
         let totals = team.sum(call, loads.as_flattened())?;
         let own_total: u64 = loads.iter().map(|[_, room]| room).sum();
 
-        let mut row = Row { pieces: Vec::new(), own: None, senders: Vec::new(), is_new: true };
-        for (at, ((lane, span), cursor)) in domains.into_iter().zip(cursors).enumerate() {
-            let (owner, capacity) = (self.domains.owners.ranks()[lane], self.domains.len);
+        self.row = Row::default();
+        for (at, ((lane, span), mut cursor)) in domains.into_iter().zip(cursors).enumerate() {
+            let (owner, capacity) = (self.domains.owners.ranks()[lane], self.domains.capacity());
             if owner == rank {
-                row.own = Some(Own { span, cursor, extents: totals[2 * at] });
-                row.senders = (0..team.size()).filter(|&sender| sender != rank).collect();
-                continue;
+                self.row.own = Some(Own { span, cursor: cursor.take(), extents: totals[2 * at] });
             }
             // Quota = buffer × piece / max(send total, receive total).
             let busier = totals[2 * at + 1].max(own_total).max(capacity);
             let share = u128::from(loads[at][1]) * u128::from(capacity) / u128::from(busier);
-            row.pieces.push(Piece { owner, cursor, room: share as usize + LEAST_ROOM });
+            self.row.owners.push(owner);
+            self.row.rooms.push(cursor.as_ref().map_or(0, |_| share as usize + LEAST_ROOM));
+            self.row.cursors.push(cursor);
         }
-        Ok(Some(row))
+        Ok(Some(&mut self.row))
     }
 
     /// The lane and offsets of the first domain with any rank's bytes, for each aggregator that has
-    /// one. So empty stretches of the file cost nothing. Collective.
-    fn agree_on_domains(&self, team: &mut Team, call: Call) -> Result<Vec<(usize, Range<u64>)>> {
+    /// one. So empty stretches of the file cost nothing. Gives `None` if the last row goes on. Collective.
+    fn agree_on_domains(
+        &self,
+        team: &mut Team,
+        call: Call,
+    ) -> Result<Option<Vec<(usize, Range<u64>)>>> {
         // The least offset has the largest complement, and none has 0.
         let mut firsts = vec![0; self.aggregators.len()];
         for (owner, head) in self.domains.owners.ranks().iter().zip(&self.heads) {
@@ -117,6 +114,9 @@ impl<'c, L: List> Rows<'c, L> {
             let (lane, offsets) = self.domains.at(!first);
             (lane, offsets.start.max(self.span.start)..offsets.end.min(self.span.end))
         };
-        Ok(team.max(call, &firsts)?.into_iter().filter(|&first| first != 0).map(domain).collect())
+        firsts.push(self.row.rooms.iter().any(|&room| room > 0).into());
+        let mut firsts = team.max(call, &firsts)?;
+        Ok((firsts.pop() == Some(0))
+            .then(|| firsts.into_iter().filter(|&it| it != 0).map(domain).collect()))
     }
 }

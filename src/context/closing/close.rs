@@ -231,12 +231,9 @@ pub fn catch_up(team: &mut Team, call: Call) -> Result<()> {
     let mut own = Life::all(|state| matches!(state, State::Delegated(_) | State::Dropped));
     own.sort_unstable_by_key(|life| life.handle.key);
     team.handle.context.inbox.settle();
-    let all = team.gather(call, own.iter().map(|life| (life.handle.key as usize, [0_u64; 0])))?;
+    let all = team.tally(call, own.iter().map(|life| life.handle.key))?;
     for life in own {
-        let ranks = |end: fn(&usize, &usize) -> bool| {
-            all.partition_point(|it| end(&it.0, &(life.handle.key as usize)))
-        };
-        if ranks(usize::le) - ranks(usize::lt) == life.handle.context.comm.size() {
+        if all.binary_search(&[life.handle.key, life.handle.context.comm.size() as u64]).is_ok() {
             life.end().unwrap_or_else(|error| error.report_from_drop());
         }
     }

@@ -1,20 +1,16 @@
 //! How a server lets time pass. MPI has no wait that leaves the core free, so it must poll.
 
+use std::num::NonZero;
 use std::thread;
 use std::time::{Duration, Instant};
 
-/// How long a server polls at its fastest after a request.
-pub const ALERT: Duration = Duration::from_millis(2);
-/// How long its naps stay short after a request.
+use crate::tunables::{
+    SERVER_ALERT, SERVER_BUSY_NAP, SERVER_IDLE_NAP, SERVER_NAP, SERVER_SLOW_YIELD,
+};
+
+/// How long a server's naps stay short after a request.
 const EXPECTANT: Duration = Duration::from_millis(100);
-/// The kernel adds its timer slack, which is 50 µs by default.
-const SHORTEST_NAP: Duration = Duration::from_micros(5);
-const SHORT_NAP: Duration = Duration::from_micros(400);
-/// As long as it can be with a reply still due within a millisecond.
-const LONG_NAP: Duration = Duration::from_micros(780);
-/// A yield that lasts longer has given the core to a thread that computes.
-const SLOW_YIELD: Duration = Duration::from_micros(80);
-/// Such a core is then taken to be busy for this many times as long, up to [`EXPECTANT`].
+/// After a slow yield the core is taken to be busy for this many times as long, up to [`EXPECTANT`].
 const BUSY_FACTOR: u32 = 64;
 
 /// An alert server yields between polls, unless a thread that computes shares its core, as a rank
@@ -28,7 +24,10 @@ pub struct Idling {
 }
 
 impl Idling {
+    /// For the calling thread.
     pub fn new() -> Self {
+        // The kernel would add 50 µs to each nap. A failure only leaves it so.
+        let _ = rustix::thread::set_current_timer_slack(Some(NonZero::<u64>::MIN));
         let now = Instant::now();
         Self { last_request: now, last_slow_yield: None, busy_until: now }
     }
@@ -41,9 +40,9 @@ impl Idling {
     pub fn pause(&mut self) {
         let now = Instant::now();
         match now - self.last_request {
-            idle if idle >= EXPECTANT => thread::sleep(LONG_NAP),
-            idle if idle >= ALERT => thread::sleep(SHORT_NAP),
-            _ if now < self.busy_until => thread::sleep(SHORTEST_NAP),
+            idle if idle >= EXPECTANT => thread::sleep(SERVER_IDLE_NAP.get()),
+            idle if idle >= SERVER_ALERT.get() => thread::sleep(SERVER_NAP.get()),
+            _ if now < self.busy_until => thread::sleep(SERVER_BUSY_NAP.get()),
             _ => {
                 thread::yield_now();
                 self.note_yield(now, Instant::now());
@@ -53,8 +52,11 @@ impl Idling {
 
     /// One slow yield may be any passing thread, so it takes a second soon after.
     fn note_yield(&mut self, start: Instant, end: Instant) {
-        if end - start > SLOW_YIELD
-            && self.last_slow_yield.replace(end).is_some_and(|last| start - last < ALERT)
+        if end - start > SERVER_SLOW_YIELD.get()
+            && self
+                .last_slow_yield
+                .replace(end)
+                .is_some_and(|last| start - last < Duration::from_millis(2))
         {
             self.busy_until = end + (BUSY_FACTOR * (end - start)).min(EXPECTANT);
         }

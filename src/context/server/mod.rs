@@ -15,7 +15,7 @@ mod set_aside;
 
 pub use self::client::{Client, LeasedTag};
 pub use self::endpoint::Endpoint;
-pub use self::idling::ALERT;
+
 pub use self::objects::{ObjectId, Procedure, object, register, remove_object, reply, split};
 pub use self::progress::is_progress_thread;
 pub use self::set_aside::SetAside;

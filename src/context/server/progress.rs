@@ -5,6 +5,7 @@
 use std::cell::Cell;
 use std::sync::{Arc, Condvar, Mutex};
 
+use super::objects::{Release, register};
 use super::polling::Server;
 use crate::context::{Context, threads};
 use crate::protocol::leases::{Leased, Leases};
@@ -34,10 +35,9 @@ impl PartialEq for Served {
 pub struct Serving(Served);
 
 pub fn serve(context: &Arc<Context>) -> Result<Serving> {
-    let added = SERVED.add(Served(Arc::clone(context)), || {
-        let server = Server::new();
-        threads::spawn("serve", || run(server)).map(drop)
-    });
+    let start = || threads::spawn("serve", run).map(drop);
+    register::<Release>();
+    let added = SERVED.add(Served(Arc::clone(context)), start);
     added.map_err(|error| Error::os(error).hint("that was starting the progress thread"))?;
     Ok(Serving(Served(Arc::clone(context))))
 }
@@ -48,9 +48,9 @@ impl Drop for Serving {
     }
 }
 
-fn run(mut server: Server) {
+fn run() {
     IS_PROGRESS_THREAD.set(true);
-    let mut is_finalized = false;
+    let (mut server, mut is_finalized) = (Server::new(), false);
     while !is_finalized {
         let mut is_busy = false;
         SERVED.visit(|Served(context)| match server.poll(context) {

@@ -13,7 +13,7 @@ use crate::context::{Block, Call, Team};
 use crate::protocol::fabric::{Layout, Payload};
 use crate::protocol::lending::{Lending, StationShape};
 use crate::protocol::queue_lock::QueueLock;
-use crate::protocol::ring::Cursor;
+use crate::protocol::ring::{Cursor, Geometry};
 
 /// One rank's side of a pointer that nodes can borrow.
 #[derive(Debug)]
@@ -32,11 +32,13 @@ impl Stations {
         call: Call,
         NodeServers { mut clients, home_node }: NodeServers,
         (queue, home): (Home, Client),
-        chunk: usize,
+        ring: impl Fn(usize) -> Geometry,
     ) -> Result<Self> {
         let (number, neighbours) = (team.topology().own_node(), team.topology().neighbours());
         let lane = team.topology().lane_of(team.rank());
-        let (shape, object) = (StationShape { ranks: neighbours.len(), chunk }, team.next_stream());
+        let stations = clients.len() + usize::from(home_node.is_none());
+        let (shape, object) =
+            (StationShape { ring: ring(neighbours.len()), stations }, team.next_stream());
         let agent = clients[number].clone();
         let memory = team.share_memory_with_server(call, shape.words())?;
 
@@ -53,7 +55,7 @@ impl Stations {
         let home_station = home_node.unwrap_or(clients.len());
         if home_node.is_none() {
             if team.rank() == 0 {
-                let shape = StationShape { ranks: 0, chunk };
+                let shape = StationShape { ring: ring(0), stations };
                 installed = installed.and(install(&home, Address::none(), shape, home_station));
             }
             clients.push(Some(home));
@@ -67,15 +69,19 @@ impl Stations {
 }
 
 impl Connector<'_> {
-    /// Sets up stations with chunks of `chunk` bytes, unless no server can be their agent.
-    pub fn stations(&mut self, team: &mut Team, chunk: usize) -> Result<Option<Stations>> {
+    /// Sets up stations, each with the `ring` for its number of ranks, unless no server can be their agent.
+    pub fn stations(
+        &mut self,
+        team: &mut Team,
+        ring: impl Fn(usize) -> Geometry,
+    ) -> Result<Option<Stations>> {
         let layout = QueueLock::<Home>::layout(team.size());
         if self.route(team, layout)?.transport != Transport::Served {
             return Ok(None);
         }
         let queue = self.connect(team, layout)?.0;
         let servers = self.node_servers(team)?;
-        let stations = |home| Stations::new(team, self.call, servers, (queue, home), chunk);
+        let stations = |home| Stations::new(team, self.call, servers, (queue, home), ring);
         self.client.clone().map(stations).transpose()
     }
 

@@ -14,9 +14,10 @@ use smallvec::SmallVec;
 use super::served::ServedWindow;
 use crate::Result;
 use crate::context::handle::Window;
-use crate::context::server::{ALERT, Client};
+use crate::context::server::Client;
 use crate::protocol::fabric::{Epoch, Layout, Payload, Transaction, outside_layout};
 use crate::protocol::words::AtomicOp;
+use crate::tunables::SERVER_ALERT;
 
 /// How many [`Windows`] this process has.
 static COUNT: AtomicUsize = AtomicUsize::new(0);
@@ -108,7 +109,7 @@ impl RmaWindow {
     fn keep_home_awake(&self) -> Result<()> {
         let Some((window, last_use)) = &self.thread else { return Ok(()) };
         let mut last_use = lock(last_use);
-        if last_use.elapsed() > ALERT / 2 {
+        if last_use.elapsed() > SERVER_ALERT.get() / 2 {
             window.atomic(0, AtomicOp::Load)?;
             *last_use = Instant::now();
         }

@@ -19,9 +19,9 @@ pub enum Mail {
     Sent,
 }
 
-/// A cache line that a rank and its leader pass back and forth: a header, then a short message.
+/// A cache line that a rank and its parent pass back and forth: a header, then a short message.
 ///
-/// In each round the rank posts once and the leader answers, so a message is never overwritten
+/// In each round the rank posts once and the parent answers, so a message is never overwritten
 /// unread. One line for both ways moves between the cores half as often as two would.
 pub struct Mailbox<'m, W> {
     line: &'m [W],

@@ -273,7 +273,8 @@ fn send(
         .mailboxes()
         .zip(to.mailbox)
         .map(|(memory, index)| (Mailbox::new(memory, index, serial), index));
-    if let Some((mailbox, _)) = mailbox.as_ref().filter(|_| data.is_empty() && failure.0.is_none())
+    if let Some((mailbox, _)) =
+        mailbox.as_ref().filter(|_| runs.len() == 1 && data.is_empty() && failure.0.is_none())
     {
         mailbox.post(Mail::Short([a, b, c, runs[0]]));
         return Ok(());

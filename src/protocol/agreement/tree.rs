@@ -1,11 +1,15 @@
 //! The tree that a round climbs and descends.
 //!
-//! A node's lowest rank, its *leader*, is the parent of the node's other ranks. The leaders form a
-//! binomial tree. A scan goes by rank, so a subtree reports one amount for each *run* of
+//! A node's lowest rank, its *leader*, is the root of a tree of the node's ranks, with a radix of 8
+//! since a mailbox is quickly read. The leaders form a binomial tree.
+//!
+//! A scan goes by rank, so a subtree reports one amount for each *run* of
 //! consecutive ranks in it. That is a single amount, unless the ranks were dealt out round-robin.
 
 use std::iter;
 use std::ops::Range;
+
+const NODE_RADIX: usize = 8;
 
 /// One rank's place in the tree.
 #[derive(Debug)]
@@ -33,19 +37,16 @@ impl Tree {
         let node = nodes.iter().position(|ranks| ranks.binary_search(&rank).is_ok()).unwrap_or(0);
         let place = nodes[node].partition_point(|&other| other < rank);
         let leader = |node: usize| Edge { rank: nodes[node][0], mailbox: None };
-        let mut subtrees = Vec::new();
+        let near = |at: usize, child| Edge { rank: nodes[node][at], mailbox: Some(child) };
+        let mut subtrees: Vec<_> = subtrees_of(place, nodes[node].len(), NODE_RADIX)
+            .map(|led| (near(led.start, led.start), nodes[node][led].to_vec()))
+            .collect();
         let parent = if place > 0 {
-            Some(Edge { mailbox: Some(place), ..leader(node) })
+            Some(near(parent_of(place, NODE_RADIX), place))
         } else {
-            for (place, &rank) in nodes[node].iter().enumerate().skip(1) {
-                subtrees.push((Edge { rank, mailbox: Some(place) }, vec![rank]));
-            }
-            let spans = (0..node.trailing_zeros()).map(|bit| 1 << bit);
-            for span in spans.take_while(|span| node + span < nodes.len()) {
-                let led = &nodes[node + span..nodes.len().min(node + 2 * span)];
-                subtrees.push((leader(node + span), led.concat()));
-            }
-            (node > 0).then(|| leader(node & (node - 1)))
+            let far = subtrees_of(node, nodes.len(), 2);
+            subtrees.extend(far.map(|led| (leader(led.start), nodes[led].concat())));
+            (node > 0).then(|| leader(parent_of(node, 2)))
         };
 
         // The first and last rank of each slot.
@@ -63,6 +64,21 @@ impl Tree {
         let slots = slots.flat_map(|(run, slots)| slots.iter().copied().zip(iter::repeat(run)));
         Self { rank, parent, children, slots: slots.collect(), runs: joined.len() }
     }
+}
+
+/// In a tree of `len` members, those below each child of `index`, which is the first of them.
+fn subtrees_of(index: usize, len: usize, radix: usize) -> impl Iterator<Item = Range<usize>> {
+    let spans = iter::successors(Some(1), move |span| Some(span * radix));
+    let spans = spans.take_while(move |span| *span < len && index.is_multiple_of(span * radix));
+    let all = spans.flat_map(move |span| (1..radix).map(move |nth| (index + nth * span, span)));
+    all.filter(move |&(start, _)| start < len)
+        .map(move |(start, span)| start..len.min(start + span))
+}
+
+/// It clears the lowest digit of `index` that is not 0.
+fn parent_of(index: usize, radix: usize) -> usize {
+    let spans = iter::successors(Some(radix), |span| Some(span * radix));
+    index - spans.map(|span| index % span).find(|&rest| rest > 0).unwrap_or(0)
 }
 
 #[cfg(test)]

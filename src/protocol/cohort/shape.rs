@@ -1,5 +1,6 @@
 //! What all parts of the lock agree on.
 
+use crate::tunables::{COHORT_PAUSE, COHORT_TURNS};
 use std::time::Duration;
 
 use bytemuck::{Pod, Zeroable};
@@ -43,7 +44,9 @@ pub struct Policy {
 
 impl Policy {
     /// That of every lock outside the models.
-    pub const SHIPPED: Self = Self { turns: 64, patience: Duration::from_micros(4) };
+    pub fn shipped() -> Self {
+        Self { turns: COHORT_TURNS.get() as u32, patience: COHORT_PAUSE.get() }
+    }
 }
 
 /// What the directory has lent to a node.

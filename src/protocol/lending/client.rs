@@ -1,17 +1,17 @@
 //! A rank's side: it uses its own station if that has the pointer, and otherwise asks the holder.
 
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use sharedfp_rma::Backoff;
 use sharedfp_rma::sync::{Memory, Word};
 
-use super::station::{BORROWER, COLLECTIONS, COLLECTOR, Found};
+use super::station::{BORROWER, COLLECTIONS, COLLECTOR, Found, members};
 use super::{AgentRequest, Agents, Placement, Reply, Station, StationShape};
 use crate::protocol::combiner::Combiner;
 use crate::protocol::fabric::{Fabric, Payload};
 use crate::protocol::queue_lock::QueueLock;
-use crate::protocol::ring::{Cursor, Failure, Sink};
+use crate::protocol::ring::{Cursor, Failure, Ring, Sink};
 use crate::protocol::words::AtomicOp;
 use crate::{Result, wire};
 
@@ -25,6 +25,7 @@ pub struct Lending<M, A> {
     /// The last holder that this rank heard of. It is private, because a station's word that pointed
     /// back in time could close a circle.
     hint: AtomicUsize,
+    has_unattended_bytes: AtomicBool,
 }
 
 impl<M: Memory + Clone, A: Agents> Lending<M, A> {
@@ -37,18 +38,15 @@ impl<M: Memory + Clone, A: Agents> Lending<M, A> {
         [number, home]: [usize; 2],
         [lane, rank]: [usize; 2],
     ) -> (Self, Cursor) {
-        let combiner = Combiner::new(
-            memory.clone(),
-            shape.combiner_at(),
-            [lane, shape.ranks],
-            shape.longest(),
-        );
+        let (place, longest) = ([lane, shape.ring.ranks], shape.ring.longest());
+        let combiner = Combiner::new(memory.clone(), shape.combiner_at(), place, longest);
         let (mut station, cursor) = Station::new(memory, shape, number, lane);
         station.ring.rank = rank;
         if lane == 0 {
             station.begin(home);
         }
-        (Self { station, combiner, agents, home, hint: home.into() }, cursor)
+        let (hint, has_unattended_bytes) = (home.into(), false.into());
+        (Self { station, combiner, agents, home, hint, has_unattended_bytes }, cursor)
     }
 
     /// Whether this rank's node has the pointer.
@@ -57,10 +55,20 @@ impl<M: Memory + Clone, A: Agents> Lending<M, A> {
         matches!(self.station.find(), Found::Here(_))
     }
 
-    /// Fails once this node has heard of a write that failed.
+    /// This node's. It knows of a write that failed anywhere, once the node has heard of that.
     #[inline]
-    pub fn check(&self) -> Result<()> {
-        self.station.ring.check()
+    pub fn ring(&self) -> &Ring<M> {
+        &self.station.ring
+    }
+
+    /// Says, once, that this rank may no longer write out what other nodes send.
+    pub fn leave(&self) {
+        self.station.leave();
+    }
+
+    /// Whether this rank has forwarded bytes since it last flushed, to a node that no rank writes out.
+    pub fn has_unattended_bytes(&self) -> bool {
+        self.has_unattended_bytes.load(Relaxed)
     }
 
     /// Applies `op` to the pointer, wherever that is, and returns its old value. Additions saturate
@@ -81,8 +89,8 @@ impl<M: Memory + Clone, A: Agents> Lending<M, A> {
         self.combiner.add(amount, &[], &mut Vec::new(), send)?.ok_or_else(wire::garbled)
     }
 
-    /// Buffers a record of any length and gives its offset, unless the pointer is at another node or
-    /// the record would pass the limit.
+    /// Buffers a record that fits the ring and gives its offset, unless the pointer is at another node
+    /// or the record would pass the limit.
     #[inline]
     pub fn append_here(
         &self,
@@ -91,15 +99,15 @@ impl<M: Memory + Clone, A: Agents> Lending<M, A> {
         record: &[u8],
         sink: &impl Sink,
     ) -> Option<u64> {
-        // A rank that only looks must not keep a recall waiting.
+        // A rank that only looks must not keep a collection waiting.
         let _visit = self.is_holder().then(|| self.station.visit())?;
         let Found::Here(offset) = self.station.place(placement, record.len())? else { return None };
-        self.station.ring.append(cursor, offset, record, sink);
+        self.ring().append(cursor, offset, record, &self.reporting(self.station.number, sink));
         Some(offset)
     }
 
-    /// Has the holder buffer a record that is neither empty nor [too long](StationShape::longest), and gives
-    /// its offset. Gives `None` if the limit was in the way, perhaps of a record that it travelled with.
+    /// Has the holder buffer such a record, which is not empty, and gives its offset. Gives `None` if the
+    /// limit was in the way, perhaps of a record that it travelled with.
     pub fn forward(
         &self,
         (placement, record): (Placement, &[u8]),
@@ -107,15 +115,16 @@ impl<M: Memory + Clone, A: Agents> Lending<M, A> {
         sink: &impl Sink,
     ) -> Result<Option<u64>> {
         let mut due = None;
-        let mut send = |_, records: &[u8]| loop {
-            match self.ask_holder(AgentRequest::Append(placement), records)?.1 {
-                Reply::Appended { offset, due_before } => {
-                    due = due_before;
+        let mut send = |_, input: &[u8]| loop {
+            match self.ask_holder(AgentRequest::Append(placement), input, &mut [])? {
+                (holder, Reply::Appended { offset, turn, due_before, is_attended }) => {
+                    self.station.owe(holder, turn);
+                    self.has_unattended_bytes.fetch_or(!is_attended, Relaxed);
+                    due = due_before.map(|before| (holder, [turn, before]));
                     return Ok(Some(offset));
                 }
-                // Small records take more room than their bytes, so a lane can fill before it is due.
-                Reply::Full => self.collect(u64::MAX, sink)?,
-                _ => return self.check().map(|()| None),
+                (holder, Reply::Full) => self.collect(holder, [u64::MAX; 2], sink)?,
+                _ => return self.ring().check().map(|()| None),
             }
         };
         let offset = match placement {
@@ -123,50 +132,59 @@ impl<M: Memory + Clone, A: Agents> Lending<M, A> {
             Placement::At(_) => send(0, record),
         }?;
         // By now the combiner is free for the node's other ranks.
-        due.map_or(Ok(()), |before| self.collect(before, sink)).map(|()| offset)
+        due.map_or(Ok(()), |(holder, due)| self.collect(holder, due, sink)).map(|()| offset)
     }
 
     /// Puts all that any rank had appended before this call into the file.
     pub fn flush(&self, cursor: &mut Cursor, sink: &impl Sink) -> Result<()> {
-        if self.flush_here(cursor, sink) {
+        if self.station.has_all_bytes() {
+            self.has_unattended_bytes.store(false, Relaxed);
+            self.flush_here(cursor, sink);
             return Ok(());
         }
         // A collection that begins later serves this rank too. The addition orders the two.
         let count = self.station.word(COLLECTIONS);
         let begun = count.fetch_add(0, AcqRel);
-        let _for_the_node = self.station.ring.memory.lock(self.station.index(COLLECTOR));
+        let _for_the_node = self.ring().memory.lock(self.station.index(COLLECTOR));
         if count.load(Relaxed) > begun {
             return Ok(());
         }
         let before = count.fetch_add(1, AcqRel);
-        self.collect(u64::MAX, sink).inspect_err(|_| count.store(before, Relaxed))
+        self.collect_all(cursor, sink).inspect_err(|_| count.store(before, Relaxed))
     }
 
-    /// The same if this node has the pointer, which it tells. It asks no agent.
-    pub fn flush_here(&self, cursor: &mut Cursor, sink: &impl Sink) -> bool {
-        let Some(_visit) = self.is_holder().then(|| self.station.visit()) else { return false };
-        let is_here = matches!(self.station.add(0), Some(Found::Here(_)));
-        is_here.then(|| self.station.ring.flush(cursor, sink)).is_some()
+    /// The same for what this node's ranks have appended or forwarded.
+    pub fn flush_node(&self, cursor: &mut Cursor, sink: &impl Sink) -> Result<()> {
+        self.flush_here(cursor, sink);
+        let _for_the_node = self.ring().memory.lock(self.station.index(COLLECTOR));
+        self.collect_owed(cursor, sink)
+    }
+
+    /// The same for what this node's ring has. It asks no agent, unless a write fails.
+    pub fn flush_here(&self, cursor: &mut Cursor, sink: &impl Sink) {
+        self.ring().memory.wait_for(|| (!self.station.is_finishing_its_run()).then_some(()));
+        let _visit = self.station.visit();
+        self.ring().flush(cursor, &self.reporting(self.station.number, sink));
     }
 
     /// Brings the pointer to this node, which must have an agent. `queue` has a [`QueueLock`].
     ///
-    /// While the holder is using the pointer, `defer` lets time pass and tells whether to wait on.
+    /// While the holder is filling its ring, `defer` lets time pass and tells whether to wait on.
     pub fn borrow(
         &self,
         cursor: &mut Cursor,
         queue: &impl Fabric,
         sink: &impl Sink,
-        defer: impl FnMut() -> bool,
+        defer: Option<&mut dyn FnMut() -> bool>,
     ) -> Result<()> {
-        let _for_the_node = self.station.ring.memory.lock(self.station.index(BORROWER));
+        let _for_the_node = self.ring().memory.lock(self.station.index(BORROWER));
         if self.is_holder() {
             return Ok(());
         }
+        self.flush_here(cursor, sink);
         // The lock's value starts at 0, which must stand for the home.
         let holder = QueueLock(queue).acquire()? as usize ^ self.home;
-        let recalled =
-            self.await_turn(holder, defer).and_then(|()| self.recall(holder, cursor, sink));
+        let recalled = self.recall(holder, defer);
         let redirected = recalled.clone().and_then(|()| self.redirect_home(holder));
         let holder = if recalled.is_ok() { self.station.number } else { holder };
         redirected.and(QueueLock(queue).release((holder ^ self.home) as u64))
@@ -175,112 +193,150 @@ impl<M: Memory + Clone, A: Agents> Lending<M, A> {
     /// The caller has the queue lock, so the pointer stays here meanwhile.
     fn redirect_home(&self, last_holder: usize) -> Result<()> {
         if ![last_holder, self.station.number].contains(&self.home) {
-            self.ask(self.home, AgentRequest::Redirect(self.station.number), Payload::default())?;
+            self.ask(self.home, AgentRequest::Redirect(self.station.number), &[], &mut [])?;
         }
         Ok(())
     }
 
-    fn await_turn(&self, holder: usize, mut defer: impl FnMut() -> bool) -> Result<()> {
-        let mut last = None;
-        while let Reply::Seen { pointer, is_in_use } =
-            self.ask(holder, AgentRequest::Look, Payload::default())?
-            && (last.replace(pointer) != Some(pointer) || is_in_use)
-            && defer()
-        {}
-        Ok(())
+    fn recall(&self, holder: usize, mut defer: Option<&mut dyn FnMut() -> bool>) -> Result<()> {
+        let (station, away) = (self.station.number, self.station.find());
+        let mut unwritten = self.station.empty_set();
+        loop {
+            self.station.set(Found::Away(station));
+            let request = AgentRequest::Recall { station, is_patient: defer.is_some() };
+            let reply = self.ask(holder, request, &[], &mut unwritten);
+            if let Ok(Reply::Lent { pointer, turn }) = reply {
+                self.station.begin_turn(turn + 1, pointer, &mut unwritten);
+                return Ok(());
+            }
+            self.station.set(away);
+            match (reply?, &mut defer) {
+                (Reply::Busy, Some(wait)) => defer = if wait() { defer } else { None },
+                _ => return Err(wire::garbled()),
+            }
+        }
     }
 
-    fn recall(&self, holder: usize, cursor: &mut Cursor, sink: &impl Sink) -> Result<()> {
-        let Station { ring, number, .. } = &self.station;
-        let request = AgentRequest::Recall { rank: ring.rank, station: *number };
-        let reply = self.ask_patiently(holder, request, &[])?;
-        let Reply::Draining { pointer: Some(pointer), .. } = reply else {
+    /// The caller is the node's collector, as for the next.
+    fn collect_all(&self, cursor: &mut Cursor, sink: &impl Sink) -> Result<()> {
+        let mut unwritten = self.station.empty_set();
+        let (holder, Reply::Seen { turn }) =
+            self.ask_holder(AgentRequest::Look, &[], &mut unwritten)?
+        else {
             return Err(wire::garbled());
         };
-        self.station.set(Found::Away(*number));
-        self.drain(holder, reply, |offset, bytes| {
-            ring.append(cursor, offset, bytes, sink);
-            Ok(())
-        })?;
-        self.station.set(Found::Here(pointer));
+        members(&unwritten).for_each(|station| self.station.owe(station, turn));
+        self.collect_owed(cursor, sink)?;
+        if members(&unwritten).any(|station| station != holder) {
+            self.ask(holder, AgentRequest::Forget { turn }, &[], &mut [])?;
+        }
         Ok(())
     }
 
-    fn collect(&self, before: u64, sink: &impl Sink) -> Result<()> {
-        let request = AgentRequest::Collect { rank: self.station.ring.rank, before };
-        let (holder, reply) = self.ask_holder(request, &[])?;
-        self.drain(holder, reply, sink)
-    }
-
-    /// Gives `write` every run of the drain that `reply` began.
-    fn drain(
-        &self,
-        holder: usize,
-        mut reply: Reply,
-        mut write: impl FnMut(u64, &[u8]) -> Result<()>,
-    ) -> Result<()> {
-        let (mut bytes, mut failure) = (Vec::new(), None);
-        while let Reply::Draining { run, .. } = reply {
-            let Some(run) = run else {
-                return self
-                    .ask(holder, AgentRequest::Finish(failure), Payload::default())
-                    .map(drop);
-            };
-            bytes.resize((run.end - run.start) as usize, 0);
-            reply =
-                self.ask(holder, AgentRequest::Take, Payload { input: &[], output: &mut bytes })?;
-            if let Err(error) = write(run.start, &bytes) {
-                let rank = self.station.ring.rank;
-                failure = Some(Failure::of(&error, rank, run.start, bytes.len()).after(failure));
+    fn collect_owed(&self, cursor: &mut Cursor, sink: &impl Sink) -> Result<()> {
+        self.has_unattended_bytes.store(false, Relaxed);
+        for (station, turn) in self.station.take_owed() {
+            if station == self.station.number {
+                self.flush_here(cursor, sink);
+            } else {
+                let collected = self.collect(station, [turn, u64::MAX], sink);
+                collected.inspect_err(|_| self.station.owe(station, turn))?;
             }
         }
         Ok(())
     }
 
-    fn ask_for_pointer(&self, request: AgentRequest) -> Result<u64> {
-        match self.ask_holder(request, &[])?.1 {
-            Reply::Pointer(old) => Ok(old),
-            _ => self.check().and(Err(wire::garbled())),
+    /// Writes the chunks that start below `before`, if `station` may have bytes of `turn` or earlier.
+    fn collect(&self, station: usize, [turn, before]: [u64; 2], sink: &impl Sink) -> Result<()> {
+        let request = AgentRequest::Collect { rank: self.ring().rank, turn, before };
+        let (mut reply, mut bytes) =
+            (self.ask_patiently(station, request, &[], &mut [])?, Vec::new());
+        while let Reply::Draining(run) = reply {
+            let Some(run) = run else {
+                return self.ask(station, AgentRequest::Finish, &[], &mut []).map(drop);
+            };
+            bytes.resize((run.end - run.start) as usize, 0);
+            reply = self.ask(station, AgentRequest::Take, &[], &mut bytes)?;
+            // The replies bring a failure back to this node.
+            let _ = self.reporting(station, sink)(run.start, &bytes);
         }
+        Ok(())
+    }
+
+    /// A sink for the bytes of `station`, whose failures are told to that and to the holder.
+    #[inline(always)]
+    fn reporting(&self, station: usize, sink: &impl Sink) -> impl Sink {
+        move |offset, bytes: &[u8]| {
+            sink(offset, bytes).inspect_err(|error| {
+                let failure = Failure::of(error, self.ring().rank, offset, bytes.len());
+                // A thread that may not call MPI leaves it at its own node, where a flush finds it.
+                let _ = self.follow(station, AgentRequest::Report(failure), &[], &mut []);
+            })
+        }
+    }
+
+    fn ask_for_pointer(&self, request: AgentRequest) -> Result<u64> {
+        match self.ask_holder(request, &[], &mut [])?.1 {
+            Reply::Pointer(old) => Ok(old),
+            _ => self.ring().check().and(Err(wire::garbled())),
+        }
+    }
+
+    fn ask_holder(
+        &self,
+        request: AgentRequest,
+        input: &[u8],
+        output: &mut [u8],
+    ) -> Result<(usize, Reply)> {
+        let answered = self.follow(self.hint.load(Relaxed), request, input, output);
+        answered.inspect(|&(holder, _)| self.hint.store(holder, Relaxed))
     }
 
     /// Follows the pointer from station to station. Each step leads to a later holder, but for one
     /// short cut by the home, which spares a rank that is far behind a visit to every node.
-    fn ask_holder(&self, request: AgentRequest, input: &[u8]) -> Result<(usize, Reply)> {
-        let (mut station, mut misses) = (self.hint.load(Relaxed), 0);
+    fn follow(
+        &self,
+        first: usize,
+        request: AgentRequest,
+        input: &[u8],
+        output: &mut [u8],
+    ) -> Result<(usize, Reply)> {
+        let (mut station, mut misses) = (first, 0);
         loop {
-            match self.ask_patiently(station, request, input)? {
+            match self.ask_patiently(station, request, input, output)? {
                 Reply::Away(next) => {
                     misses += 1;
-                    station = if misses == 2 && self.hint.load(Relaxed) != self.home {
-                        self.home
-                    } else {
-                        next
-                    };
+                    station = if misses == 2 && first != self.home { self.home } else { next };
                 }
-                reply => {
-                    self.hint.store(station, Relaxed);
-                    return Ok((station, reply));
-                }
+                reply => return Ok((station, reply)),
             }
         }
     }
 
-    fn ask_patiently(&self, station: usize, request: AgentRequest, input: &[u8]) -> Result<Reply> {
-        let ask = |_: &Backoff| match self.ask(station, request, Payload { input, output: &mut [] })
-        {
+    fn ask_patiently(
+        &self,
+        station: usize,
+        request: AgentRequest,
+        input: &[u8],
+        output: &mut [u8],
+    ) -> Result<Reply> {
+        let ask = |_: &Backoff| match self.ask(station, request, input, output) {
             Ok(Reply::Busy) => None,
             reply => Some(reply),
         };
-        Backoff::new().repeat(ask, |backoff| self.station.ring.memory.pause(backoff))
+        Backoff::new().repeat(ask, |backoff| self.ring().memory.pause(backoff))
     }
 
-    fn ask(&self, station: usize, request: AgentRequest, payload: Payload<'_>) -> Result<Reply> {
-        let (reply, failure) = self.agents.ask(station, request, payload)?;
-        // Adopting takes a lock, which a rank must not wait for while it has another ring's.
-        let may_wait = !matches!(reply, Reply::Draining { .. });
-        if let Some(failure) = failure.filter(|_| may_wait && station != self.station.number) {
-            self.station.ring.adopt(failure);
+    fn ask(
+        &self,
+        station: usize,
+        request: AgentRequest,
+        input: &[u8],
+        output: &mut [u8],
+    ) -> Result<Reply> {
+        let (reply, failure) = self.agents.ask(station, request, Payload { input, output })?;
+        if let Some(failure) = failure.filter(|_| station != self.station.number) {
+            self.ring().note_failure(failure);
         }
         Ok(reply)
     }

@@ -1,28 +1,32 @@
-//! Write-behind across nodes: the pointer is lent to one node at a time, and the buffered bytes go
-//! with it.
+//! Write-behind across nodes: the pointer is lent to one node at a time, which takes its run of the
+//! file, passes the pointer on, and writes while the others do.
 //!
-//! Each node has a *station* in shared memory: a ring, and a word that is either the
-//! pointer or the number of the station that took it from here. The *holder* is the station with the
-//! pointer, which at first is the home's. Only the holder's ring has bytes in it.
+//! Each node has a *station* in shared memory: a ring, and a word that is either the pointer or the
+//! number of the station that took it from here. The *holder* is the station with the pointer, which
+//! at first is the home's. Its *turn* is the number of hand-overs so far. Only the holder's ring takes
+//! new bytes.
 //!
 //! - **The holder's ranks** move the word with a CPU atomic, and append to the ring, as on one node.
 //! - **Other ranks forward.** Their node's combiner sends the records to the
 //!   holder's *agent*, a server that reserves and appends for them. So a holder whose ranks compute or
 //!   sleep holds nobody up. A station that is not the holder names the next one to ask, and the
 //!   home's names the latest.
-//! - **A node borrows** the pointer when it has many records. One of its ranks takes the
-//!   queue lock, whose value is the holder, and *recalls* the pointer: the agent
-//!   takes it out of the word, waits until no rank is appending, and hands it over with all that is in
-//!   the ring. The borrower appends those bytes to its own ring, and then sets its word.
-//! - **A rank collects** from the holder what must be in the file: all, for a flush, or the chunks
-//!   that its own record made due. It writes them while the agent holds the ring's locks for it.
+//! - **A node borrows** the pointer when it has many records. One of its ranks writes out what the
+//!   ring still has, takes the queue lock, whose value is the holder, and *recalls* the pointer. No
+//!   byte moves. With the pointer comes the set of *unwritten* stations: those that had bytes when
+//!   they passed it on.
+//! - **A rank collects** from a station what must be in the file, and writes it while the agent holds
+//!   the ring's locks for it. That is the chunks that its own record made due, or for a flush all that
+//!   the holder and the unwritten stations have. It waits for a former holder that is writing by itself.
+//!   The holder then forgets the set, if its turn still lasts.
 //!
-//! Every reservation is one atomic step on the one pointer, so their order is exact. A chunk stays in
-//! one piece when the pointer moves, so one host writes it, whole. An agent never waits and never
-//! touches the file: it answers [`Reply::Busy`], and is asked again.
+//! Every reservation is one atomic step on the one pointer, so their order is exact. A station borrows
+//! only with an empty ring, so one that has had a later turn has nothing left of an earlier one, and a
+//! flush ends however fast the pointer goes round. An agent never waits and never touches the file: it
+//! answers [`Reply::Busy`], and is asked again.
 //!
-//! A failed write is noted in the holder's ring. Every reply carries that note, and every later
-//! transfer asks the holder, so it reaches all ranks.
+//! A failed write is noted at its station, and at each one from there to the holder. Every reply
+//! carries that note, and every later transfer asks the holder, so it reaches all ranks.
 
 mod agent;
 mod client;
@@ -55,18 +59,22 @@ pub enum AgentRequest {
     Swap(u64),
     /// Buffers the payload there.
     Append(Placement),
-    /// Asks whether the station's own ranks are using the pointer.
+    /// Fetches the set of stations that may have bytes into the payload.
     Look,
-    /// Begins a drain for `rank`, of the chunks that start below `before`.
-    Collect { rank: usize, before: u64 },
-    /// Begins a drain of everything for `rank`, whose `station` gets the pointer too.
-    Recall { rank: usize, station: usize },
+    /// Empties that set, all of whose bytes are written, unless `turn` is over.
+    Forget { turn: u64 },
+    /// Begins a drain for `rank` of the chunks that start below `before`, unless `turn` is written.
+    Collect { rank: usize, turn: u64, before: u64 },
+    /// Takes the pointer and the set for `station`. If it `is_patient`, not while the ring is filling.
+    Recall { station: usize, is_patient: bool },
     /// Tells the home's station, which does not have the pointer, of the one that now has.
     Redirect(usize),
     /// Fetches the drain's next run into the payload.
     Take,
-    /// Ends the drain, and tells what could not be written.
-    Finish(Option<Failure>),
+    /// Ends the drain.
+    Finish,
+    /// Tells what could not be written.
+    Report(Failure),
 }
 
 /// Where a record goes.
@@ -96,12 +104,15 @@ pub enum Reply {
     Full,
     /// Where the pointer was.
     Pointer(u64),
-    /// The record is at `offset`. The chunks that start below `due_before` should be collected.
-    Appended { offset: u64, due_before: Option<u64> },
-    /// Where the pointer is, and whether a rank is appending or flushing.
-    Seen { pointer: u64, is_in_use: bool },
-    /// A drain is under way. This is its next run, if it has one, and a recalled pointer.
-    Draining { run: Option<Range<u64>>, pointer: Option<u64> },
+    /// The record is at `offset`. The chunks that start below `due_before` should be collected. The rest
+    /// are written in time if the station `is_attended`.
+    Appended { offset: u64, turn: u64, due_before: Option<u64>, is_attended: bool },
+    /// The set is that of this turn.
+    Seen { turn: u64 },
+    /// The pointer, and the turn that it has ended.
+    Lent { pointer: u64, turn: u64 },
+    /// A drain is under way. This is its next run, if it has one.
+    Draining(Option<Range<u64>>),
     /// The drain is over, or the request needs no other reply.
     Done,
 }

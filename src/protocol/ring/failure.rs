@@ -1,4 +1,4 @@
-//! The ring's record of writes that failed. The `write` lock guards stores to it.
+//! The ring's record of writes that failed. A lock of its own guards stores to it.
 
 use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -31,7 +31,7 @@ impl Failure {
     }
 
     /// Adds to `first`, if there is one.
-    pub fn after(self, first: Option<Self>) -> Self {
+    fn after(self, first: Option<Self>) -> Self {
         let Some(first) = first else { return self };
         Self { lost: [first.lost[0].min(self.lost[0]), first.lost[1].max(self.lost[1])], ..first }
     }

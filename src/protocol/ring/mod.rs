@@ -1,12 +1,13 @@
 //! Write-behind for the ranks of one node.
 //!
-//! Each rank has a *lane* in shared memory: a ring of entries, each an offset, a length and bytes.
-//! Only that rank appends to it, and it publishes an entry by moving the lane's `head`. So a write
-//! touches no cache line that another rank writes, and a rank that stalls in a copy holds up nobody.
+//! The node has a pool of *pages* in shared memory. A rank leases one, appends entries to it, each an
+//! offset, a length and bytes, and publishes them by moving the page's `head`. So a write touches no
+//! cache line that another rank writes, and a rank that stalls in a copy holds up nobody. It then
+//! gives the page back and takes the first empty one, so a rank that runs alone has the whole pool.
 //!
 //! The file is cut into aligned *chunks*, and no entry crosses from one into the next. Any rank may
-//! *drain* a chunk. Under the `gather` lock it lays that chunk's entries from all lanes into a
-//! private image, and moves the lanes' `tail`s. It then takes the `write` lock before it lets go of
+//! *drain* a chunk. Under the `gather` lock it lays that chunk's entries from all pages into a
+//! private image, and moves the pages' `tail`s. It then takes the `write` lock before it lets go of
 //! `gather`, and writes the image. One rank can thus gather while another writes, and whoever has
 //! passed both locks knows that all that was gathered before is in the file.
 //!
@@ -14,126 +15,127 @@
 //! are gaps in the image, and need no word with the ring.
 //!
 //! The rank whose record passes the middle of a chunk drains the chunks before it, which by then
-//! are almost always whole. A rank whose lane is full drains whatever is oldest in it.
+//! are almost always whole. A [lazy](Ring::set_lazy) ring leaves them until no page is empty.
 
 mod failure;
+mod geometry;
 mod remote;
 
+use std::mem;
+use std::ops::Range;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::{iter, mem};
 
 use sharedfp_rma::sync::{Locked, Memory, Word};
 
 pub use self::failure::Failure;
+pub use self::geometry::Geometry;
+use self::geometry::{
+    BASE, ENTRY_HEADER, FAILURE_LOCK, FLUSHES, GATHER_LOCK, HEAD, IS_LAZY, LEASE, STEPS, TAIL,
+    WRITE_LOCK, entry_words, room_for,
+};
 pub use self::remote::RemoteDrain;
-use super::words::{self, LINE, WORD};
+use super::words::{self, LINE};
 use crate::Result;
 use crate::layout::Image;
 
-// The first line has the failure, if there was one.
-const GATHER_LOCK: usize = LINE;
-/// Set while a [`RemoteDrain`] has the locks or waits for them.
-const IS_WANTED: usize = LINE + 1;
-const WRITE_LOCK: usize = 2 * LINE;
-const LANES: usize = 3 * LINE;
-
-/// Within a lane. Both count words since the start, and only grow.
-const HEAD: usize = 0;
-const TAIL: usize = LINE;
-/// How many [steps](Ring::finish_step) the lane's rank has finished.
-const STEPS: usize = 1;
-const ENTRIES: usize = 2 * LINE;
-/// An entry's offset and length.
-const ENTRY_HEADER: usize = 2;
-
-/// How far ahead of its head a lane is made ready.
-const WARMED_WORDS: u64 = 1024;
+/// How far ahead of its head a page is made ready.
+const WARMED_WORDS: usize = 1024;
 
 /// Writes bytes at an offset of the file.
 pub trait Sink: Fn(u64, &[u8]) -> Result<()> {}
 
 impl<F: Fn(u64, &[u8]) -> Result<()>> Sink for F {}
 
-/// The shape of a ring.
-#[derive(Debug, Clone, Copy)]
-pub struct Geometry {
-    /// One for each rank, and one for a server that appends for other nodes.
-    pub lanes: usize,
-    /// In bytes; a power of two, at least 16.
-    pub chunk: usize,
-}
-
-impl Geometry {
-    /// The words of memory that the ring needs.
-    pub fn words(self) -> usize {
-        LANES + self.lanes * self.stride()
-    }
-
-    /// The words that a lane can hold.
-    fn capacity(self) -> usize {
-        2 * self.chunk / WORD
-    }
-
-    /// An entry that wraps round runs on past the lane's end instead, so it is in one piece.
-    fn stride(self) -> usize {
-        (ENTRIES + self.capacity() + ENTRY_HEADER + self.chunk / WORD).next_multiple_of(LINE)
-    }
-}
-
 /// One rank's way into the ring.
 #[derive(Debug)]
 pub struct Ring<M> {
     pub(super) memory: M,
     pub(super) geometry: Geometry,
-    stride: usize,
-    pub(super) own_lane: usize,
+    /// The rank's place on its node. A server's is past the last.
+    pub(super) lane: usize,
     /// The one to blame if a write fails here.
     pub(super) rank: usize,
+    /// The count of flushes at the last [look](Self::is_neglected).
+    flushes_seen: AtomicU64,
 }
 
 /// What a rank keeps to itself. One thread uses it at a time.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Cursor {
+    /// Where the leased page's header is, where its next entry goes, and where it ends. All are 0
+    /// while there is no such page.
+    header: usize,
+    next: usize,
+    end: usize,
+    /// `next` may grow to this on the fast path.
+    warm_until: usize,
     head: u64,
-    /// `head` may grow to this, which spares most appends a look at the lane's tail.
-    room_until: u64,
     steps: u64,
+    /// It is empty until this rank's first drain.
     image: Image,
-    /// Each lane's head when a flush began.
+    /// Each page's head when a flush began.
     flush_heads: Vec<u64>,
 }
 
 impl<M: Memory> Ring<M> {
-    /// For `rank`, in the lane of that number. `memory` starts with [`Geometry::words`] words for it.
-    pub fn new(memory: M, geometry: Geometry, rank: usize) -> (Self, Cursor) {
-        let (image, flush_heads) = (Image::new(geometry.chunk), vec![0; geometry.lanes]);
-        (
-            Self { memory, geometry, stride: geometry.stride(), own_lane: rank, rank },
-            Cursor { head: 0, room_until: 0, steps: 0, image, flush_heads },
-        )
+    /// For the rank in `lane`. `memory` starts with [`Geometry::words`] words for it.
+    pub fn new(memory: M, geometry: Geometry, lane: usize) -> (Self, Cursor) {
+        (Self { memory, geometry, lane, rank: lane, flushes_seen: 0.into() }, Cursor::default())
     }
 
-    /// Takes `data`, of any length, for `offset`. A drain that fails shows in [`Self::check`].
+    /// Takes `data`, of up to the [longest](Geometry::longest) length, for `offset`. A drain that
+    /// fails shows in [`Self::check`].
     #[inline(always)]
     pub fn append(&self, cursor: &mut Cursor, offset: u64, data: &[u8], sink: &impl Sink) {
         let half = self.geometry.chunk / 2;
         let is_uneventful = (1..half - (offset as usize & (half - 1))).contains(&data.len());
-        if is_uneventful && cursor.head + entry_words(data.len()) <= cursor.room_until {
+        if is_uneventful && cursor.next + 2 * room_for(data.len()) <= cursor.warm_until {
             self.push(cursor, offset, data);
         } else {
-            self.append_in_pieces(cursor, offset, data, sink);
+            self.append_slowly(cursor, offset, data, sink);
         }
     }
 
     #[cold]
-    fn append_in_pieces(&self, cursor: &mut Cursor, offset: u64, data: &[u8], sink: &impl Sink) {
-        for (offset, piece, due_before) in self.pieces(offset, data) {
-            self.make_room(cursor, cursor.head + entry_words(piece.len()), sink);
-            self.push(cursor, offset, piece);
-            if let Some(current) = due_before {
-                self.drain_while(&mut cursor.image, sink, |_, _, oldest| oldest < current);
+    fn append_slowly(&self, cursor: &mut Cursor, offset: u64, data: &[u8], sink: &impl Sink) {
+        self.make_room(cursor, offset, data.len(), sink);
+        if let Some(before) = self.deposit(cursor, offset, data) {
+            self.drain_while(&mut cursor.image, sink, |_, _, oldest| oldest < before);
+        }
+        // A rank that waited for room with its next offset in hand would leave a gap in that chunk.
+        self.make_room(cursor, offset, data.len(), sink);
+        cursor.warm_until = cursor.end.min(cursor.next + WARMED_WORDS);
+        // Another core has read these lines. Stores in a row fetch them back in parallel, where
+        // appends would wait for one at a time.
+        for word in self.memory.words()[cursor.next..cursor.warm_until].iter().step_by(LINE).skip(1)
+        {
+            word.store(0, Relaxed);
+        }
+    }
+
+    /// Whether [`deposit`](Self::deposit) can take `len` bytes, on a new page if need be.
+    pub fn has_room(&self, cursor: &mut Cursor, len: usize) -> bool {
+        cursor.next + room_for(len) <= cursor.end || self.turn_page(cursor, true)
+    }
+
+    /// Appends without draining. Gives an offset if the chunks before that are now due.
+    pub fn deposit(&self, cursor: &mut Cursor, offset: u64, data: &[u8]) -> Option<u64> {
+        let (chunk, base) = (self.geometry.chunk, self.chunk_of(offset));
+        let start = (offset - base) as usize;
+        let (first, rest) = data.split_at(data.len().min(chunk - start));
+        for (offset, piece) in [(offset, first), (base + chunk as u64, rest)] {
+            if !piece.is_empty() {
+                self.push(cursor, offset, piece);
             }
         }
+        let passes_middle = start < chunk / 2 && start + data.len() >= chunk / 2;
+        (passes_middle && self.word(IS_LAZY).load(Relaxed) == 0).then_some(base)
+    }
+
+    /// Has chunks wait until the pool is full, or be written as they come.
+    pub fn set_lazy(&self, is_lazy: bool) {
+        self.word(IS_LAZY).store(is_lazy.into(), Relaxed);
     }
 
     /// Fails, on every rank and for good, once a drain has failed.
@@ -148,30 +150,11 @@ impl<M: Memory> Ring<M> {
         Failure::load(self.memory.words())
     }
 
-    /// Takes on the failure of another node's ring.
+    /// Adds to that.
     #[cold]
-    pub fn adopt(&self, failure: Failure) {
-        let _writing = self.memory.lock(WRITE_LOCK);
+    pub fn note_failure(&self, failure: Failure) {
+        let _locked = self.memory.lock(FAILURE_LOCK);
         failure.record(self.memory.words());
-    }
-
-    /// Cuts `data` at the chunks' edges. A piece that passes the middle of its chunk comes with the
-    /// chunk's start, before which all is then due.
-    fn pieces<'d>(
-        &self,
-        mut offset: u64,
-        mut data: &'d [u8],
-    ) -> impl Iterator<Item = (u64, &'d [u8], Option<u64>)> + use<'d, M> {
-        let chunk = self.geometry.chunk;
-        iter::from_fn(move || {
-            let start = offset as usize & (chunk - 1);
-            let piece =
-                data.split_off(..data.len().min(chunk - start)).filter(|it| !it.is_empty())?;
-            let is_due = start < chunk / 2 && start + piece.len() >= chunk / 2;
-            let at = offset;
-            offset += piece.len() as u64;
-            Some((at, piece, is_due.then_some(at - start as u64)))
-        })
     }
 
     /// Ends an append that every rank makes, in the same order. A rank that flushes after it waits
@@ -179,50 +162,105 @@ impl<M: Memory> Ring<M> {
     #[inline]
     pub fn finish_step(&self, cursor: &mut Cursor) {
         cursor.steps += 1;
-        self.lane(self.own_lane)[STEPS].store(cursor.steps, Release);
+        self.word(STEPS + self.lane * LINE).store(cursor.steps, Release);
     }
 
     /// Puts all that any rank had appended before this call into the file.
     pub fn flush(&self, cursor: &mut Cursor, sink: &impl Sink) {
-        let Cursor { image, flush_heads, steps, .. } = cursor;
-        for (lane, head) in flush_heads.iter_mut().enumerate() {
-            let has_stepped = || *steps == 0 || self.lane(lane)[STEPS].load(Acquire) >= *steps;
-            self.memory.wait_for(|| has_stepped().then_some(()));
-            *head = self.lane(lane)[HEAD].load(Acquire);
+        for lane in (0..self.geometry.ranks).filter(|_| cursor.steps > 0) {
+            let steps = self.word(STEPS + lane * LINE);
+            self.memory.wait_for(|| (steps.load(Acquire) >= cursor.steps).then_some(()));
         }
-        self.drain_while(image, sink, |lane, tail, _| tail < flush_heads[lane]);
-        // Another rank may have gathered some of it. If so, it has taken this lock by now.
-        drop(self.memory.lock(WRITE_LOCK));
+        if !self.is_idle() {
+            self.flushes_seen.store(self.word(FLUSHES).fetch_add(1, Relaxed) + 1, Relaxed);
+            self.drain_all(cursor, sink);
+            // Another rank may have gathered some of it. If so, it has taken this lock by now.
+            drop(self.memory.lock(WRITE_LOCK));
+        }
     }
 
-    /// The lane has room.
+    /// Whether all that was appended before this call is in the file.
+    pub fn is_idle(&self) -> bool {
+        (0..self.geometry.pages).all(|page| self.ungathered_span(page).is_empty())
+            && self.word(GATHER_LOCK).load(Acquire) == 0
+            && !self.is_writing()
+    }
+
+    /// Whether a chunk is on its way to the file.
+    pub fn is_writing(&self) -> bool {
+        self.word(WRITE_LOCK).load(Acquire) != 0
+    }
+
+    /// Whether it has bytes, and no other rank has flushed since this one last asked. If each rank's
+    /// timer flushed, a crowded node would never fill a chunk.
+    pub fn is_neglected(&self) -> bool {
+        let flushes = self.word(FLUSHES).load(Relaxed);
+        self.flushes_seen.swap(flushes, Relaxed) == flushes && !self.is_idle()
+    }
+
+    /// The page has room.
     #[inline(always)]
     fn push(&self, cursor: &mut Cursor, offset: u64, piece: &[u8]) {
-        let lane = self.lane(self.own_lane);
-        let (header, body) = self.entry(lane, cursor.head).split_at(ENTRY_HEADER);
+        let (header, body) = self.memory.words()[cursor.next..].split_at(ENTRY_HEADER);
         header[0].store(offset, Relaxed);
         header[1].store(piece.len() as u64, Relaxed);
         words::store_bytes(body, piece);
-        cursor.head += entry_words(piece.len());
-        lane[HEAD].store(cursor.head, Release);
+        cursor.next += entry_words(piece.len());
+        cursor.head += entry_words(piece.len()) as u64;
+        self.word(cursor.header + HEAD).store(cursor.head, Release);
     }
 
-    fn make_room(&self, cursor: &mut Cursor, head: u64, sink: &impl Sink) {
-        let capacity = self.geometry.capacity() as u64;
-        let tail = &self.lane(self.own_lane)[TAIL];
-        if tail.load(Acquire) + capacity < head {
-            let is_full = |lane, tail, _| lane == self.own_lane && tail + capacity < head;
-            self.drain_while(&mut cursor.image, sink, is_full);
-        }
-        cursor.room_until = (tail.load(Acquire) + capacity).min(head + WARMED_WORDS);
-        // Another core has read these lines. Stores in a row fetch them back in parallel, where
-        // appends would wait for one at a time.
-        for position in (head + LINE as u64..cursor.room_until).step_by(LINE) {
-            self.entry(self.lane(self.own_lane), position)[0].store(0, Relaxed);
+    fn make_room(&self, cursor: &mut Cursor, offset: u64, len: usize, sink: &impl Sink) {
+        if !self.has_room(cursor, len) {
+            let current = self.chunk_of(offset);
+            self.drain_while(&mut cursor.image, sink, |_, _, oldest| oldest < current);
+            while !self.turn_page(cursor, false) {
+                self.drain_all(cursor, sink);
+            }
         }
     }
 
-    /// Drains chunks while a lane's oldest entry is `due(lane, tail, its offset)`.
+    /// Gives this rank's page back, and leases an empty one if there is one. With `may_skim`, it does not
+    /// try the pages that seem leased, which spares their ranks' cache lines.
+    fn turn_page(&self, cursor: &mut Cursor, may_skim: bool) -> bool {
+        if cursor.header != 0 {
+            self.word(cursor.header + LEASE).store(0, Release);
+        }
+        (cursor.header, cursor.next, cursor.end, cursor.warm_until) = (0, 0, 0, 0);
+        for page in self.geometry.pages_of(self.lane) {
+            let header = self.geometry.header(page);
+            let empty_at = || {
+                let head = self.word(header + HEAD).load(Relaxed);
+                (self.word(header + TAIL).load(Acquire) == head).then_some(head)
+            };
+            if (!may_skim || self.word(header + LEASE).load(Relaxed) == 0 && empty_at().is_some())
+                && let Ok(lease) = self.memory.try_lock(header + LEASE, 1)
+                && let Some(head) = empty_at()
+            {
+                mem::forget(lease);
+                self.word(header + BASE).store(head, Relaxed);
+                let entries = self.geometry.entries(page);
+                (cursor.header, cursor.head, cursor.next, cursor.end) =
+                    (header, head, entries.start, entries.end);
+                return true;
+            }
+        }
+        false
+    }
+
+    fn drain_all(&self, cursor: &mut Cursor, sink: &impl Sink) {
+        self.note_heads(cursor);
+        let Cursor { image, flush_heads, .. } = cursor;
+        self.drain_while(image, sink, |page, tail, _| tail < flush_heads[page]);
+    }
+
+    fn note_heads(&self, cursor: &mut Cursor) {
+        let head = |page| self.word(self.geometry.header(page) + HEAD).load(Acquire);
+        cursor.flush_heads.clear();
+        cursor.flush_heads.extend((0..self.geometry.pages).map(head));
+    }
+
+    /// Drains chunks while a page's oldest entry is `due(page, tail, its offset)`.
     #[inline(never)]
     fn drain_while(
         &self,
@@ -232,14 +270,13 @@ impl<M: Memory> Ring<M> {
     ) {
         let mut gathering = self.lock_to_gather();
         while let Some(base) = self.first_chunk(&due) {
-            (0..self.geometry.lanes).for_each(|lane| self.gather(self.lane(lane), base, image));
-            let is_last = self.first_chunk(&due).is_none();
+            let is_last = !self.gather(base, image, &due);
             let writing = self.memory.lock(WRITE_LOCK);
             drop(gathering);
             image.take_runs(|start, bytes| {
                 let offset = base + start as u64;
                 if let Err(error) = sink(offset, bytes) {
-                    Failure::of(&error, self.rank, offset, bytes.len()).record(self.memory.words());
+                    self.note_failure(Failure::of(&error, self.rank, offset, bytes.len()));
                 }
             });
             drop(writing);
@@ -252,59 +289,74 @@ impl<M: Memory> Ring<M> {
 
     /// A server cannot wait for a lock, so it would never get one that ranks pass among themselves.
     fn lock_to_gather(&self) -> Locked<'_, M::Word> {
-        self.memory.wait_for(|| (self.memory.words()[IS_WANTED].load(Relaxed) == 0).then_some(()));
+        self.memory.wait_for(|| (!self.is_wanted()).then_some(()));
         self.memory.lock(GATHER_LOCK)
     }
 
     /// The start of the lowest chunk that is due. The caller holds `gather`.
     fn first_chunk(&self, due: impl Fn(usize, u64, u64) -> bool) -> Option<u64> {
-        let oldest = (0..self.geometry.lanes).filter_map(|index| {
-            let lane = self.lane(index);
-            let tail = lane[TAIL].load(Relaxed);
-            let has_entries = tail < lane[HEAD].load(Acquire);
-            let offset = has_entries.then(|| self.entry(lane, tail)[0].load(Relaxed))?;
-            due(index, tail, offset).then_some(offset)
+        let oldest = (0..self.geometry.pages).filter_map(|page| {
+            let (tail, entries) = self.ungathered(page)?;
+            Some(entries[0].load(Relaxed)).filter(|&offset| due(page, tail, offset))
         });
-        oldest.min().map(|offset| offset & !(self.geometry.chunk as u64 - 1))
+        oldest.min().map(|offset| self.chunk_of(offset))
     }
 
-    /// Moves the oldest entries of `lane` into `image`, while they are of the chunk at `base`.
-    fn gather(&self, lane: &[M::Word], base: u64, image: &mut Image) {
-        let head = lane[HEAD].load(Acquire);
-        let mut tail = lane[TAIL].load(Relaxed);
-        let mut run = 0..0;
-        while tail < head {
-            let (header, body) = self.entry(lane, tail).split_at(ENTRY_HEADER);
-            let start = header[0].load(Relaxed).wrapping_sub(base);
-            if start >= self.geometry.chunk as u64 {
-                break;
+    /// Moves each page's oldest entries into `image`, while they are of the chunk at `base`. Tells
+    /// whether more is `due`.
+    fn gather(&self, base: u64, image: &mut Image, due: impl Fn(usize, u64, u64) -> bool) -> bool {
+        let mut has_more = false;
+        image.resize(self.geometry.chunk);
+        for page in 0..self.geometry.pages {
+            let Some((tail, entries)) = self.ungathered(page) else { continue };
+            let (mut rest, mut run) = (entries, 0..0);
+            while let Some((header, body)) = rest.split_at_checked(ENTRY_HEADER) {
+                let offset = header[0].load(Relaxed);
+                let start = offset.wrapping_sub(base);
+                if start >= self.geometry.chunk as u64 {
+                    has_more |= due(page, tail + (entries.len() - rest.len()) as u64, offset);
+                    break;
+                }
+                let (start, len) = (start as usize, header[1].load(Relaxed) as usize);
+                if start != run.end {
+                    image.mark(mem::replace(&mut run, start..start));
+                }
+                run.end += len;
+                words::load_bytes(body, &mut image.bytes[start..run.end]);
+                rest = &rest[entry_words(len)..];
             }
-            let (start, len) = (start as usize, header[1].load(Relaxed) as usize);
-            if start != run.end {
-                image.mark(mem::replace(&mut run, start..start));
+            image.mark(run);
+            if rest.len() < entries.len() {
+                let tail = tail + (entries.len() - rest.len()) as u64;
+                self.word(self.geometry.header(page) + TAIL).store(tail, Release);
             }
-            run.end += len;
-            words::load_bytes(body, &mut image.bytes[start..run.end]);
-            tail += entry_words(len);
         }
-        image.mark(run);
-        lane[TAIL].store(tail, Release);
+        has_more
+    }
+
+    /// The page's tail and its entries from there on, if it has any. The caller holds `gather`.
+    fn ungathered(&self, page: usize) -> Option<(u64, &[M::Word])> {
+        let Range { start: tail, end: head } =
+            Some(self.ungathered_span(page)).filter(|it| !it.is_empty())?;
+        let base = self.word(self.geometry.header(page) + BASE).load(Relaxed);
+        let entries = &self.memory.words()[self.geometry.entries(page)];
+        Some((tail, &entries[(tail - base) as usize..(head - base) as usize]))
+    }
+
+    fn ungathered_span(&self, page: usize) -> Range<u64> {
+        let header = self.geometry.header(page);
+        self.word(header + TAIL).load(Acquire)..self.word(header + HEAD).load(Acquire)
     }
 
     #[inline]
-    fn lane(&self, index: usize) -> &[M::Word] {
-        &self.memory.words()[LANES + index * self.stride..]
+    fn chunk_of(&self, offset: u64) -> u64 {
+        offset & !(self.geometry.chunk as u64 - 1)
     }
 
-    #[inline]
-    fn entry<'l>(&self, lane: &'l [M::Word], position: u64) -> &'l [M::Word] {
-        &lane[ENTRIES + (position as usize & (self.geometry.capacity() - 1))..]
+    #[inline(always)]
+    fn word(&self, index: usize) -> &M::Word {
+        &self.memory.words()[index]
     }
-}
-
-#[inline]
-fn entry_words(len: usize) -> u64 {
-    (ENTRY_HEADER + len.div_ceil(WORD)) as u64
 }
 
 #[cfg(test)]

@@ -3,11 +3,12 @@
 
 use std::mem;
 use std::ops::Range;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use sharedfp_rma::sync::{Memory, Word};
 
-use super::{Cursor, Failure, GATHER_LOCK, HEAD, IS_WANTED, Ring, TAIL, WRITE_LOCK, entry_words};
+use super::geometry::{FAILURE_LOCK, GATHER_LOCK, IS_WANTED, WRITE_LOCK};
+use super::{Cursor, Failure, Ring};
 
 const LOCKS: [usize; 2] = [GATHER_LOCK, WRITE_LOCK];
 
@@ -34,33 +35,28 @@ impl RemoteDrain {
 }
 
 impl<M: Memory> Ring<M> {
-    /// Whether [`deposit`](Self::deposit) can take `data` at any offset. It is a chunk long at most.
-    pub fn has_room(&self, cursor: &Cursor, data: &[u8]) -> bool {
-        let (tail, capacity) =
-            (self.lane(self.own_lane)[TAIL].load(Acquire), self.geometry.capacity());
-        // It may cross into the next chunk.
-        cursor.head + entry_words(data.len()) + entry_words(1) <= tail + capacity as u64
+    /// Like [`note_failure`](Self::note_failure), unless that would wait.
+    pub fn try_note_failure(&self, failure: Failure) -> bool {
+        self.memory
+            .try_lock(FAILURE_LOCK, 1)
+            .map(|_locked| failure.record(self.memory.words()))
+            .is_ok()
     }
 
-    /// Appends without draining. Gives an offset if the chunks before that are now due.
-    pub fn deposit(&self, cursor: &mut Cursor, offset: u64, data: &[u8]) -> Option<u64> {
-        self.pieces(offset, data).fold(None, |due, (offset, piece, due_before)| {
-            self.push(cursor, offset, piece);
-            due_before.or(due)
-        })
+    /// Whether a drain has been [tried](Self::try_begin), and has not ended.
+    pub fn is_wanted(&self) -> bool {
+        self.word(IS_WANTED).load(Relaxed) != 0
     }
 
     /// Takes what it can of the locks, and tells whether it has both.
     pub fn try_begin(&self, drain: &mut RemoteDrain, cursor: &mut Cursor) -> bool {
-        self.memory.words()[IS_WANTED].store(1, Relaxed);
+        self.word(IS_WANTED).store(1, Relaxed);
         for &lock in &LOCKS[drain.locks_held..] {
             let Ok(locked) = self.memory.try_lock(lock, 1) else { return false };
             mem::forget(locked);
             drain.locks_held += 1;
         }
-        for (lane, head) in cursor.flush_heads.iter_mut().enumerate() {
-            *head = self.lane(lane)[HEAD].load(Acquire);
-        }
+        self.note_heads(cursor);
         true
     }
 
@@ -68,20 +64,18 @@ impl<M: Memory> Ring<M> {
     pub fn next_run(&self, drain: &mut RemoteDrain, cursor: &mut Cursor) -> Option<Range<u64>> {
         let Cursor { image, flush_heads, .. } = cursor;
         let run = image.take_run().or_else(|| {
-            let due = |lane: usize, tail, oldest| tail < flush_heads[lane] && oldest < drain.before;
+            let due = |page: usize, tail, oldest| tail < flush_heads[page] && oldest < drain.before;
             drain.base = self.first_chunk(due)?;
-            (0..self.geometry.lanes)
-                .for_each(|lane| self.gather(self.lane(lane), drain.base, image));
+            self.gather(drain.base, image, due);
             image.take_run()
         })?;
         Some(drain.base + run.start as u64..drain.base + run.end as u64)
     }
 
     /// Ends a drain that has begun, once its runs are written.
-    pub fn end(&self, _: RemoteDrain, failure: Option<Failure>) {
-        failure.into_iter().for_each(|failure| failure.record(self.memory.words()));
+    pub fn end(&self, _: RemoteDrain) {
         for word in [WRITE_LOCK, GATHER_LOCK, IS_WANTED] {
-            self.memory.words()[word].store(0, Release);
+            self.word(word).store(0, Release);
         }
     }
 }

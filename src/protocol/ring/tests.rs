@@ -13,7 +13,7 @@ use crate::Error;
 use crate::protocol::fabric::local::LocalMemory;
 
 fn ranks<const LANES: usize>(chunk: usize) -> [(Ring<LocalMemory>, Cursor); LANES] {
-    let geometry = Geometry { lanes: LANES, chunk };
+    let geometry = Geometry { ranks: LANES, chunk, pages: LANES + 16, reserved: 0 };
     let memory = LocalMemory::new(geometry.words());
     std::array::from_fn(|rank| Ring::new(memory.clone(), geometry, rank))
 }
@@ -39,16 +39,18 @@ proptest! {
     fn each_appended_byte_is_written_once_and_no_other(
         chunk in prop::sample::select(vec![16, 64, 256, 1024]),
         appends in prop::collection::vec(
-            (0..3usize, prop_oneof![4 => Just(0), 1 => 0..300u64], prop_oneof![9 => 0..20u64, 1 => 0..1500u64]),
+            (0..3usize, prop_oneof![4 => Just(0), 1 => 0..300u64], prop_oneof![9 => 0..20u64, 1 => 0..256u64]),
             0..150,
         ),
+        is_lazy: bool,
     ) {
         let (mut ranks, writes) = (ranks::<3>(chunk), RefCell::default());
         let (mut end, mut appended) = (0, Vec::new());
         for (rank, gap, len) in appends {
             let (ring, cursor) = &mut ranks[rank];
             let start = end + gap;
-            end = start + len;
+            end = start + len.min(chunk as u64 / 4);
+            ring.set_lazy(is_lazy);
             ring.append(cursor, start, &record(start..end), &sink(&writes));
             appended.extend(start..end);
         }
@@ -73,6 +75,31 @@ fn a_chunk_is_written_whole_when_a_record_reaches_the_middle_of_the_next() {
             assert_eq!(*writes.borrow(), expected, "after {len} bytes at {start}");
         }
     }
+}
+
+#[test]
+fn one_rank_has_the_whole_pool_of_a_lazy_ring() {
+    let (mut ranks, writes) = (ranks::<4>(4096), RefCell::default());
+    let (ring, cursor) = &mut ranks[2];
+    ring.set_lazy(true);
+    let mut append = |start| {
+        ring.append(cursor, start, &record(start..start + 1024), &sink(&writes));
+        !writes.borrow().is_empty()
+    };
+    assert_eq!((0..).step_by(1024).position(&mut append), Some(4 + 16 - 1));
+    assert_eq!(writes.take(), Vec::from_iter((0..4).map(|it| it * 4096..(it + 1) * 4096)));
+}
+
+#[test]
+fn one_ranks_timer_is_enough() {
+    let ([(first, mut cursor), (second, _)], writes) = (ranks::<2>(64), RefCell::default());
+    assert!(!first.is_neglected());
+    first.append(&mut cursor, 0, &record(0..4), &sink(&writes));
+    assert!(first.is_neglected() && second.is_neglected());
+    first.flush(&mut cursor, &sink(&writes));
+    first.append(&mut cursor, 4, &record(4..8), &sink(&writes));
+    assert!(first.is_neglected() && !second.is_neglected());
+    assert!(second.is_neglected(), "it stands in for one that has stopped");
 }
 
 #[test]

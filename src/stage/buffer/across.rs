@@ -4,13 +4,24 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::burst::{self, BurstDetector};
+use super::burst::{self, BurstDetector, Motive};
 use crate::Result;
 use crate::context::transport::{Servers, Stations};
 use crate::context::{Block, Home, Latch};
 use crate::protocol::lending::{Lending, Placement};
 use crate::protocol::ring::{Cursor, Sink};
 use crate::store::Viewed;
+
+/// Whose bytes a drain writes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    /// Those that this node has in its memory. It takes no message.
+    Ring,
+    /// Also those that this node's ranks have sent to another.
+    Node,
+    /// Every write that has returned on any node.
+    Job,
+}
 
 /// One rank's state. One thread uses it at a time.
 #[derive(Debug)]
@@ -24,14 +35,25 @@ pub struct Across {
     has_unpublished: bool,
     /// Whether another host may have written bytes of this rank since its last drain.
     has_buffered: bool,
+    has_left: bool,
     /// Whether any rank has ever buffered, where a program makes many calls that must know.
     is_used: Option<Latch>,
 }
 
 impl Across {
     pub fn new(Stations { lending, cursor, queue }: Stations, is_used: Option<Latch>) -> Self {
-        let (bursts, joined, has_unpublished, has_buffered) = Default::default();
-        Self { lending, cursor, queue, bursts, joined, has_unpublished, has_buffered, is_used }
+        let (bursts, joined, has_unpublished, has_buffered, has_left) = Default::default();
+        Self {
+            lending,
+            cursor,
+            queue,
+            bursts,
+            joined,
+            has_unpublished,
+            has_buffered,
+            has_left,
+            is_used,
+        }
     }
 
     /// Buffers a record and gives its offset, or `None` if it would pass the placement's limit.
@@ -45,7 +67,7 @@ impl Across {
         self.prepare(store)?;
         match self.lending.append_here(&mut self.cursor, placement, record, &sink(store)) {
             None => self.forward(store, placement, record),
-            appended => Ok(appended),
+            appended => Ok(appended.inspect(|_| self.bursts.note_local())),
         }
     }
 
@@ -79,6 +101,7 @@ impl Across {
         reserve: impl FnOnce() -> Result<u64>,
     ) -> Result<u64> {
         if self.lending.is_holder() || self.borrow_if_due(store)? {
+            self.bursts.note_local();
             return reserve();
         }
         let start = Instant::now();
@@ -86,10 +109,21 @@ impl Across {
     }
 
     fn borrow_if_due(&mut self, store: Viewed<'_>) -> Result<bool> {
-        let Some(queue) = self.queue.as_ref().filter(|_| self.bursts.take()) else {
+        let (Some(queue), Some(motive)) = (&self.queue, self.bursts.take()) else {
             return Ok(false);
         };
-        self.lending.borrow(&mut self.cursor, queue, &sink(store), burst::defer()).map(|()| true)
+        // A node that others wait for fills its ring first, and writes once it has passed the pointer on.
+        self.lending.ring().set_lazy(motive == Motive::Burst);
+        self.lending
+            .borrow(&mut self.cursor, queue, &sink(store), Some(&mut burst::defer()))
+            .map(|()| true)
+    }
+
+    /// Takes the pointer at once if this node can, to buffer a run for all.
+    pub fn take_turn(&mut self, store: Viewed<'_>) -> Result<()> {
+        let Some(queue) = &self.queue else { return Ok(()) };
+        self.lending.ring().set_lazy(true);
+        self.lending.borrow(&mut self.cursor, queue, &sink(store), None)
     }
 
     /// Comes before this rank gives any node bytes to write.
@@ -113,21 +147,26 @@ impl Across {
         self.has_buffered
     }
 
-    /// Puts every write that has returned on any node into the file, where this rank can read its own.
-    pub fn drain(&mut self, store: Viewed<'_>) -> Result<()> {
-        if self.is_used.as_ref().is_some_and(|latch| !latch.is_set()) {
-            return Ok(());
+    /// Comes before this rank's last drain.
+    pub fn leave(&mut self) {
+        if !mem::replace(&mut self.has_left, true) {
+            self.lending.leave();
         }
-        self.lending.flush(&mut self.cursor, &sink(store))?;
-        if mem::take(&mut self.has_buffered) {
+    }
+
+    /// Puts bytes into the file, where this rank can read its own.
+    pub fn drain(&mut self, store: Viewed<'_>, scope: Scope) -> Result<()> {
+        let Self { lending, cursor, .. } = self;
+        match scope {
+            _ if self.is_used.as_ref().is_some_and(|latch| !latch.is_set()) => {}
+            Scope::Ring => lending.flush_here(cursor, &sink(store)),
+            Scope::Node => lending.flush_node(cursor, &sink(store))?,
+            Scope::Job => lending.flush(cursor, &sink(store))?,
+        }
+        if scope != Scope::Ring && mem::take(&mut self.has_buffered) {
             store.file.invalidate(false);
         }
         Ok(())
-    }
-
-    /// Writes all nodes' buffered bytes if this node has them.
-    pub fn drain_here(&mut self, store: Viewed<'_>) {
-        self.lending.flush_here(&mut self.cursor, &sink(store));
     }
 }
 

@@ -1,15 +1,18 @@
 //! When a node borrows the pointer, and how long it leaves it with the holder first.
 
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{mem, thread};
 
-/// Calls in a row that make a burst. They cost about as much as moving the pointer does.
-const STREAK: u32 = 16;
-/// How long a holder that is using the pointer keeps it once another node is next.
-const QUANTUM: Duration = Duration::from_millis(5);
-/// How long nobody else must have moved the pointer. A busy rank can lose its core for less.
-const UNCONTENDED_FOR: Duration = Duration::from_millis(20);
+use crate::tunables::{BURST, TURN, UNCONTENDED};
+
 const FIRST_NAP: Duration = Duration::from_micros(50);
+
+/// Why a node borrows the pointer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Motive {
+    Burst,
+    Alone,
+}
 
 /// Watches a rank's calls while another node has the pointer.
 ///
@@ -21,9 +24,11 @@ pub struct BurstDetector {
     /// When the last call returned, and where it left the pointer.
     last: Option<(Instant, u64)>,
     /// The calls in a row that came hard on the last.
-    streak: u32,
+    streak: usize,
     /// The calls in a row that found the pointer where the last left it, and the time that they span.
-    alone: (u32, Duration),
+    alone: (usize, Duration),
+    /// The latest calls that found the pointer at this node.
+    local: usize,
 }
 
 impl BurstDetector {
@@ -32,7 +37,16 @@ impl BurstDetector {
         self.note_until(start, Instant::now(), offset, len);
     }
 
+    #[inline]
+    pub fn note_local(&mut self) {
+        self.local += 1;
+    }
+
     fn note_until(&mut self, start: Instant, end: Instant, offset: u64, len: usize) {
+        if mem::take(&mut self.local) >= BURST.get() {
+            // After a turn that paid, one hurried call shows that the burst goes on.
+            *self = Self { streak: BURST.get() - 1, ..Self::default() };
+        }
         let last = self.last.replace((end, offset + len as u64));
         let Some((returned, next)) = last else { return };
         let (is_hurried, (calls, span)) = (4 * (start - returned) < end - start, self.alone);
@@ -44,18 +58,20 @@ impl BurstDetector {
     }
 
     /// Tells whether to borrow now, and if so starts again.
-    pub fn take(&mut self) -> bool {
-        let pays =
-            self.streak >= STREAK || self.alone.0 >= STREAK && self.alone.1 >= UNCONTENDED_FOR;
-        pays.then(|| *self = Self::default()).is_some()
+    pub fn take(&mut self) -> Option<Motive> {
+        let is_alone = self.alone.0 >= BURST.get() && self.alone.1 >= UNCONTENDED.get();
+        let motive = (self.streak >= BURST.get())
+            .then_some(Motive::Burst)
+            .or(is_alone.then_some(Motive::Alone));
+        motive.inspect(|_| *self = Self::default())
     }
 }
 
-/// Sleeps for longer at each call, and tells whether the holder's quantum lasts.
+/// Sleeps for longer at each call, and tells whether the holder's turn lasts.
 pub fn defer() -> impl FnMut() -> bool {
     let (mut nap, mut end) = (FIRST_NAP, None);
     move || {
-        let end = *end.get_or_insert_with(|| Instant::now() + QUANTUM);
+        let end = *end.get_or_insert_with(|| Instant::now() + TURN.get());
         thread::sleep(nap.min(end.saturating_duration_since(Instant::now())));
         nap *= 2;
         Instant::now() < end
@@ -67,10 +83,11 @@ mod tests {
     use super::*;
 
     /// How many calls of 40 µs pass before the rank borrows, if others write `others` bytes between.
-    fn calls_before_borrowing(work: Duration, others: u64) -> Option<u32> {
-        let (mut detector, mut now) = (BurstDetector::default(), Instant::now());
+    fn calls_before_borrowing(work: Duration, others: u64, local: usize) -> Option<u32> {
+        let (mut detector, mut now) =
+            (BurstDetector { local, ..Default::default() }, Instant::now());
         (0..1000).find(|&call| {
-            let (start, borrows) = (now + work, detector.take());
+            let (start, borrows) = (now + work, detector.take().is_some());
             now = start + Duration::from_micros(40);
             detector.note_until(start, now, u64::from(call) * (64 + others), 64);
             borrows
@@ -80,8 +97,9 @@ mod tests {
     #[test]
     fn a_rank_borrows_if_it_is_alone_or_mostly_waits() {
         let (little, much) = (Duration::from_micros(1), Duration::from_micros(100));
-        assert_eq!(calls_before_borrowing(little, 64), Some(STREAK + 1));
-        assert_eq!(calls_before_borrowing(much, 0), Some(20_000_u32.div_ceil(140) + 1));
-        assert_eq!(calls_before_borrowing(much, 64), None);
+        assert_eq!(calls_before_borrowing(little, 64, 15), Some(17));
+        assert_eq!(calls_before_borrowing(little, 64, 16), Some(2));
+        assert_eq!(calls_before_borrowing(much, 0, 0), Some(20_000_u32.div_ceil(140) + 1));
+        assert_eq!(calls_before_borrowing(much, 64, 16), None);
     }
 }

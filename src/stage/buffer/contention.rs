@@ -1,7 +1,9 @@
 use std::hint;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-/// Pauses a rank for 10 µs when ranks do little but move the pointer, so that they take it in bursts.
+use crate::tunables::{CONTENTION_GAP, CONTENTION_PAUSE};
+
+/// Pauses a rank for a moment when ranks do little but move the pointer, so that they take it in bursts.
 ///
 /// When they alternate, every call waits for the pointer's cache line to come from another core,
 /// which can take ten times as long as the rest of the call. If one pauses for a moment, the
@@ -34,9 +36,6 @@ enum Phase {
 }
 
 impl ContentionBackoff {
-    /// With calls that are further apart than this, a pause never pays.
-    const PER_CALL: Duration = Duration::from_nanos(400);
-    const PAUSE: Duration = Duration::from_micros(10);
     /// Pauses that do not pay then come after thousands of calls, and cost about 1%.
     const MOST_DOUBT: u32 = 9;
 
@@ -60,7 +59,7 @@ impl ContentionBackoff {
     fn pause_if_due(&mut self) {
         let now = Instant::now();
         let pauses = self.review(now);
-        while pauses && now.elapsed() < Self::PAUSE {
+        while pauses && now.elapsed() < CONTENTION_PAUSE.get() {
             hint::spin_loop();
         }
     }
@@ -71,10 +70,10 @@ impl ContentionBackoff {
         let measure = (Phase::Measuring(now, self.next), self.sample);
         (self.phase, self.due) = match self.phase {
             Phase::Resting => measure,
-            Phase::Measuring(since, offset) if now - since < Self::PER_CALL * self.sample => {
+            Phase::Measuring(since, offset) if now - since < CONTENTION_GAP.get() * self.sample => {
                 let moved = u128::from(moved_from(offset));
-                let expected =
-                    (moved * Self::PAUSE.as_nanos() / (now - since).as_nanos().max(1)) as u64;
+                let expected = (moved * CONTENTION_PAUSE.get().as_nanos()
+                    / (now - since).as_nanos().max(1)) as u64;
                 (Phase::Paused { offset: self.next, expected }, 1)
             }
             Phase::Measuring(..) => measure,
@@ -94,6 +93,8 @@ impl ContentionBackoff {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     /// The pauses in 100,000 calls that alternate with another rank's. Both take `together`
@@ -105,7 +106,7 @@ mod tests {
             backoff.next += 2;
             backoff.interruptions += 1;
             if backoff.interruptions == backoff.due && backoff.review(now) {
-                now += ContentionBackoff::PAUSE;
+                now += CONTENTION_PAUSE.get();
                 backoff.next += 10_000 / alone;
                 pauses += 1;
             }

@@ -4,20 +4,24 @@ mod across;
 mod burst;
 mod contention;
 
+mod rota;
 mod sizes;
 
 use std::sync::Arc;
 
 use spin::mutex::{SpinMutex, SpinMutexGuard};
 
-use self::across::Across;
+use self::across::{Across, Scope};
 use self::contention::ContentionBackoff;
+pub use self::rota::Duty;
+use self::rota::Rota;
+use crate::tunables::{FORWARD, ORDERED_RUN, ORDERED_STEP, READ_AHEAD};
 
-pub use self::sizes::chunk_size;
+pub use self::sizes::geometry;
 use super::{Downstream, Occasion, ReadAhead, Reservation, Stage, lock_spinning};
 use crate::context::transport::{Servers, Stations};
 use crate::context::{Block, Call, Latch, Team, may_use_threads};
-use crate::protocol::lending::{Lending, Placement, StationShape};
+use crate::protocol::lending::{Lending, Placement};
 use crate::protocol::ring::{Cursor, Geometry, Ring, Sink};
 use crate::protocol::words::AtomicOp;
 use crate::store::{Access, Viewed};
@@ -44,17 +48,19 @@ use crate::{Result, Strategy, wire};
 ///
 /// # Across nodes
 ///
-/// One node at a time, the *holder*, has the pointer and all buffered bytes. Its ranks work as on one
-/// node, and its server answers the others.
+/// One node at a time, the *holder*, has the pointer and takes new records. Its ranks work as on one
+/// node, and its server answers the others. A node that has passed the pointer on writes its run of the
+/// file while others take and write theirs. The numbers here are [tunable](crate::tunables).
 ///
 /// | A rank on another node | Does | A call costs |
 /// |---|---|---|
-/// | Works between its calls | Sends the record to the holder's server, with those of its neighbours | One round trip. The call that fills a chunk also writes it, and all wait while the pointer changes hands. |
-/// | Makes 16 calls in a row with less than a quarter of a round trip between them | Borrows the pointer for its node, after a holder that is using it has had 5 ms more | As on one node, and a wait for the node's turn |
+/// | Works between its calls | Sends the record to the holder's server, with those of its neighbours | One round trip. The call that fills a chunk also writes it. |
+/// | Makes 16 calls in a row with less than a quarter of a round trip between them | Writes what its node still has, and borrows the pointer once the holder is writing or has had 5 ms more | As on one node, and a wait for the node's turn |
 /// | Has been the only one to move the pointer for 16 calls and 20 ms | The same | As on one node |
-/// | Calls `write_ordered`, and no piece is over a quarter of a chunk divided by all ranks | Sends its piece to rank 0 with its length | One round. With longer pieces, a round and each rank's own write. |
+/// | Calls `write_ordered`, and no piece is over 8 KiB divided by all ranks | Sends its piece to rank 0 with its length | One round |
+/// | Calls it with longer pieces | Has one rank send up to 64 KiB for the node. Nodes take turns as the holder, and then all write at once. | Two rounds and a round trip |
 /// | Writes over 16 KiB, or over a quarter of a chunk | Reserves, and writes to the file itself | A round trip and the write |
-/// | Flushes, or reads or writes at an offset | Asks the holder for its bytes, and writes them | A round trip or more |
+/// | Flushes, or reads or writes at an offset | Waits for the nodes that are writing, and writes the bytes of the others | A round trip or more |
 ///
 /// One set-aside rank serves all nodes, but a node can borrow only if it has one of its own; call
 /// `set_aside` again on the workers for each. With [`Transport::Rma`](crate::Transport::Rma) writes are
@@ -78,9 +84,6 @@ pub enum Buffering {
     Node,
 }
 
-/// A longer record is better written by its own host than sent to another.
-const LONGEST_FORWARDED: usize = 16 << 10;
-
 /// One rank's buffers for a file.
 #[derive(Debug)]
 pub struct Buffer {
@@ -96,6 +99,8 @@ pub struct Buffer {
     longest_write: usize,
     longest_read: usize,
     longest_piece: usize,
+    /// The most that a rank buffers of an ordered call, for itself or for its node.
+    longest_joined: usize,
 }
 
 #[derive(Debug)]
@@ -104,6 +109,7 @@ struct Private {
     across: Option<Across>,
     read_ahead: ReadAhead,
     contention: ContentionBackoff,
+    rota: Rota,
 }
 
 /// This rank's part of the ring.
@@ -122,21 +128,22 @@ impl Private {
 }
 
 impl Buffer {
-    /// For chunks of [`chunk_size`]. Ranks on several nodes write behind only with `stations`.
+    /// For a ring of this `geometry` on the fullest node. Ranks on several nodes write behind only with `stations`.
     /// Collective.
     pub fn new(
         team: &mut Team,
         (access, strategy): (Access, Strategy),
-        chunk: usize,
+        geometry: Geometry,
         (stations, is_used): (Option<Stations>, Option<Latch>),
     ) -> Result<Self> {
-        let geometry = Geometry { lanes: team.size(), chunk };
         let has_ring = access.write && team.nodes() == 1;
         let memory =
             has_ring.then(|| team.share_memory(Call::Open, geometry.words())).transpose()?;
         let (ring, cursor) = memory.map(|memory| Ring::new(memory, geometry, team.rank())).unzip();
-        let block = if access.read { chunk.min(ReadAhead::LARGEST) } else { 0 };
-        let longest = StationShape { ranks: 0, chunk }.longest();
+        let (tunables, longest) = (team.tunables(), geometry.longest());
+        let block = if access.read { geometry.chunk.min(READ_AHEAD.get()) } else { 0 };
+        // Short records take up to twice their length in a ring.
+        let run = ORDERED_RUN.of(tunables).min((geometry.pages - geometry.ranks) * longest / 2);
         Ok(Self {
             ring,
             lending: stations.as_ref().map(|it| Arc::clone(&it.lending)),
@@ -147,10 +154,12 @@ impl Buffer {
                 across: stations.map(|stations| Across::new(stations, is_used)),
                 read_ahead: ReadAhead::new(block),
                 contention: ContentionBackoff::new(team.rank()),
+                rota: Rota::new(team.nodes(), run as u64),
             }),
-            longest_write: if has_ring { longest } else { longest.min(LONGEST_FORWARDED) },
+            longest_write: if has_ring { longest } else { longest.min(FORWARD.of(tunables)) },
             longest_read: block / 32,
-            longest_piece: (longest / team.size()).min(LONGEST_FORWARDED),
+            longest_piece: longest.min(ORDERED_STEP.of(tunables)) / team.size(),
+            longest_joined: longest,
         })
     }
 
@@ -259,6 +268,27 @@ impl Buffer {
         written.map_err(|error| error.leaving(offset..offset + data.len() as u64))
     }
 
+    /// The most of an ordered call's `total` that a rank gives the holder, for itself or for its node.
+    pub fn longest_of_step(&self, total: u64) -> usize {
+        // All that is buffered passes one link, which many nodes together outrun with short writes too.
+        if total <= self.private().rota.run { self.longest_joined } else { self.longest_write }
+    }
+
+    /// Tells what is due after a step of which the holder has taken `total` bytes. All ranks call this alike.
+    pub fn count_step(&self, total: u64) -> Option<Duty> {
+        self.private().rota.advance(total).filter(|_| self.is_lent)
+    }
+
+    /// Has this node take the pointer for the next steps.
+    pub fn take_turn(&self, store: Viewed<'_>) -> Result<()> {
+        self.private().across.as_mut().map_or(Ok(()), |across| across.take_turn(store))
+    }
+
+    /// Writes what this node has. A failure shows in the next call.
+    pub fn write_out(&self, store: Viewed<'_>) {
+        let _ = self.drain_in(store, Scope::Ring);
+    }
+
     /// Ends an ordered write that was absorbed on all ranks.
     #[inline]
     pub fn finish_step(&self) {
@@ -277,34 +307,30 @@ impl Buffer {
         buffer: &mut [u8],
     ) -> Result<usize> {
         if buffer.len() > self.longest_read {
-            self.drain_all(store)?;
+            self.drain_in(store, Scope::Job)?;
             return store.read_at(offset, buffer);
         }
-        let Private { lane, across, read_ahead, contention } = &mut *self.private();
+        let Private { lane, across, read_ahead, contention, .. } = &mut *self.private();
         if reservation == Reservation::Contended {
             contention.after(offset, buffer.len());
         }
         read_ahead.validate(generation);
         read_ahead.read(offset, buffer, |offset, block| {
-            self.drain_with(lane, across, store)?;
+            self.drain_with((lane, across), store, Scope::Job)?;
             let len = (store.view.limit() - offset).min(block.len() as u64);
             store.read_at(offset, &mut block[..len as usize])
         })
     }
 
-    /// Puts every write that has returned on any rank into the file.
-    fn drain_all(&self, store: Viewed<'_>) -> Result<()> {
+    fn drain_in(&self, store: Viewed<'_>, scope: Scope) -> Result<()> {
         let Private { lane, across, .. } = &mut *self.private();
-        self.drain_with(lane, across, store)
+        self.drain_with((lane, across), store, scope)
     }
 
     /// The same, if this rank has buffered any since its last drain.
-    pub fn drain_own(&self, store: Viewed<'_>) -> Result<()> {
-        let private = &mut *self.private();
-        match private.has_buffered() {
-            true => self.drain_with(&mut private.lane, &mut private.across, store),
-            false => Ok(()),
-        }
+    fn drain_own(&self, store: Viewed<'_>, scope: Scope) -> Result<()> {
+        let has_buffered = self.private().has_buffered();
+        if has_buffered { self.drain_in(store, scope) } else { self.check() }
     }
 
     /// Notes a write past the buffer, at offsets that the pointer may yet reach.
@@ -317,24 +343,25 @@ impl Buffer {
     /// Fails once this node has heard of a drain that failed.
     #[inline(always)]
     pub fn check(&self) -> Result<()> {
-        match (&self.ring, &self.lending) {
-            (Some(ring), _) => ring.check(),
-            (_, Some(lending)) => lending.check(),
-            _ => Ok(()),
-        }
+        self.ring().map_or(Ok(()), Ring::check)
+    }
+
+    #[inline(always)]
+    fn ring(&self) -> Option<&Ring<Block>> {
+        self.ring.as_ref().or_else(|| self.lending.as_deref().map(Lending::ring))
     }
 
     fn drain_with(
         &self,
-        lane: &mut Option<Lane>,
-        across: &mut Option<Across>,
+        (lane, across): (&mut Option<Lane>, &mut Option<Across>),
         store: Viewed<'_>,
+        scope: Scope,
     ) -> Result<()> {
         if let (Some(ring), Some(lane)) = (&self.ring, lane) {
             ring.flush(&mut lane.cursor, &sink(store));
             lane.has_buffered = false;
         } else if let Some(across) = across.as_mut().filter(|_| self.writes_behind) {
-            across.drain(store)?;
+            across.drain(store, scope)?;
         }
         self.check()
     }
@@ -351,15 +378,30 @@ impl Stage for Buffer {
         match occasion {
             _ if file.mode().is_atomic => Ok(()),
             Occasion::Tick => Ok(()),
-            // This writes what the node has, and asks no other.
-            Occasion::Timeout if self.lending.is_some() && !may_use_threads() => {
-                self.private().across.iter_mut().for_each(|across| across.drain_here(store));
-                Ok(())
+            Occasion::Timeout => {
+                // The burst is over, or the node has the pointer to itself.
+                self.ring().inspect(|ring| ring.set_lazy(false));
+                if self.ring.is_some() {
+                    store.file.note_neighbours_write();
+                }
+                self.drain_in(store, Scope::Ring)?;
+                if may_use_threads() { self.drain_own(store, Scope::Node) } else { Ok(()) }
             }
-            Occasion::Abort if self.lending.as_ref().is_some_and(|it| !it.is_holder()) => Ok(()),
-            Occasion::Timeout | Occasion::Unlock => self.drain_own(store),
+            Occasion::Abort => self.drain_in(store, Scope::Ring),
+            // Another node's rank may have buffered this one's ordered piece.
+            Occasion::Unlock if self.private().has_buffered() => self.drain_in(store, Scope::Job),
+            Occasion::Unlock => Ok(()),
+            Occasion::Close => {
+                self.private().across.iter_mut().for_each(Across::leave);
+                self.drain_in(store, Scope::Ring).and(self.drain_own(store, Scope::Node))
+            }
             // The pointer may come back over the long records that went past the buffer.
-            _ => self.drain_all(store).inspect(|()| self.note_direct_write()),
+            Occasion::Enter | Occasion::Collective | Occasion::Sync => {
+                self.drain_own(store, Scope::Node).inspect(|()| self.note_direct_write())
+            }
+            Occasion::Access | Occasion::Flush | Occasion::Rescue => {
+                self.drain_in(store, Scope::Job).inspect(|()| self.note_direct_write())
+            }
         }
     }
 
@@ -368,10 +410,13 @@ impl Stage for Buffer {
     }
 
     fn is_pending(&self, _: &dyn Downstream) -> bool {
-        // With no MPI, the node that has the pointer writes for the others, which cannot tell it.
-        let writes_for_others =
-            || !may_use_threads() && self.lending.as_ref().is_some_and(|it| it.is_holder());
-        self.private().has_buffered() || writes_for_others()
+        let Some(ring) = self.ring() else { return false };
+        ring.is_neglected()
+            || match &self.lending {
+                Some(lending) => lending.has_unattended_bytes() && may_use_threads(),
+                // Another rank's flush has not published them.
+                None => ring.is_idle() && self.private().has_buffered(),
+            }
     }
 
     /// Only the store can tell.

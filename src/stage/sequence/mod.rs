@@ -143,7 +143,7 @@ impl Stage for Results {
         let advance =
             || self.sequence.advance(&file.ranges().fabric, |len| file.reserve_on(occasion, len));
         match occasion {
-            Occasion::Flush | Occasion::Rescue | Occasion::Close => {
+            Occasion::Flush | Occasion::Sync | Occasion::Rescue | Occasion::Close => {
                 advance().and(self.write_placed(file, &mut lock(&self.unwritten)))
             }
             // Another thread that is writing them may be waiting for the timer's range.

@@ -25,10 +25,9 @@ use super::{Downstream, Occasion, Stage, lock_spinning};
 use crate::context::closing::Need;
 use crate::context::{Call, Team};
 use crate::protocol::fabric::Fabric;
+use crate::tunables::WRITE_OUT;
 use crate::{Error, Result};
 
-/// What a rank should hold at a write-out, if its records stay as long as they were.
-const BYTES_PER_WRITE_OUT: usize = 1 << 20;
 const MOST_STEPS: usize = 8192;
 /// A few short records are little evidence that the next ones are short too.
 const GROWTH: usize = 8;
@@ -119,11 +118,12 @@ impl State {
         self.lens.push(record.len() as u64);
     }
 
-    /// Empties it after a write-out, in which no rank had more than `most_bytes`.
-    fn advance(&mut self, most_bytes: u64) {
+    /// Empties it after a write-out, in which no rank had more than `most_bytes`. A rank should hold
+    /// `wanted` at the next, if its records stay as long as they were.
+    fn advance(&mut self, most_bytes: u64, wanted: usize) {
         let count = self.lens.len();
         if count > 0 {
-            let fitting = (BYTES_PER_WRITE_OUT * count) as u64 / most_bytes.max(1);
+            let fitting = (wanted * count) as u64 / most_bytes.max(1);
             let most = self.interval.max(GROWTH * count).min(MOST_STEPS);
             self.interval = fitting.clamp(1, most as u64) as usize;
         }
@@ -257,7 +257,7 @@ fn write_out(
     let leased = team.handle.context.lease_tag();
     let survey = Survey::take(team, state, reason, leased.tag())?;
     let written = write_common(file, team, state, only, &survey).and(survey.equal);
-    state.advance(survey.most_bytes);
+    state.advance(survey.most_bytes, WRITE_OUT.of(team.tunables()));
     if reason == WriteOut::Append && written.is_ok() {
         return written;
     }
@@ -299,7 +299,7 @@ fn write_common(
             transfer.run(team, (position, totals), aggregators, scratch, &mut written)
         });
         if let Err(error) = moved {
-            add_failure(&mut written, error.leaving(position..end));
+            add_failure(&mut written, Err(error.leaving(position..end)));
             break;
         }
         position += totals.iter().sum::<u64>();

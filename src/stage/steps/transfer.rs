@@ -1,24 +1,28 @@
 //! Moving the bytes of a write-out. In each *pass* an aggregator takes at most one run: it receives
-//! every rank's lengths and then their records, interleaves them, and makes one write.
+//! every rank's lengths and records, joined by node, interleaves them, and makes one write.
 
 use std::iter;
 use std::ops::Range;
 
-use sharedfp_rma::{Comm, Tag};
+use bytemuck::{cast_slice, pod_read_unaligned};
+use sharedfp_rma::Tag;
 
 use super::plan::{Len, Plan};
+use crate::Result;
+use crate::aggregate::{Channel, Pool};
 use crate::context::{Call, Contribution, Team};
+use crate::protocol::router::Router;
 use crate::stage::Downstream;
-use crate::{Error, Result};
+use crate::tunables::{LONG_RECORD, ORDERED_PIECE};
 
 pub const CALL: Call = Call::WriteSteps;
 
 /// An aggregator's buffers. It keeps them, since fresh pages cost more than the copies.
 #[derive(Default)]
 pub struct Scratch {
-    /// These two are by rank, and then by step.
-    lens: Vec<Len>,
-    records: Vec<u8>,
+    router: Router,
+    /// From the first step that is too long for an aggregator.
+    pool: Option<Option<Pool>>,
     joined: Vec<u8>,
 }
 
@@ -50,59 +54,93 @@ impl<'t> Transfer<'t> {
         scratch: &mut Scratch,
         written: &mut Result<()>,
     ) -> Result<()> {
-        let plan = Plan::new(totals, team.size(), aggregators.len());
+        let plan = Plan::new(
+            totals,
+            team.size(),
+            aggregators.len(),
+            LONG_RECORD.of(team.tunables()) as u64,
+        );
         let positions = running_sums(start, totals.iter().copied());
         for runs in plan.runs.chunks(aggregators.len()) {
-            let mut steps_of = vec![0..0; team.size()];
-            for (index, run) in runs.iter().enumerate() {
-                // Fewer runs than aggregators are spread over the whole list, and so over the nodes.
-                steps_of[aggregators[index * aggregators.len() / runs.len()]] = run.clone();
+            // Fewer runs than aggregators are spread over the whole list, and so over the nodes.
+            let owner = |index| aggregators[index * aggregators.len() / runs.len()];
+            let owners = Vec::from_iter((0..runs.len()).map(owner));
+            let own = owners.iter().position(|&it| it == team.rank()).map(|index| &runs[index]);
+            self.send(team, (&owners, runs), &mut scratch.router)?;
+            if let Some(run) = own {
+                self.join(team.rank(), run, scratch);
+                add_failure(written, self.write(positions[run.start], &scratch.joined));
             }
-            self.pass(team.comm(), &steps_of, scratch)?;
-            self.write(positions[steps_of[team.rank()].start], &scratch.joined, written);
         }
         for step in plan.direct {
+            // In a large job even short records make such a step.
+            let is_pooled = totals[step] < (ORDERED_PIECE.of(team.tunables()) * team.size()) as u64;
+            let pool = match &mut scratch.pool {
+                _ if !is_pooled => &mut None,
+                Some(pool) => pool,
+                none => none.insert(Pool::new(team, CALL)?),
+            };
             let record = &self.bytes[self.span(&(step..step + 1))];
+            pool.iter().for_each(|pool| pool.offer(record));
             let contribution = Ok(Contribution::amount(record.len() as u64));
             let before = team.round(CALL, contribution, |_| Ok(0))?.before;
-            self.write(positions[step] + before, record, written);
+            let write = |position, bytes: &[u8]| self.write(position, bytes);
+            add_failure(
+                written,
+                Pool::write(pool.as_mut(), positions[step] + before, record, write),
+            );
+            if is_pooled {
+                team.agree(CALL, Ok(()))?;
+            }
         }
         Ok(())
     }
 
-    /// Sends each rank this one's records of `steps_of` that rank, and joins those that it gets.
-    /// Collective.
-    fn pass(&self, comm: &Comm, steps_of: &[Range<usize>], scratch: &mut Scratch) -> Result<()> {
-        let Scratch { lens, records, joined } = scratch;
-        let (count, ranks) = (steps_of[comm.rank()].len(), comm.size());
-        let in_bytes =
-            |lens: Range<usize>| lens.start * size_of::<Len>()..lens.end * size_of::<Len>();
-        let row = |rank: usize| rank * count..(rank + 1) * count;
+    /// Sends each of `owners` this rank's records of its run, unless all are empty. Collective.
+    fn send(
+        &self,
+        team: &Team,
+        (owners, runs): (&[usize], &[Range<usize>]),
+        router: &mut Router,
+    ) -> Result<()> {
+        let room = |(&owner, run): (&usize, &Range<usize>)| match self.part(run) {
+            (lens, records) if owner != team.rank() && !records.is_empty() => {
+                lens.len() + records.len()
+            }
+            _ => 0,
+        };
+        let rooms = Vec::from_iter(owners.iter().zip(runs).map(room));
+        let pack = |index: usize, parcel: &mut [u8]| {
+            let (lens, records) = self.part(&runs[index]);
+            parcel[..lens.len()].copy_from_slice(lens);
+            parcel[lens.len()..].copy_from_slice(records);
+            [parcel.len(), 0]
+        };
+        router.send(&mut Channel::default().link(team, self.tag), (owners, &rooms), pack, || ())
+    }
 
-        let sent: Vec<_> = steps_of.iter().cloned().map(in_bytes).collect();
-        let received: Vec<_> = (0..ranks).map(row).map(in_bytes).collect();
-        resize(lens, ranks * count);
-        let incoming = (bytemuck::cast_slice_mut(lens), &received[..]);
-        comm.exchange(self.tag, (bytemuck::cast_slice(&self.lens), &sent), incoming, |_| ())?;
-
-        let sum = |rank| lens[row(rank)].iter().map(|&len| u64::from(len)).sum();
-        let edges = running_sums(0, (0..ranks).map(sum));
-        let sent: Vec<_> = steps_of.iter().map(|steps| self.span(steps)).collect();
-        let mut received: Vec<_> =
-            edges.windows(2).map(|it| it[0] as usize..it[1] as usize).collect();
-        resize(records, edges[ranks] as usize);
-        comm.exchange(self.tag, (self.bytes, &sent), (records, &received), |_| ())?;
-
+    /// Interleaves the records of `run` that this `rank` has received with its own.
+    fn join(&self, rank: usize, run: &Range<usize>, Scratch { router, joined, .. }: &mut Scratch) {
+        const LEN: usize = size_of::<Len>();
+        let theirs =
+            router.received().map(|(rank, parcel)| (rank, parcel.split_at(run.len() * LEN)));
+        let mut parts = Vec::from_iter(theirs.chain([(rank, self.part(run))]));
+        parts.sort_unstable_by_key(|&(rank, _)| rank);
         joined.clear();
-        joined.reserve_exact(records.len());
-        for step in 0..count {
-            for (rank, rest) in received.iter_mut().enumerate() {
-                let len = lens[rank * count + step] as usize;
-                joined.extend_from_slice(&records[rest.start..][..len]);
-                rest.start += len;
+        joined.reserve_exact(parts.iter().map(|(_, (_, records))| records.len()).sum());
+        for step in 0..run.len() {
+            for (_, (lens, records)) in &mut parts {
+                let record;
+                (record, *records) = records
+                    .split_at(pod_read_unaligned::<Len>(&lens[step * LEN..][..LEN]) as usize);
+                joined.extend_from_slice(record);
             }
         }
-        Ok(())
+    }
+
+    /// The lengths and the records of `steps`.
+    fn part(&self, steps: &Range<usize>) -> (&[u8], &[u8]) {
+        (cast_slice(&self.lens[steps.clone()]), &self.bytes[self.span(steps)])
     }
 
     /// Where the records of `steps` are in `bytes`.
@@ -110,22 +148,21 @@ impl<'t> Transfer<'t> {
         self.edges[steps.start] as usize..self.edges[steps.end] as usize
     }
 
-    fn write(&self, position: u64, bytes: &[u8], written: &mut Result<()>) {
+    fn write(&self, position: u64, bytes: &[u8]) -> Result<()> {
         if bytes.is_empty() {
-            return;
-        }
-        if let Some(start) = self.file.mode().view.as_contiguous() {
+            return Ok(());
+        } else if let Some(start) = self.file.mode().view.as_contiguous() {
             self.file.store().preallocate_for_write(start + position, bytes.len());
         }
-        if let Err(error) = self.file.write(position, bytes) {
-            add_failure(written, error);
-        }
+        self.file.write(position, bytes)
     }
 }
 
 /// Keeps the first error, and makes it span all that was left unfilled.
-pub fn add_failure(written: &mut Result<()>, error: Error) {
-    *written = Err(written.clone().err().map_or(error.clone(), |first| first.and(&error)));
+pub fn add_failure(written: &mut Result<()>, next: Result<()>) {
+    if let Err(error) = next {
+        *written = Err(written.clone().err().map_or(error.clone(), |first| first.and(&error)));
+    }
 }
 
 /// `start`, and the sum after each of `lens`.
@@ -135,10 +172,4 @@ fn running_sums(start: u64, lens: impl Iterator<Item = u64>) -> Vec<u64> {
         Some(*sum)
     };
     iter::once(start).chain(lens.scan(start, add)).collect()
-}
-
-/// Grows by no more than is asked, since the buffers' sizes are promised.
-fn resize<T: Copy + Default>(buffer: &mut Vec<T>, len: usize) {
-    buffer.reserve_exact(len.saturating_sub(buffer.len()));
-    buffer.resize(len, T::default());
 }

@@ -198,7 +198,7 @@ impl ClientCache {
         if has_changed_file && (self.file_system.touch)(file)? {
             return Ok(true);
         }
-        match file.sync_data() {
+        match (self.file_system.flush)(file) {
             // Such a file system has nothing to write back.
             Err(error) if error.kind() == ErrorKind::InvalidInput => Ok(false),
             synced => synced.map(|()| false),

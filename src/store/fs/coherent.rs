@@ -2,7 +2,7 @@
 
 use super::driver::{Driver, GENERIC};
 
-const COHERENT: Driver = Driver { is_coherent: true, has_common_inodes: true, ..GENERIC };
+pub const COHERENT: Driver = Driver { is_coherent: true, has_common_inodes: true, ..GENERIC };
 
 /// ZFS, ramfs, bcachefs, FAT, exFAT, squashfs and EROFS, and through FUSE a disk or a container's image.
 pub const LOCAL: Driver = Driver {
@@ -22,7 +22,6 @@ pub const LOCAL_MAPPABLE: Driver = Driver {
     ..LOCAL
 };
 
-pub const LUSTRE: Driver = Driver { name: "Lustre", magic: &[0x0bd0_0bd0], ..COHERENT };
 /// Only its time stamps may lag.
 pub const GPFS: Driver = Driver { name: "GPFS", magic: &[0x4750_4653], ..COHERENT };
 /// The kernel's client.

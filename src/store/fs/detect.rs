@@ -1,27 +1,32 @@
 //! Which driver a file has.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, Metadata};
 use std::ops::Deref;
 use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path};
 use std::sync::Mutex;
 
-use rustix::fs::{StatFs, fstatfs, statfs};
+use rustix::fs::{StatFs, fstatfs, major, statfs};
 use sharedfp_rma::sync::lock;
 
-use super::coherent::{CEPH, GFS2, GPFS, LOCAL, LOCAL_MAPPABLE, LUSTRE};
+use super::beegfs::BEEGFS;
+use super::coherent::{CEPH, GFS2, GPFS, LOCAL, LOCAL_MAPPABLE};
 use super::driver::{Driver, GENERIC};
 use super::fuse::FUSE;
 use super::gluster::GLUSTER;
+use super::lustre::LUSTRE;
 use super::mounts;
 use super::nfs::NFS;
 use crate::store::Coherence;
 use crate::{Error, Result};
 
+/// It reports the number of its server's file system.
+const PLAN_9: Driver = Driver { name: "9p", mount_types: &["9p"], has_layouts: false, ..GENERIC };
+
 /// Those that need more care come later.
 static DRIVERS: &[Driver] =
-    &[LOCAL_MAPPABLE, LOCAL, LUSTRE, GPFS, CEPH, GFS2, NFS, GLUSTER, FUSE, GENERIC];
+    &[LOCAL_MAPPABLE, LOCAL, LUSTRE, GPFS, CEPH, GFS2, NFS, GLUSTER, BEEGFS, FUSE, PLAN_9, GENERIC];
 
 /// A kind of file system, by the place of its driver. Ranks exchange that number.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,14 +63,26 @@ impl FileSystem {
         if let Some(&known) = lock(&KNOWN).get(&device) {
             return Ok(known);
         }
-        let magic = magic(&status()?);
-        let kind = FUSE.magic.contains(&magic).then(|| mounts::type_of(device)).flatten();
-        let by_type = |kind: String| DRIVERS.iter().position(|it| it.mount_types.contains(&&*kind));
-        let by_magic = || DRIVERS.iter().position(|it| it.magic.contains(&magic));
-        let found =
-            kind.and_then(by_type).or_else(by_magic).map_or(Self::UNKNOWN, |it| Self(it as u64));
+        let found = Self::with(magic(&status()?), device, mounts::type_of);
         lock(&KNOWN).extend((!found.is_coherent).then_some((device, found)));
         Ok(found)
+    }
+
+    /// The one that has this `magic` number on `device`, whose type the mount table gives.
+    fn with(magic: u32, device: u64, type_of: impl FnOnce(u64) -> Option<String>) -> Self {
+        // The table can be long. A disk needs no look at it, and a number that has held needs no second.
+        static CONFIRMED: Mutex<BTreeSet<(u64, u32)>> = Mutex::new(BTreeSet::new());
+        let is_fuse = FUSE.magic.contains(&magic);
+        let may_mislead =
+            is_fuse || major(device) == 0 && !lock(&CONFIRMED).contains(&(device, magic));
+        let by_type = |kind: String| DRIVERS.iter().position(|it| it.mount_types.contains(&&*kind));
+        let by_magic = || {
+            lock(&CONFIRMED).extend((!is_fuse).then_some((device, magic)));
+            DRIVERS.iter().position(|it| it.magic.contains(&magic))
+        };
+        let found =
+            may_mislead.then(|| type_of(device)).flatten().and_then(by_type).or_else(by_magic);
+        found.map_or(Self::UNKNOWN, |it| Self(it as u64))
     }
 
     /// Whether one request shows that an open `file` still has this absolute `path`.
@@ -140,6 +157,22 @@ mod tests {
         assert!(trusted(Coherence::Detect).eq(known));
         assert_eq!(trusted(Coherence::AssumeCoherent).count(), DRIVERS.len() + 1);
         assert_eq!(trusted(Coherence::AssumeCached).count(), 0);
+    }
+
+    #[test]
+    fn a_mount_is_known_by_its_type_where_its_number_misleads() {
+        let with = |magic, minor, kind: &str| {
+            FileSystem::with(magic, rustix::fs::makedev(0, minor), |_| Some(kind.into()))
+        };
+        let shared_disk = with(0xef53, 90_001, "9p");
+        assert!(shared_disk.is_incoherent(Coherence::Detect) && !shared_disk.has_one_cache());
+        assert!(with(0x0102_1994, 90_002, "tmpfs").has_one_cache());
+        let [lustre, beegfs] =
+            [(0x0bd0_0bd0, "lustre"), (0x1983_0326, "beegfs")].map(|it| with(it.0, 90_003, it.1));
+        assert_eq!(
+            [lustre, beegfs].map(|it| (it.name, it.preallocates)),
+            [("Lustre", false), ("BeeGFS", false)]
+        );
     }
 
     #[test]

@@ -14,12 +14,21 @@ pub type Read<'r> = &'r dyn Fn(u64, &mut [u8]) -> Result<usize>;
 /// The same, by such a read.
 type ReadBy = fn(u64, &mut [u8], Read<'_>) -> Result<usize>;
 
+/// How a file is dealt to storage targets.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Stripes {
+    /// The unit that two writers should not share.
+    pub size: u64,
+    /// Over how many targets they go round. It is 0 if that is unknown or does not matter.
+    pub count: u64,
+}
+
 /// All that we know of one kind of file system.
 #[derive(Debug)]
 pub struct Driver {
     /// As a sentence would have it.
     pub name: &'static str,
-    /// Its numbers in `statfs`, and for FUSE, where all have one number, its types in the mount table.
+    /// Its numbers in `statfs`, and where those do not tell, as for FUSE, its types in the mount table.
     pub(super) magic: &'static [u32],
     pub(super) mount_types: &'static [&'static str],
     /// Only one kernel has it mounted.
@@ -49,6 +58,10 @@ pub struct Driver {
     /// Taking an `fcntl` lock refreshes the host's cache, and releasing it publishes.
     #[cfg_attr(not(feature = "drop-in"), expect(dead_code))]
     pub(super) locks_order_data: bool,
+    /// The file's own, if it has any.
+    pub(in crate::store) stripes: fn(&File) -> Option<Stripes>,
+    /// Sends this host's writes to the server, and then a request that its client cannot answer itself.
+    pub(super) flush: fn(&File) -> io::Result<()>,
     /// Publishes and refreshes a file that this host has changed, faster than a sync, or gives `false`.
     pub(super) touch: fn(&File) -> io::Result<bool>,
     /// Drops the content that its client keeps below the kernel.
@@ -83,6 +96,8 @@ pub const GENERIC: Driver = Driver {
     has_layouts: true,
     may_have_write_back: false,
     locks_order_data: false,
+    stripes: |_| None,
+    flush: File::sync_data,
     touch: |_| Ok(false),
     drop_content: |_, _| Ok(()),
     refresh_opened: |_, _, _| Ok(true),

@@ -7,12 +7,14 @@
 //! better way, by `fdatasync`, fetching the attributes and dropping the cached pages.
 //! [`refresh_name`] refreshes a path.
 
+mod beegfs;
 mod client_cache;
 mod coherent;
 mod detect;
 mod driver;
 mod fuse;
 mod gluster;
+mod lustre;
 mod mounts;
 mod names;
 mod nfs;
@@ -20,6 +22,7 @@ mod write_back;
 
 pub use self::client_cache::ClientCache;
 pub use self::detect::FileSystem;
+pub use self::driver::Stripes;
 pub use self::mounts::{has_local_locks, real_path};
 pub use self::names::{MOST_LINKS, forget_missing, refresh_content, refresh_name};
 pub use self::write_back::refuse_write_back;

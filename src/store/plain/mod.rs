@@ -17,7 +17,7 @@ use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 use sharedfp_rma::sync::lock;
 
-use super::fs::ClientCache;
+use super::fs::{ClientCache, Stripes};
 use super::preallocate::preallocate;
 use super::range_lock::Kind;
 use super::{Access, Folder, Identity, Permissions};
@@ -40,8 +40,7 @@ pub struct PlainFile {
     /// Absolute, so that it outlasts a change of directory.
     path: PathBuf,
     identity: Identity,
-    /// `st_blksize`, which on Lustre is the stripe size.
-    block_size: u64,
+    stripes: Stripes,
     /// Not a device such as `/dev/null`, which has no length and nothing to sync.
     is_regular: bool,
     /// Whether this rank made the file.
@@ -162,8 +161,8 @@ impl PlainFile {
         self.identity
     }
 
-    pub fn block_size(&self) -> u64 {
-        self.block_size
+    pub fn stripes(&self) -> Stripes {
+        self.stripes
     }
 
     pub fn path(&self) -> &Path {

@@ -10,6 +10,7 @@ use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::io::Errno;
 
 use super::{PlainFile, size_limit};
+use crate::store::Stripes;
 use crate::store::fs::{ClientCache, forget_missing};
 use crate::store::{Access, Coherence, Creation, Identity, refresh_name};
 use crate::{Error, Result};
@@ -67,13 +68,15 @@ impl PlainFile {
         if is_direct {
             fcntl_setfl(&file, OFlags::DIRECT).map_err(Error::os)?;
         }
+        let stripes =
+            (file_system.stripes)(&file).unwrap_or(Stripes { size: metadata.blksize(), count: 0 });
         let opened = Self {
             identity,
             client_cache: is_incoherent.then(|| ClientCache::new(file_system, is_direct)),
             file: Mutex::new(Some(Arc::new(file))),
             can_read,
             path,
-            block_size: metadata.blksize(),
+            stripes,
             is_regular: metadata.is_file(),
             is_new,
             name_is_durable: (!is_new).into(),

@@ -1,0 +1,293 @@
+//! Every number that trades one kind of speed for another, in one table. docs/tuning.md shows it.
+//!
+//! Ranks must agree on the sizes and counts that shape a call, so a handle keeps those of its
+//! opening, and they are read by [`Number::of`]. The rest only pace one process.
+
+use std::fmt;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use sharedfp_rma::Backoff;
+
+const US: u64 = 1000;
+const MS: u64 = 1000 * US;
+const KIB: u64 = 1 << 10;
+const MIB: u64 = 1 << 20;
+
+macro_rules! table {
+    ($($constant:ident: $kind:ident $name:literal $unit:ident $default:expr, $least:expr, $most:expr, $reason:literal;)*) => {
+        #[expect(non_camel_case_types, clippy::upper_case_acronyms)]
+        enum Index { $($constant,)* }
+        $(pub const $constant: $kind = $kind(Index::$constant as usize);)*
+        const ROWS: &[Row] = &[$(Row {
+            name: $name, unit: Unit::$unit, default: $default, least: $least, most: $most, reason: $reason,
+        },)*];
+        /// This process's.
+        static VALUES: [AtomicU64; ROWS.len()] = [$(AtomicU64::new($default),)*];
+    };
+}
+
+table! {
+    SPIN: Time "spin" Nanoseconds 4 * US, US, 10 * MS,
+        "A wait spins this long, which outlasts a small write. With a core for each rank, more does no harm.";
+    YIELD: Time "yield" Nanoseconds 2 * MS, 0, 60_000 * MS,
+        "It then yields until it is this old, so that the awaited rank can have the core.";
+    SLEEP: Time "sleep" Nanoseconds MS, US, 10 * MS,
+        "It then sleeps a sixteenth of its age at a time, and at most this.";
+    SERVER_ALERT: Time "server-alert" Nanoseconds 2 * MS, 100 * US, 60_000 * MS,
+        "A server polls at its fastest for this long after a request, since requests come in trains.";
+    SERVER_BUSY_NAP: Time "server-busy-nap" Nanoseconds 12 * US, US, 10 * MS,
+        "Its nap meanwhile, if its core computes. Shorter naps answer sooner, and take more from the rank.";
+    SERVER_SLOW_YIELD: Time "server-slow-yield" Nanoseconds 80 * US, US, 100 * MS,
+        "Two yields of this length show that its core computes. A system call is shorter.";
+    SERVER_NAP: Time "server-nap" Nanoseconds 400 * US, US, 100 * MS,
+        "Its nap until 100 ms after a request, which halves the wait of an occasional call.";
+    SERVER_IDLE_NAP: Time "server-idle-nap" Nanoseconds 830 * US, US, 100 * MS,
+        "Its nap after that: the longest with which a reply is due within a millisecond.";
+    LOCK_TRY: Time "lock-try" Nanoseconds 2 * US, 0, 10 * MS,
+        "On one node, a lock is tried this long before queueing. A hand-over costs about as much.";
+    POINTER_TRY: Time "pointer-try" Nanoseconds 500 * US, 0, 100 * MS,
+        "The same for the pointer's queue lock: time to schedule some dozens of ranks that lack cores.";
+    COHORT_TURNS: Number "cohort-turns" Count 64, 1, 1 << 20,
+        "A node's turns at a cohort lock once another waits. They hide a hand-over's three round trips.";
+    COHORT_PAUSE: Time "cohort-pause" Nanoseconds 4 * US, 0, MS,
+        "A node waits this long for each turn that it last had, so that busy nodes get equal shifts.";
+    CONTENTION_GAP: Time "contention-gap" Nanoseconds 400, 0, MS,
+        "Buffered calls closer than this mostly wait for the pointer's cache line.";
+    CONTENTION_PAUSE: Time "contention-pause" Nanoseconds 10 * US, US, MS,
+        "Such a rank then pauses this long, while that measures faster, so that another runs alone.";
+    BURST: Number "burst" Count 16, 2, 1 << 30,
+        "After this many hurried calls a node borrows the pointer, which costs about as much.";
+    TURN: Time "turn" Nanoseconds 5 * MS, 0, 1000 * MS,
+        "A busy node keeps the pointer this long once another is next. It about fills the buffer.";
+    UNCONTENDED: Time "uncontended" Nanoseconds 20 * MS, 0, 60_000 * MS,
+        "A node that alone moves the pointer this long borrows it. A rank can lose its core for less.";
+    BUFFER: Number "buffer" Bytes 8 * MIB, 64 * KIB, 1024 * MIB,
+        "A node's default `buffer_size`, besides three chunks a rank. Writing it hides a hand-over.";
+    CHUNK: Number "chunk" Bytes 256 * KIB, 4 * KIB, 16 * MIB,
+        "The buffer's longest write, rounded down to a power of two. It fits a core's cache.";
+    FORWARD: Number "forward" Bytes 16 * KIB, 64, 4 * MIB,
+        "A longer record is written by its own host, which is faster than sending it to another.";
+    READ_AHEAD: Number "read-ahead" Bytes 128 * KIB, 4 * KIB, 16 * MIB,
+        "The most that a rank reads ahead, for reads of up to a 32nd of it. It fits a core's cache.";
+    ORDERED_PIECE: Number "ordered-piece" Bytes 4 * KIB, 64, MIB,
+        "A node joins ordered pieces of up to this length. A longer one repays its own system call.";
+    ORDERED_STEP: Number "ordered-step" Bytes 8 * KIB, 0, MIB,
+        "Rank 0 buffers an ordered call of up to this length, whose time is latency and not bandwidth.";
+    ORDERED_RUN: Number "ordered-run" Bytes MIB, 4 * KIB, 1024 * MIB,
+        "Nodes take turns to buffer this much of longer ones, which hides a hand-over.";
+    WRITE_OUT: Number "write-out" Bytes MIB, 4 * KIB, 8 * MIB,
+        "What a rank of an `OrderedWriter` collects before the ranks meet. It hides their five rounds.";
+    LONG_RECORD: Number "long-record" Bytes 64 * KIB, 64, 1024 * MIB,
+        "From this mean length each rank writes its own, which is faster than through an aggregator.";
+    AGGREGATORS: Number "aggregators-per-node" Count 4, 1, 1 << 10,
+        "The default of `aggregators` for each node. One process seldom fills a link.";
+    LOCAL_COLLECTIVE_BUFFER: Number "local-collective-buffer" Bytes MIB, 8 * KIB, 1024 * MIB,
+        "The default of `collective_buffer` on a local disk. It fits a core's cache.";
+    COLLECTIVE_BUFFER: Number "collective-buffer" Bytes 4 * MIB, 8 * KIB, 1024 * MIB,
+        "The same elsewhere, where fewer trips over the network count for more.";
+    SMALL_PIECE: Number "small-piece" Bytes 16 * KIB, 0, MIB,
+        "Rank 0 makes a collective transfer for ranks with up to this much, which saves a round.";
+    SMALL_CALL: Number "small-call" Bytes 128 * KIB, 0, 16 * MIB,
+        "It does so for up to this much in all, beyond which the copies cost more than the round.";
+    LONG_BLOCK: Number "long-block" Bytes 256 * KIB, 1, 1024 * MIB,
+        "From this length each rank moves its own blocks, which is faster than through an aggregator.";
+    REMOTE_CALL: Number "remote-call" Bytes 32 * KIB, 1, 16 * MIB,
+        "A request to a file server costs as much as moving this, so narrower holes are read or filled.";
+}
+
+/// A length of time.
+#[derive(Debug, Clone, Copy)]
+pub struct Time(usize);
+
+impl Time {
+    #[inline]
+    pub fn get(self) -> Duration {
+        Duration::from_nanos(VALUES[self.0].load(Relaxed))
+    }
+}
+
+/// A count, or a length in bytes.
+#[derive(Debug, Clone, Copy)]
+pub struct Number(usize);
+
+impl Number {
+    /// This process's, for a choice that no other rank depends on.
+    #[inline]
+    pub fn get(self) -> usize {
+        VALUES[self.0].load(Relaxed) as usize
+    }
+
+    #[inline]
+    pub fn of(self, agreed: &Tunables) -> usize {
+        agreed.0[self.0] as usize
+    }
+}
+
+/// A value for each row of the table.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Tunables([u64; ROWS.len()]);
+
+impl Tunables {
+    pub const DEFAULT: Self = {
+        let (mut values, mut index) = ([0; ROWS.len()], 0);
+        while index < ROWS.len() {
+            values[index] = ROWS[index].default;
+            index += 1;
+        }
+        Self(values)
+    };
+
+    /// Takes a list such as `turn=10ms,chunk=1MiB`, or tells what is wrong with it.
+    pub fn parse(list: &str) -> Result<Self, String> {
+        let mut values = Self::DEFAULT;
+        for setting in list.split([',', ';', '\n']).map(str::trim).filter(|it| !it.is_empty()) {
+            let (name, text) =
+                setting.split_once('=').ok_or_else(|| format!("{setting:?} has no `=`"))?;
+            let name = name.trim().to_ascii_lowercase().replace('_', "-");
+            let distance = |index: &usize| strsim::damerau_levenshtein(ROWS[*index].name, &name);
+            let index = (0..ROWS.len()).min_by_key(distance).unwrap_or(0);
+            let Row { name: known, unit, least, most, .. } = ROWS[index];
+            if known != name {
+                return Err(format!("{name:?} is no tunable, and the nearest is {known}"));
+            }
+            let value = unit.parse(text.trim()).filter(|it| (least..=most).contains(it));
+            let [least, most] = [least, most].map(|it| unit.text(it));
+            values.0[index] = value.ok_or_else(|| format!("{name} takes {least} to {most}"))?;
+        }
+        Ok(values)
+    }
+
+    /// Makes them this process's.
+    pub fn adopt(&self) {
+        VALUES.iter().zip(self.0).for_each(|(own, value)| own.store(value, Relaxed));
+        Backoff::set_pace([SPIN, YIELD, SLEEP].map(Time::get));
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Row {
+    name: &'static str,
+    unit: Unit,
+    default: u64,
+    least: u64,
+    most: u64,
+    reason: &'static str,
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Unit {
+    Nanoseconds,
+    Bytes,
+    Count,
+}
+
+impl Unit {
+    fn parse(self, text: &str) -> Option<u64> {
+        match self {
+            Self::Nanoseconds => {
+                humantime::parse_duration(&text.to_lowercase()).ok()?.as_nanos().try_into().ok()
+            }
+            Self::Bytes => parse_size::Config::new().with_binary().parse_size(text).ok(),
+            Self::Count => text.parse().ok(),
+        }
+    }
+
+    /// As `parse` takes it.
+    fn text(self, value: u64) -> String {
+        let units: &[_] = match self {
+            Self::Nanoseconds => &[(1, "ns"), (US, "us"), (MS, "ms"), (1000 * MS, "s")],
+            Self::Bytes => &[(1, "B"), (KIB, "KiB"), (MIB, "MiB")],
+            Self::Count => &[],
+        };
+        let (size, name) = units.iter().rfind(|it| value.is_multiple_of(it.0)).unwrap_or(&(1, ""));
+        format!("{}{name}", value / size)
+    }
+}
+
+/// One of the [`tunables`]. Its text is as `SHAREDFP_TUNE` takes it, such as `turn=5ms`. No call is
+/// collective.
+#[derive(Debug, Clone, Copy)]
+pub struct Tunable {
+    row: &'static Row,
+    value: u64,
+}
+
+impl Tunable {
+    /// Its name in `SHAREDFP_TUNE`.
+    pub fn name(&self) -> &'static str {
+        self.row.name
+    }
+
+    /// Its value, with the unit.
+    pub fn value(&self) -> String {
+        self.row.unit.text(self.value)
+    }
+
+    /// Its value unless it is set.
+    pub fn default_value(&self) -> String {
+        self.row.unit.text(self.row.default)
+    }
+
+    /// What it does, and why that is the default.
+    pub fn reason(&self) -> &'static str {
+        self.row.reason
+    }
+}
+
+impl fmt::Display for Tunable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}={}", self.name(), self.value())
+    }
+}
+
+/// The pauses and sizes that a site can set, as this process has them since it last opened a file or
+/// made a lock. Not collective.
+///
+#[doc = include_str!("../docs/tuning.md")]
+pub fn tunables() -> impl Iterator<Item = Tunable> {
+    ROWS.iter().zip(&VALUES).map(|(row, value)| Tunable { row, value: value.load(Relaxed) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_has_the_table() {
+        let line = |Row { name, unit, default, least, most, reason }: &Row| {
+            let [default, least, most] = [default, least, most].map(|&it| unit.text(it));
+            format!("| `{name}` | {default} | {least} to {most} | {reason} |\n")
+        };
+        let table = String::from_iter(ROWS.iter().map(line));
+        assert!(
+            include_str!("../docs/tuning.md").ends_with(&table),
+            "it should end with:\n{table}"
+        );
+    }
+
+    #[test]
+    fn the_defaults_are_read_as_they_are_shown() {
+        let shown = Vec::from_iter(tunables().map(|it| it.to_string())).join(",");
+        assert_eq!(Tunables::parse(&shown), Ok(Tunables::DEFAULT));
+        assert_eq!(Backoff::pace(), [SPIN, YIELD, SLEEP].map(Time::get));
+    }
+
+    #[test]
+    fn lists_are_read_as_people_type_them() {
+        let clean = Tunables::parse("read-ahead=1MiB,turn=1500us").unwrap();
+        assert_eq!((READ_AHEAD.of(&clean), clean.0[TURN.0]), (1 << 20, 1_500_000));
+        for list in ["READ_AHEAD = 1m; Turn=1.5MS,", "turn=1500 µs\r\nread-ahead=1048576"] {
+            assert_eq!(Tunables::parse(list).as_ref(), Ok(&clean), "{list}");
+        }
+        for (list, cause) in [
+            ("tunr=1ms", "\"tunr\" is no tunable, and the nearest is turn"),
+            ("turn", "\"turn\" has no `=`"),
+            ("turn=5", "turn takes 0s to 1s"),
+            ("chunk=1", "chunk takes 4KiB to 16MiB"),
+        ] {
+            assert_eq!(Tunables::parse(list), Err(cause.into()));
+        }
+    }
+}
