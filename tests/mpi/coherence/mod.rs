@@ -161,6 +161,32 @@ fn hosts_write_neighbouring_bytes_with_no_lock_or_are_refused() {
     });
 }
 
+/// Each rank has one opening to write and one to read, which keeps the page in its host's cache.
+#[test]
+fn separate_openings_write_neighbouring_bytes_beside_readers() {
+    on_ranks(JOBS, |job| {
+        let (path, alone) = (job.dir.join("f"), SimpleCommunicator::self_comm());
+        let expected = Vec::from_iter((b'a'..=b'z').cycle().take(60 * job.size));
+        on_rank_0(job, || fs::write(&path, vec![b'-'; expected.len()]).unwrap());
+        let mut writer = File::options().write(true).open(&alone, &path).unwrap();
+        let mut reader = File::open(&alone, &path).unwrap();
+        let mut synced = 0;
+        for (turn, offset) in (job.rank..expected.len()).step_by(job.size).enumerate() {
+            writer.write_at(offset as u64, &expected[offset..=offset]).unwrap();
+            if turn % 10 == 9 {
+                writer.sync().unwrap();
+                job.barrier();
+                reader.sync().unwrap();
+                synced = (turn + 1) * job.size;
+            }
+            let found = read_all(&reader);
+            assert_eq!((found.len(), &found[..synced]), (expected.len(), &expected[..synced]));
+            assert!(found.iter().zip(&expected).all(|(found, new)| [b'-', *new].contains(found)));
+        }
+        assert_eq!(read_stored(&path), expected);
+    });
+}
+
 #[test]
 fn a_job_on_one_node_takes_turns_with_another_host() {
     Job::new(&[2]).on_first_host().run(|job| {
