@@ -8,6 +8,8 @@
 #                         and on a caching mount; needs root and FUSE
 #   make test-nfs [FILE_SYSTEMS=...] [CONTRACT=...] [SUITES='contract check drop-in']   on NFS 4.2 and 3,
 #                         in an emulator; needs root and Debian
+#   make test-rdma [CONTRACT=...]   the pointer and the locks over Soft-RoCE, in that emulator
+#   make test-slurm       the guide's job script, a time limit and a crash under Slurm, in that emulator
 #   make test-applications   HDF5, PnetCDF and h5py under the drop-in; needs one of Debian's MPIs
 #   make test-libraries   both on Open MPI and MPICH 4 and 5, and HDF5's h5fuse; needs micromamba too
 #   make test-package     the README's example, from the packaged crates and from git
@@ -21,7 +23,7 @@
 # CONTRACT='shared:: locks::' keeps only the contract and fault tests with one of these in their names.
 
 .PHONY: demo install test test-hosts test-libraries test-package mutants lint bench setup
-.PHONY: test-applications test-cluster test-nfs test-valgrind soak fuzz
+.PHONY: test-applications test-cluster test-nfs test-rdma test-slurm test-valgrind soak fuzz
 
 # MPI jobs that share the cores crawl, and two installers cannot run at once.
 .NOTPARALLEL:
@@ -80,6 +82,16 @@ test-nfs:
 	@scripts/setup nfs
 	scripts/test-cluster $(or $(FILE_SYSTEMS),nfs4 nfs3 nfs3-nolock)
 
+test-rdma: export TESTKIT_SIZE ?= smallest
+test-rdma: export TESTKIT_TIME_LIMIT ?= 900
+test-rdma:
+	@scripts/setup rdma
+	scripts/test-rdma $(CONTRACT)
+
+test-slurm:
+	@scripts/setup slurm
+	scripts/test-slurm
+
 test-applications:
 	@scripts/setup applications
 	cargo test --test applications
@@ -107,7 +119,7 @@ fuzz: setup
 lint: setup
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --test hosts --test cluster --test h5fuse \
-	  --test other_library --test applications -- -D warnings
+	  --test other_library --test applications --test slurm -- -D warnings
 	cargo check --package sharedfp
 	RUSTDOCFLAGS='-D warnings' cargo doc --workspace --no-deps
 	scripts/api
