@@ -17,7 +17,7 @@ fn blocks<'t>(text: &'t str, language: &'t str) -> impl Iterator<Item = &'t str>
     fenced.filter_map(move |block| block.strip_prefix(language)?.strip_prefix('\n'))
 }
 
-/// A home as `make install` leaves it. Its commands are this build's MPI, also in Slurm's place.
+/// A home as `make install` leaves it. Its commands are this build's MPI.
 fn make_home(home: &Path, built: &Path) {
     // Make copies what cargo has built, which here is the debug build.
     symlink(built, home.join("release")).unwrap();
@@ -28,8 +28,6 @@ fn make_home(home: &Path, built: &Path) {
     for (name, command) in [
         ("mpicc", r#"PATH=$OWN_PATH exec "$MPICC" "$@""#),
         ("mpiexec", r#"PATH=$OWN_PATH exec "$LAUNCH" "$@""#),
-        ("srun", r#"[ "$1" = --kill-on-bad-exit ] && shift && exec mpiexec -n 4 "$@""#),
-        ("sbatch", r#"exec bash "$3" > job.out"#),
     ] {
         let path = home.join(name);
         fs::write(&path, format!("#!/bin/sh\n{command}\n")).unwrap();
@@ -60,16 +58,16 @@ fn the_guides_commands_print_what_it_shows() {
     shell.variable("MPICC", build::MPICC);
     shell.variable("OMPI_MCA_mpi_yield_when_idle", "1");
 
-    let sessions: Vec<_> = blocks(GUIDE, "console").collect();
-    assert_eq!(sessions.len(), PROGRAMS.len() + 2);
+    // `scripts/test-slurm` runs the one that needs Slurm.
+    let (for_slurm, sessions): (Vec<_>, Vec<_>) =
+        blocks(GUIDE, "console").partition(|it| it.starts_with("$ sbatch "));
+    assert_eq!((for_slurm.len(), sessions.len()), (1, PROGRAMS.len() + 1));
     for session in sessions {
         let dir = tempfile::tempdir().unwrap();
         for name in PROGRAMS {
             symlink(built.join(format!("examples/guide-{name}")), dir.path().join(name)).unwrap();
         }
-        for (name, language) in [("app.c", "c"), ("job.sh", "sh")] {
-            fs::write(dir.path().join(name), blocks(GUIDE, language).next().unwrap()).unwrap();
-        }
+        fs::write(dir.path().join("app.c"), blocks(GUIDE, "c").next().unwrap()).unwrap();
         let (commands, shown): (Vec<_>, _) = session.lines().partition(|it| it.starts_with("$ "));
         let script = Vec::from_iter(commands.iter().map(|command| &command[2..])).join("\n");
         // Some libraries warn of this machine's network.
