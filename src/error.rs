@@ -299,6 +299,13 @@ impl From<sharedfp_rma::Error> for Error {
     }
 }
 
+/// Keeps the first error, and makes it span all that was left unfilled.
+pub(crate) fn add_failure(written: &mut Result<()>, next: Result<()>) {
+    if let Err(error) = next {
+        *written = Err(written.clone().err().map_or(error.clone(), |first| first.and(&error)));
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,4 +1,4 @@
-//! Every number that trades one kind of speed for another, in one table. docs/tuning.md shows it.
+//! The pauses and sizes whose best value depends on the machine, in one table. docs/tuning.md shows it.
 //!
 //! Ranks must agree on the sizes and counts that shape a call, so a handle keeps those of its
 //! opening, and they are read by [`Number::of`]. The rest only pace one process.
@@ -37,14 +37,16 @@ table! {
         "It then sleeps a sixteenth of its age at a time, and at most this.";
     SERVER_ALERT: Time "server-alert" Nanoseconds 2 * MS, 100 * US, 60_000 * MS,
         "A server polls at its fastest for this long after a request, since requests come in trains.";
-    SERVER_BUSY_NAP: Time "server-busy-nap" Nanoseconds 12 * US, US, 10 * MS,
-        "Its nap meanwhile, if its core computes. Shorter naps answer sooner, and take more from the rank.";
+    SERVER_BUSY_NAP: Time "server-busy-nap" Nanoseconds 50 * US, US, 10 * MS,
+        "Its nap meanwhile, if its core computes. Where waking is cheap, a shorter one answers sooner.";
     SERVER_SLOW_YIELD: Time "server-slow-yield" Nanoseconds 80 * US, US, 100 * MS,
         "Two yields of this length show that its core computes. A system call is shorter.";
     SERVER_NAP: Time "server-nap" Nanoseconds 400 * US, US, 100 * MS,
-        "Its nap until 100 ms after a request, which halves the wait of an occasional call.";
-    SERVER_IDLE_NAP: Time "server-idle-nap" Nanoseconds 830 * US, US, 100 * MS,
-        "Its nap after that: the longest with which a reply is due within a millisecond.";
+        "Its shortest nap after that. Naps then grow to a 64th of the silence.";
+    SERVER_IDLE_NAP: Time "server-idle-nap" Nanoseconds 2 * MS, US, 100 * MS,
+        "Its longest, with which it takes under 2% of a core where waking takes 30 µs.";
+    SERVER_SOCKET_NAP: Time "server-socket-nap" Nanoseconds 5 * MS, US, 100 * MS,
+        "Its nap while TCP wakes it for requests. Past the kernel's next tick, a timer is cheap to set.";
     LOCK_TRY: Time "lock-try" Nanoseconds 2 * US, 0, 10 * MS,
         "On one node, a lock is tried this long before queueing. A hand-over costs about as much.";
     POINTER_TRY: Time "pointer-try" Nanoseconds 500 * US, 0, 100 * MS,
@@ -53,6 +55,8 @@ table! {
         "A node's turns at a cohort lock once another waits. They hide a hand-over's three round trips.";
     COHORT_PAUSE: Time "cohort-pause" Nanoseconds 4 * US, 0, MS,
         "A node waits this long for each turn that it last had, so that busy nodes get equal shifts.";
+    GROUP_TRY: Time "group-try" Nanoseconds 4 * MS, 100 * US, 1000 * MS,
+        "A group of keys on several nodes first waits this long before it lets go. Most queues are shorter.";
     CONTENTION_GAP: Time "contention-gap" Nanoseconds 400, 0, MS,
         "Buffered calls closer than this mostly wait for the pointer's cache line.";
     CONTENTION_PAUSE: Time "contention-pause" Nanoseconds 10 * US, US, MS,
@@ -75,10 +79,20 @@ table! {
         "A node joins ordered pieces of up to this length. A longer one repays its own system call.";
     ORDERED_STEP: Number "ordered-step" Bytes 8 * KIB, 0, MIB,
         "Rank 0 buffers an ordered call of up to this length, whose time is latency and not bandwidth.";
-    ORDERED_RUN: Number "ordered-run" Bytes MIB, 4 * KIB, 1024 * MIB,
+    ORDERED_RUN: Number "ordered-run" Bytes 512 * KIB, 4 * KIB, 1024 * MIB,
         "Nodes take turns to buffer this much of longer ones, which hides a hand-over.";
+    ORDERED_WRITERS: Number "ordered-writers" Count 16, 2, 1 << 10,
+        "Up to this many nodes then write at once. More add nothing to what the holder's link takes in.";
+    BATCH: Number "batch" Bytes MIB, 64, 1024 * MIB,
+        "A `BatchWriter`'s default across nodes. It hides a round trip and a request to a file server.";
+    LOCAL_BATCH: Number "local-batch" Bytes 64 * KIB, 64, 1024 * MIB,
+        "The same on one node, where it hides a system call.";
+    LOG_BATCH: Number "log-batch" Bytes 256 * KIB, 64, MIB,
+        "A `LogSink` writes this much without waiting for its timer. It fits a core's cache.";
     WRITE_OUT: Number "write-out" Bytes MIB, 4 * KIB, 8 * MIB,
         "What a rank of an `OrderedWriter` collects before the ranks meet. It hides their five rounds.";
+    SHORTEST_RUN: Number "shortest-run" Bytes 256 * KIB, 1, 4 * MIB,
+        "Less of that is not worth another aggregator's messages and write.";
     LONG_RECORD: Number "long-record" Bytes 64 * KIB, 64, 1024 * MIB,
         "From this mean length each rank writes its own, which is faster than through an aggregator.";
     AGGREGATORS: Number "aggregators-per-node" Count 4, 1, 1 << 10,
@@ -95,6 +109,8 @@ table! {
         "From this length each rank moves its own blocks, which is faster than through an aggregator.";
     REMOTE_CALL: Number "remote-call" Bytes 32 * KIB, 1, 16 * MIB,
         "A request to a file server costs as much as moving this, so narrower holes are read or filled.";
+    LOCAL_CALL: Number "local-call" Bytes 4 * KIB, 2, 16 * MIB,
+        "The same for a read from a local disk. Filling a hole moves it twice, so half as much counts.";
 }
 
 /// A length of time.

@@ -89,15 +89,10 @@ impl Bench<'_> {
                 continue;
             };
             let mut record = RECORD.blank(0);
-            let times = self.while_away(
-                |span| _ = compute(span),
-                span,
-                pause,
-                |number| {
-                    stamp(&mut record, number);
-                    Ok(file.write_shared(&record).map(drop)?)
-                },
-            )?;
+            let times = self.while_away(compute, span, pause, |number| {
+                stamp(&mut record, number);
+                Ok(file.write_shared(&record).map(drop)?)
+            })?;
             let rounds = self.job.reduce(times.len() as u64, SystemOperation::sum());
             let (path, description) = (file.path().to_owned(), file.description().clone());
             file.close()?;
@@ -145,14 +140,18 @@ impl Bench<'_> {
 
     fn busy(&self) -> Result<()> {
         self.print("\nA remote `reserve_shared` while both ranks compute on cores of their own, in µs: the mean");
-        self.print("of each block, and then the median over blocks. Rank 0's speed is relative to that with no calls.\n");
-        self.print("| Work between calls | Call | Ping-pong | Ratio | Rank 0's speed |\n|--:|--:|--:|--:|--:|");
+        self.print("of each block, and then the median over blocks. The last column is what rank 0 keeps of its core.\n");
+        self.print("| Work between calls | Call | Ping-pong | Ratio | Rank 0's share |\n|--:|--:|--:|--:|--:|");
         for work in [20, 100, 1000].map(Duration::from_micros) {
-            let (mut blocks, mut speeds) = (Vec::new(), Vec::new());
+            let (mut blocks, mut shares) = (Vec::new(), Vec::new());
             for _ in 0..BLOCKS {
                 let file = File::create(&self.job.world, self.dir.join("busy"))?;
-                let (mut times, done) = (Vec::new(), Cell::new(0));
-                let away = |span| done.set(compute(span));
+                let (mut times, cpu) = (Vec::new(), Cell::new(0));
+                let away = |span: Duration| {
+                    let before = cpu_micros(UsageWho::RUSAGE_THREAD).unwrap_or(0);
+                    compute(span);
+                    cpu.set(cpu_micros(UsageWho::RUSAGE_THREAD).unwrap_or(0) - before);
+                };
                 self.while_away(away, 3 * BLOCK, Duration::ZERO, |number| {
                     // Real ranks do not call at a fixed beat.
                     compute(work.mul_f64(0.5 + (word(number) >> 56) as f64 / 256.0));
@@ -165,12 +164,13 @@ impl Bench<'_> {
                     Ok(())
                 })?;
                 file.close()?;
-                let mut sums = [done.get(), compute(BLOCK)];
-                self.job.broadcast(&mut sums);
+                let mut used = [cpu.get()];
+                self.job.broadcast(&mut used);
                 // No call comes during the margins.
-                let with_calls =
-                    sums[0] as f64 / sums[1] as f64 - 2.0 * MARGIN.div_duration_f64(BLOCK);
-                speeds.push(with_calls / 3.0);
+                shares.push(
+                    (Duration::from_micros(used[0]).saturating_sub(2 * MARGIN))
+                        .div_duration_f64(3 * BLOCK),
+                );
                 blocks.push(
                     self.beside_ping_pong(vec![times.iter().sum::<f64>() / times.len() as f64])?,
                 );
@@ -179,7 +179,7 @@ impl Bench<'_> {
                 "| {} | {} | {:.2} |",
                 work.as_micros(),
                 medians(&blocks),
-                percentile(&speeds, 50)
+                percentile(&shares, 50)
             ));
         }
         Ok(())
@@ -213,9 +213,10 @@ impl Bench<'_> {
             .map(|n| File::create(&self.job.world, self.dir.join(format!("idle-{n}"))))
             .collect::<Result<Vec<_>, _>>()?;
         self.job.barrier();
-        let (start, used) = (Instant::now(), cpu_micros()?);
+        let (start, used) = (Instant::now(), cpu_micros(UsageWho::RUSAGE_SELF)?);
         sleep(2 * SECOND);
-        let mut micros = [cpu_micros()? - used, start.elapsed().as_micros().try_into()?];
+        let mut micros =
+            [cpu_micros(UsageWho::RUSAGE_SELF)? - used, start.elapsed().as_micros().try_into()?];
         self.job.broadcast(&mut micros);
         let share = 100.0 * micros[0] as f64 / micros[1] as f64;
         self.print("\nRank 0's process while its main thread sleeps for 2 s.\n");
@@ -317,17 +318,14 @@ fn medians(blocks: &[[f64; 3]]) -> String {
     format!("{ours:.1} | {ping_pong:.1} | {ratio:.2}×")
 }
 
-/// Gives how much it got done.
-fn compute(span: Duration) -> u64 {
-    let (start, mut sums) = (Instant::now(), 0);
+fn compute(span: Duration) {
+    let start = Instant::now();
     while start.elapsed() < span {
         black_box((0..1000).map(black_box).sum::<u64>());
-        sums += 1;
     }
-    sums
 }
 
-fn cpu_micros() -> Result<u64> {
-    let usage = getrusage(UsageWho::RUSAGE_SELF)?;
+fn cpu_micros(who: UsageWho) -> Result<u64> {
+    let usage = getrusage(who)?;
     Ok((usage.user_time() + usage.system_time()).num_microseconds().try_into()?)
 }

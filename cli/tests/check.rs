@@ -102,6 +102,21 @@ fn a_mistyped_setting_is_named_and_nothing_else_is_blamed() {
 }
 
 #[test]
+fn one_ranks_tunables_hold_for_all_and_a_wrong_one_is_named() {
+    let script = r#"[ "${OMPI_COMM_WORLD_RANK:-$PMI_RANK}" = 0 ] || export SHAREDFP_TUNE="$2"
+        exec "$0" check "$1""#;
+    let dir = shared_dir();
+    let with = |list| {
+        Launch::ranks(2).run("sh", ["-c", script, PROGRAM, dir.path().to_str().unwrap(), list])
+    };
+    let job = with("Chunk = 64k, turn=1ms");
+    let shown = ["chunk=64KiB (default 256KiB)", "turn=1ms (default 5ms)", "burst=16,"];
+    assert!(job.success && shown.iter().all(|it| job.output.contains(it)), "{job}");
+    let job = with("chunks=64k");
+    assert!(!job.success && job.output.contains("the nearest is chunk"), "{job}");
+}
+
+#[test]
 fn a_folder_that_is_missing_is_named() {
     let job = Launch::ranks(2).run(PROGRAM, ["check", "/no/such folder"]);
     assert!(!job.success && job.output.contains("in /no/such folder"), "{job}");

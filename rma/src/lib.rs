@@ -117,6 +117,7 @@ mod raw;
 mod request;
 mod runtime;
 mod signals;
+mod sockets;
 #[cfg(feature = "stock")]
 #[doc(hidden)]
 pub mod stock;
@@ -128,6 +129,8 @@ mod window;
 
 pub use atomic::Atomic;
 pub use mpi;
+#[doc(hidden)]
+pub use sockets::Sockets;
 
 /// The version of bytemuck whose `Pod` types this crate takes.
 pub use bytemuck;

@@ -6,8 +6,8 @@
 //!
 //! Where views are short and no node's requests need joining, it knows every rank's from the first call
 //! under it, so no offset travels with the data: [`plan`] decides the rounds, and [`rounds`] moves the
-//! bytes. A round's exchange then runs while the round before it is written, or the round after it is
-//! read. Otherwise views and ids stay with their ranks, and each entry goes only to its owner, in one
+//! bytes. On one node, a round's exchange runs while the round before it is written, or the round after
+//! it is read. Otherwise views and ids stay with their ranks, and each entry goes only to its owner, in one
 //! message for its node, as [`listed`] tells.
 //!
 //! Both ways have the same [`domains`], [`buffers`] and [`channel`]. A [`survey`] comes first, and is all

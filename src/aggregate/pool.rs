@@ -9,16 +9,19 @@ use sharedfp_rma::sync::Memory;
 
 use crate::Result;
 use crate::context::{Block, Call, Team};
+use crate::error::add_failure;
 use crate::protocol::words::{LINE, WORD, load_bytes, store_bytes};
 use crate::tunables::ORDERED_PIECE;
 
-/// A slot for each rank of the node, which has a length, and the bytes if they fit.
+/// Two slots for each rank of the node, for odd and even rounds. One has a length, and the bytes if they fit.
 #[derive(Debug)]
 pub struct Pool {
     slots: Block,
     /// Longer pieces are written by their own ranks.
     longest: usize,
     own: usize,
+    /// That of the last offer.
+    parity: usize,
     /// The slots of consecutive ranks, whose pieces are adjacent. The first of them writes.
     run: Range<usize>,
     joined: Vec<u8>,
@@ -32,7 +35,7 @@ impl Pool {
         }
         let longest = ORDERED_PIECE.of(team.tunables());
         let slots =
-            team.share_memory(call, team.topology().neighbours().len() * slot_words(longest))?;
+            team.share_memory(call, team.topology().neighbours().len() * 2 * slot_words(longest))?;
         let (ranks, rank) = (team.topology().neighbours(), team.rank());
         let own = ranks.partition_point(|&other| other < rank);
         // Within a run, a rank and its slot are a fixed distance apart.
@@ -43,27 +46,27 @@ impl Pool {
         };
         let run = first(&run_start)..first(&past_run);
         let joined = Vec::with_capacity(if own == run.start { run.len() * longest } else { 0 });
-        Ok((run.len() > 1).then_some(Self { slots, longest, own, run, joined }))
+        Ok((run.len() > 1).then_some(Self { slots, longest, own, parity: 0, run, joined }))
     }
 
     /// Offers `piece`, before the round that gives it its offset.
-    pub fn offer(&self, piece: &[u8]) {
-        let slot = slot(&self.slots, self.longest, self.own);
+    pub fn offer(&mut self, team: &Team, piece: &[u8]) {
+        self.parity = (team.completed_rounds() % 2) as usize;
+        let slot = slot(&self.slots, self.longest, 2 * self.own + self.parity);
         slot[0].store(piece.len() as u64, Relaxed);
         if piece.len() <= self.longest {
             store_bytes(&slot[1..], piece);
         }
     }
 
-    /// Does this rank's share of the writing, once its own `piece` has `offset`. Another round must
-    /// follow before the next offer. With no `pool`, it writes the piece.
+    /// Does this rank's share of the writing, once its own `piece` has `offset`. With no `pool`, it writes the piece.
     pub fn write(
         pool: Option<&mut Self>,
         offset: u64,
         piece: &[u8],
         write: impl Fn(u64, &[u8]) -> Result<()>,
     ) -> Result<()> {
-        let Some(Self { slots, longest, own, run, joined }) = pool else {
+        let Some(Self { slots, longest, own, parity, run, joined }) = pool else {
             return write(offset, piece);
         };
         let longest = *longest;
@@ -72,13 +75,11 @@ impl Pool {
             return result;
         }
         let mut write_joined = |joined: &mut Vec<u8>, end: u64| {
-            if let Err(error) = write(end - joined.len() as u64, joined) {
-                result = Err(result.clone().err().map_or(error.clone(), |first| first.and(&error)));
-            }
+            add_failure(&mut result, write(end - joined.len() as u64, joined));
             joined.clear();
         };
         let mut end = offset;
-        for slot in run.clone().map(|index| slot(slots, longest, index)) {
+        for slot in run.clone().map(|index| slot(slots, longest, 2 * index + *parity)) {
             let (len, filled) = (slot[0].load(Relaxed) as usize, joined.len());
             if len <= longest {
                 joined.resize(filled + len, 0);

@@ -21,6 +21,7 @@ const INBOX: Tag = 0;
 /// window's wake-ups.
 const NOTICES: u64 = 0;
 pub const ROUNDS: u64 = 1;
+pub const BETWEEN_ROUNDS: u64 = 2;
 
 #[derive(Debug, Default)]
 pub struct Queue {

@@ -36,6 +36,7 @@ pub use self::handle::{Handle, IS_FAILING};
 pub use self::latch::Latch;
 pub use self::opening::Environment;
 pub use self::requests::{Back, RequestQueue};
+pub use self::round::PastRound;
 pub use self::shared::{Context, may_use_threads};
 pub use self::team::Team;
 pub use self::topology::{Place, Topology};

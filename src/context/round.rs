@@ -1,5 +1,6 @@
 //! Carries one round of a handle: by mailboxes within a node, and by the inbox between nodes.
 
+use std::sync::Weak;
 use std::sync::atomic::Ordering::Relaxed;
 
 use sharedfp_rma::sync::Memory;
@@ -38,6 +39,21 @@ impl Round<'_> {
             _ => Kind::Round,
         };
         self.handle.wait((kind, Some(self.call)), || Ok(Some(from)), poll)
+    }
+}
+
+/// A round that has ended on this rank. Another may have given way in it, to end a deadlock.
+#[derive(Debug)]
+pub struct PastRound {
+    pub(super) handle: Weak<Handle>,
+    pub(super) number: u64,
+}
+
+impl PastRound {
+    /// Fails if so, since that rank will not do what follows the round.
+    pub fn check(&self) -> Result<()> {
+        let Some(handle) = self.handle.upgrade() else { return Ok(()) };
+        handle.context.inbox.drain().and_then(|_| handle.check_round(self.number))
     }
 }
 

@@ -11,8 +11,8 @@ use sharedfp_rma::sync::Memory;
 use sharedfp_rma::{Backoff, Comm};
 
 use super::arena::Address;
-use super::inbox::ROUNDS;
-use super::round::{Round, WORDS_PER_TRAY};
+use super::inbox::BETWEEN_ROUNDS;
+use super::round::{PastRound, Round, WORDS_PER_TRAY};
 use super::{Block, Call, Context, Contribution, Handle, Topology};
 use crate::protocol::agreement::{Merge, Outcome, Rounds};
 use crate::protocol::words::{LINE, load_bytes, store_bytes};
@@ -36,7 +36,7 @@ pub struct Team {
 impl Team {
     pub(super) fn of(handle: Arc<Handle>) -> Self {
         let rounds = Rounds::new(Arc::clone(&handle.context.tree));
-        Self { handle, rounds, serial: None, has_settings: false, streams: ROUNDS }
+        Self { handle, rounds, serial: None, has_settings: false, streams: BETWEEN_ROUNDS }
     }
 
     /// A team for another thread's calls on this handle, which take turns with this one's. It closes
@@ -67,6 +67,15 @@ impl Team {
     #[inline]
     pub fn size(&self) -> usize {
         self.comm().size()
+    }
+
+    /// It is the same on all ranks.
+    pub fn completed_rounds(&self) -> u64 {
+        self.handle.channel.completed_rounds.load(Relaxed)
+    }
+
+    pub fn last_round(&self) -> PastRound {
+        PastRound { handle: Arc::downgrade(&self.handle), number: self.completed_rounds() }
     }
 
     /// How many nodes the ranks are on.
@@ -149,6 +158,22 @@ impl Team {
         let round = Round { handle: &self.handle, number, call, is_watched };
         let run = || self.rounds.run(&round, call, contribution, merge, decide);
         Backoff::report_waits_of(call.name(), run).inspect(|_| completed.store(number, Relaxed))
+    }
+
+    /// Sends words to a rank that [receives](Self::receive) them before the next round.
+    pub fn send(&self, to: usize, words: &[u64]) -> Result<()> {
+        self.handle.context.inbox.send(to, [self.handle.key, BETWEEN_ROUNDS], words)
+    }
+
+    /// Waits for those of any rank.
+    pub fn receive(&self, words: &mut Vec<u64>) -> Result<()> {
+        let round = self.last_round();
+        let (inbox, stream) = (&self.handle.context.inbox, [self.handle.key, BETWEEN_ROUNDS]);
+        let poll = |_: &Backoff| match inbox.take(None, stream, |it| it.clone_into(words)) {
+            Ok(false) => round.check().err().map(Err),
+            taken => Some(taken.map(drop)),
+        };
+        self.handle.backoff().repeat(poll, Backoff::pause)
     }
 
     /// Makes one rank's failure a failure of all.
@@ -285,7 +310,7 @@ impl Team {
             && address.is_some_and(|it| !arena.is_attached_by_all(it));
         let own = made.as_ref().map(|_| Contribution::amount(is_new.into())).map_err(Error::clone);
         // The leader has no use for its own mailbox. It comes back to a half only after a further round.
-        let half = (handle.channel.completed_rounds.load(Relaxed) % 2) as usize * LINE;
+        let half = (self.completed_rounds() % 2) as usize * LINE;
         let slot = handle.mailboxes.get().map(|mailboxes| &mailboxes.words()[half..]);
         slot.zip(address).inspect(|(slot, it)| store_bytes(slot, bytemuck::bytes_of(it)));
         let (any_is_new, mut shared) =

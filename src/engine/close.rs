@@ -24,6 +24,7 @@ impl Resource for Engine {
             Saving::Rescue => return file.release(Occasion::Rescue),
             Saving::Abandon => self.replacement.iter().for_each(|it| it.abandon()),
             Saving::Vacate => _ = lock(&self.store.claim).take(),
+            Saving::Depart => file.buffer().map_or(Ok(()), |it| it.drain_given(file.viewed()))?,
             Saving::Close | Saving::Drop => return file.save_for_good(why == Saving::Drop),
         }
         Ok(())

@@ -15,7 +15,7 @@ use sharedfp_rma::sync::lock;
 use super::roster::FENCED;
 use super::{Engine, Shared};
 use crate::context::{Call, RequestQueue, Team};
-use crate::stage::{Downstream, Occasion};
+use crate::stage::{Downstream, Occasion, Stage};
 use crate::store::Store;
 use crate::{Error, Result};
 
@@ -86,6 +86,21 @@ impl Engine {
             #[inline(always)]
             |stage| stage.drain_together(self, team, call),
         )
+    }
+
+    /// Comes before the round of an ordered read, so that after it no rank need ask another node for bytes.
+    pub fn release_for_ordered_read(&self, team: &Team) -> Result<()> {
+        match self.buffer() {
+            _ if team.nodes() == 1 => Ok(()),
+            Some(buffer) => Stage::drain(buffer, self, &Occasion::Enter),
+            None if self.rank == 0 => self.store.publish(),
+            None => Ok(()),
+        }
+    }
+
+    /// Follows a round before which rank 0 has published.
+    pub fn note_carried_published(&self) {
+        self.stages.carried.iter().for_each(|carried| carried.note_published(self));
     }
 
     /// Acquires on all ranks while none is reading, and fails if a host still lags. Collective.

@@ -1,12 +1,14 @@
 //! Ordered writes. A round scans the pieces' lengths, and one rank of a node writes its neighbours'
-//! short pieces. A second round agrees on the result, unless all pieces went into memory at once.
+//! short pieces. A second round agrees on the result, unless all pieces go into memory.
+
+use std::cell::Cell;
 
 use super::Engine;
 use crate::aggregate::Pool;
 use crate::context::{Call, Contribution, Outcome, Team};
 use crate::layout::MAX_OFFSET;
 use crate::protocol::words::WORD;
-use crate::stage::{Buffer, Downstream, Duty, Occasion, Reservation};
+use crate::stage::{Buffer, Downstream, Duty, Occasion, Reservation, Step};
 use crate::{Result, wire};
 
 const CALL: Call = Call::WriteOrdered;
@@ -19,35 +21,33 @@ impl Engine {
     #[inline]
     pub fn write_ordered(
         &self,
-        (team, pool): (&mut Team, Option<&mut Pool>),
+        (team, mut pool): (&mut Team, Option<&mut Pool>),
         ready: Result<()>,
         piece: &[u8],
     ) -> Result<u64> {
         let Some(buffer) = self.buffer().filter(|it| it.writes_behind()) else {
-            pool.iter().for_each(|pool| pool.offer(piece));
+            pool.iter_mut().for_each(|pool| pool.offer(team, piece));
             let reserved = self.reserve_together(team, CALL, ready.map(|()| piece.len() as u64))?;
             let offset = reserved.value + reserved.before;
-            let write =
-                |offset, bytes: &[u8]| self.write_reserved(Reservation::Ordered, offset, bytes);
-            team.agree(CALL, Pool::write(pool, offset, piece, write))?;
+            self.write_pooled((team, pool), offset, piece)?;
             self.note_direct_write();
             return Ok(offset);
         };
-        let pool = pool.filter(|_| team.nodes() > 1);
-        pool.iter().for_each(|pool| pool.offer(piece));
+        let mut pool = pool.filter(|_| team.nodes() > 1);
         let Outcome { value, before, total } =
             self.stages.results.ahead_of((self, CALL), team, |team, is_next| {
+                pool.iter_mut().for_each(|pool| pool.offer(team, piece));
                 self.reserve_step(team, is_next.and(ready.clone()), buffer, piece)
             })?;
         let (offset, are_short) = ((value & MAX_OFFSET) + before, value >= ARE_SHORT);
         if team.nodes() > 1 {
-            // Another thread may have drained since the first call, and so forgotten this piece.
-            let prepared = buffer.prepare(self.viewed());
+            buffer.note_given();
             self.acquire(Occasion::Access);
-            return match are_short {
-                true => prepared,
-                false => {
-                    self.forward_step((team, pool), (buffer, prepared), (offset, piece), total)
+            return match (!are_short).then(|| buffer.plan_step(total)) {
+                None => Ok(()),
+                Some(None) => self.write_pooled((team, pool), offset, piece),
+                Some(Some(step)) => {
+                    self.collect((team, pool), (buffer, step), (offset, piece), total)
                 }
             }
             .map(|()| offset);
@@ -86,7 +86,7 @@ impl Engine {
         let own = ready.map(|()| Contribution::amount(piece.len() as u64));
         let pack = |words: &mut Vec<u64>| {
             if (1..=longest).contains(&piece.len()) {
-                pack(words, self.rank, piece);
+                pack(words, (self.rank as u64) << 32 | piece.len() as u64, piece);
             }
         };
         let reserve = |total, words: &mut Vec<u64>| {
@@ -107,43 +107,79 @@ impl Engine {
         Ok(team.round_with_data(CALL, own, (pack, Vec::extend_from_slice), reserve)?.0)
     }
 
-    /// Gives each node's pieces to the holder, or if they are long to the file. Collective.
-    fn forward_step(
+    /// Writes the pieces where they are, the short ones of a node by one of its ranks. Collective.
+    fn write_pooled(
         &self,
         (team, pool): (&mut Team, Option<&mut Pool>),
-        (buffer, prepared): (&Buffer, Result<()>),
-        (offset, piece): (u64, &[u8]),
-        total: u64,
+        offset: u64,
+        piece: &[u8],
     ) -> Result<()> {
-        let longest = buffer.longest_of_step(total);
-        let write = |offset, bytes: &[u8]| match bytes.len() {
-            len if (1..=longest).contains(&len) => buffer.forward(self.viewed(), offset, bytes),
-            _ => self.write_reserved(Reservation::Ordered, offset, bytes),
-        };
-        let mut written = prepared.and(Pool::write(pool, offset, piece, write));
-        let is_buffered = (1..=(longest * team.nodes()) as u64).contains(&total);
-        let is_leader = team.topology().neighbours()[0] == self.rank;
-        let duty = is_buffered.then(|| buffer.count_step(total)).flatten().filter(|_| is_leader);
-        if duty == Some(Duty::Borrow(team.topology().own_node())) {
-            written = written.and(buffer.take_turn(self.viewed()));
-        }
-        team.agree(CALL, written)?;
-        if duty == Some(Duty::Write) {
-            buffer.write_out(self.viewed());
+        let is_pooled = pool.is_some();
+        let write = |offset, bytes: &[u8]| self.write_reserved(Reservation::Ordered, offset, bytes);
+        team.agree(CALL, Pool::write(pool, offset, piece, write))?;
+        // That rank's write for this one must pass on with this one's next lock.
+        if is_pooled {
+            self.store.note_neighbours_write();
         }
         Ok(())
     }
+
+    /// Has one node buffer the others' pieces. Its first rank takes them itself, since it is in the call
+    /// anyway, and a server would have to wake. Collective.
+    fn collect(
+        &self,
+        (team, pool): (&mut Team, Option<&mut Pool>),
+        (buffer, step): (&Buffer, Step),
+        (offset, piece): (u64, &[u8]),
+        total: u64,
+    ) -> Result<()> {
+        let collector = team.topology().nodes()[step.node][0];
+        let (is_collector, left) = (self.rank == collector, Cell::new(total));
+        if is_collector && step.duty == Some(Duty::Borrow) {
+            buffer.take_turn(self.viewed());
+        }
+        let collect = |offset, bytes: &[u8]| {
+            left.set(left.get().saturating_sub(bytes.len() as u64));
+            buffer.collect(self.viewed(), offset, bytes);
+        };
+        let give = |offset, bytes: &[u8]| {
+            if is_collector || bytes.is_empty() {
+                collect(offset, bytes);
+                return Ok(());
+            }
+            let mut words = vec![offset];
+            pack(&mut words, bytes.len() as u64, bytes);
+            team.send(collector, &words)
+        };
+        let mut done = Pool::write(pool, offset, piece, give);
+        let mut words = Vec::new();
+        while is_collector && left.get() > 0 {
+            team.receive(&mut words)?;
+            let (&[offset, len], body) = words.split_first_chunk().ok_or_else(wire::garbled)?;
+            collect(
+                offset,
+                bytemuck::cast_slice(body).get(..len as usize).ok_or_else(wire::garbled)?,
+            );
+        }
+        if buffer.needs_round_after(step, team.last_round(), is_collector) {
+            done = team.agree(CALL, done);
+        }
+        if step.duty == Some(Duty::Write) && team.topology().neighbours()[0] == self.rank {
+            buffer.write_out(self.viewed());
+        }
+        done
+    }
 }
 
-/// Adds a word with the rank and the length, and then the bytes.
-fn pack(words: &mut Vec<u64>, rank: usize, piece: &[u8]) {
-    words.push((rank as u64) << 32 | piece.len() as u64);
+/// Adds a `header`, and then the bytes.
+fn pack(words: &mut Vec<u64>, header: u64, piece: &[u8]) {
+    words.push(header);
     let start = words.len();
     words.resize(start + piece.len().div_ceil(WORD), 0);
     bytemuck::cast_slice_mut(&mut words[start..])[..piece.len()].copy_from_slice(piece);
 }
 
-/// The packed pieces, in rank order.
+/// The packed pieces, in rank order. Each header has a rank and a length.
 fn join(mut words: &[u64]) -> Result<Vec<u8>> {
     let mut pieces = Vec::new();
     while let Some(&header) = words.split_off_first() {

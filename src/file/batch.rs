@@ -13,6 +13,7 @@ use super::File;
 use super::record::Record;
 use crate::Result;
 use crate::stage::{Batch, Downstream, lock_spinning};
+use crate::tunables::{BATCH, LOCAL_BATCH};
 
 const UNFINISHED: &str = "`finish` consumes the writer";
 
@@ -52,10 +53,10 @@ pub struct BatchWriter<F: Borrow<File>> {
 }
 
 impl<F: Borrow<File>> BatchWriter<F> {
-    /// Writes to `file` in batches of 64 KiB, or of 1 MiB if its ranks are on several nodes.
+    /// Writes to `file` in batches of 64 KiB, or of 1 MiB if its ranks are on several nodes. Both are
+    /// [tunable](crate::tunables).
     pub fn new(file: F) -> Self {
-        // There each batch costs a round trip, and a request to a file server.
-        let capacity = if file.borrow().team.nodes() > 1 { 1 << 20 } else { 64 << 10 };
+        let capacity = if file.borrow().team.nodes() > 1 { BATCH } else { LOCAL_BATCH }.get();
         Self::with_capacity(capacity, file)
     }
 

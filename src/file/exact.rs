@@ -6,7 +6,6 @@ use bytemuck::Pod;
 
 use super::{File, Transfer};
 use crate::context::Call;
-use crate::stage::Reservation;
 use crate::{Error, Result};
 
 impl File {
@@ -50,9 +49,8 @@ impl File {
     pub fn read_exact_ordered<T: Pod>(&mut self, buffer: &mut [T]) -> Result<Transfer> {
         let buffer: &mut [u8] = bytemuck::cast_slice_mut(buffer);
         self.collective(Call::ReadExactOrdered, |file, call| {
-            let offset = file.reserve_ordered(call, file.readable(), buffer.len())?;
-            let read = file.engine.read_reserved(Reservation::Ordered, offset, buffer);
-            file.team.agree(call, read.and_then(|bytes| filled(Transfer { offset, bytes }, buffer)))
+            let read = file.read_in_order(call, buffer)?;
+            file.team.agree(call, read.and_then(|transfer| filled(transfer, buffer)))
         })
     }
 

@@ -69,6 +69,7 @@ impl File {
                 .and(synced)
                 .and(file.engine.stages.results.sequence.check());
             file.team.agree(call, checked)?;
+            file.engine.note_carried_published();
             file.engine.acquire_all(&mut file.team, call)
         })
     }

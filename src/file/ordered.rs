@@ -27,10 +27,22 @@ impl File {
     pub fn read_ordered<T: Pod>(&mut self, buffer: &mut [T]) -> Result<Transfer> {
         let buffer: &mut [u8] = bytemuck::cast_slice_mut(buffer);
         self.collective(Call::ReadOrdered, |file, call| {
-            let offset = file.reserve_ordered(call, file.readable(), buffer.len())?;
-            let read = file.engine.read_reserved(Reservation::Ordered, offset, buffer);
-            Ok(Transfer { offset, bytes: file.team.agree(call, read)? })
+            let read = file.read_in_order(call, buffer)?;
+            file.team.agree(call, read)
         })
+    }
+
+    /// Collective, and the inner result is this rank's alone.
+    pub(super) fn read_in_order(
+        &mut self,
+        call: Call,
+        buffer: &mut [u8],
+    ) -> Result<Result<Transfer>> {
+        let ready = self.readable().and_then(|()| self.engine.release_for_ordered_read(&self.team));
+        let offset = self.reserve_ordered(call, ready, buffer.len())?;
+        self.engine.note_carried_published();
+        let read = self.engine.read_reserved(Reservation::Ordered, offset, buffer);
+        Ok(read.map(|bytes| Transfer { offset, bytes }))
     }
 
     #[inline]

@@ -27,7 +27,8 @@ pub trait Exchange {
     /// This rank, and its node.
     fn place(&self) -> (usize, usize);
 
-    /// Sends and receives at most one part for each other rank, while `meanwhile` runs. None is empty.
+    /// Sends and receives at most one part for each other rank, none of which is empty. `meanwhile` runs
+    /// before that ends.
     fn exchange(
         &mut self,
         outgoing: (&[u8], &[Part]),

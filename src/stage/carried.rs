@@ -46,18 +46,24 @@ impl Carried {
     pub fn note_write(&self) {
         self.is_unpublished.store(true, Release);
     }
+
+    pub fn note_published(&self, file: &dyn Downstream) {
+        if self.is_unpublished.load(Acquire) {
+            file.acquire(Occasion::Collective);
+            self.is_unpublished.store(false, Release);
+        }
+    }
 }
 
 impl Stage for Carried {
     #[inline]
     fn drain(&self, file: &dyn Downstream, occasion: &Occasion) -> Result<()> {
-        use Occasion::{Access, Collective, Flush, Unlock};
+        use Occasion::{Access, Flush, Unlock};
         // In a collective call rank 0 publishes by itself.
         if self.is_unpublished.load(Acquire) && matches!(occasion, Access | Unlock | Flush) {
             self.home.call::<Self, ()>(self.object, (), Payload::default())?;
-            file.acquire(Collective);
             self.has_cost.store(*occasion == Access, Relaxed);
-            self.is_unpublished.store(false, Release);
+            self.note_published(file);
         }
         Ok(())
     }

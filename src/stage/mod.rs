@@ -29,7 +29,7 @@ mod steps;
 use std::sync::OnceLock;
 
 pub use self::batch::{Batch, Batches};
-pub use self::buffer::{Buffer, Buffering, Duty, geometry};
+pub use self::buffer::{Buffer, Buffering, Duty, Step, geometry};
 pub use self::cache::BehindCache;
 pub use self::carried::Carried;
 pub use self::gather::Gathered;

@@ -11,7 +11,7 @@ use super::claim::SoleWriter;
 use super::gather::{self, Gather, Host, OwnerRequest};
 use super::plain::check_size_limit;
 use super::{Claim, FileCall, FileSystem, Loss, OpenSet, PlainFile, Severity, Subfile, Witness};
-use crate::tunables::REMOTE_CALL;
+use crate::tunables::{LOCAL_CALL, REMOTE_CALL};
 use crate::{Error, Result};
 
 #[derive(Debug)]
@@ -177,12 +177,12 @@ impl Store {
 
     /// A call to read costs about as much as this many more bytes in one.
     pub fn bytes_per_call(&self) -> u64 {
-        if self.file_system().is_local { 4 << 10 } else { REMOTE_CALL.get() as u64 }
+        if self.file_system().is_local { LOCAL_CALL } else { REMOTE_CALL }.get() as u64
     }
 
     /// Blocks that start further apart than this are written faster one by one than together.
     pub fn widest_hole(&self) -> u64 {
-        if self.file_system().is_local { 2 << 10 } else { REMOTE_CALL.get() as u64 }
+        self.bytes_per_call() / if self.file_system().is_local { 2 } else { 1 }
     }
 
     /// A file that is open only to write can be read too, unless its permissions forbid that.

@@ -2,7 +2,7 @@
 
 use std::io::SeekFrom;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::{env, fs, thread};
 
 use mpi::topology::{Color, SimpleCommunicator};
 use mpi::traits::{Communicator, CommunicatorCollectives};
@@ -147,7 +147,11 @@ fn a_crowded_node_writes_whole_chunks_and_reads_ahead() {
             let mut file = options.open(&job.world, &path).unwrap();
             let (mut record, count) = (vec![job.rank as u8 + 1; len], BYTES / len);
             let written = mean_call(job, "syscw:", count * len, || {
-                for _ in 0..count {
+                for index in 0..count {
+                    // The ranks interleave as if each had a core, and seldom lose it in the middle of a call.
+                    if index % (1 + 4096 / len) == 0 {
+                        thread::yield_now();
+                    }
                     if is_ordered {
                         file.write_ordered(&record)
                     } else {

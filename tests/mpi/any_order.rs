@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use mpi::Threading;
-use sharedfp::{File, Transport, set_aside};
+use sharedfp::{Buffering, File, Transport, set_aside};
 use sharedfp_testkit::{Job, Rank, on_ranks};
 
 use crate::support::*;
@@ -36,6 +36,27 @@ fn two_files_on_every_transport() {
         for mut setup in setups(job) {
             for path in write_and_close(open(job, &mut setup.options, "f", 2)) {
                 assert_records(&read_stored(path), job.size, 1);
+            }
+        }
+    });
+}
+
+/// Another node buffers them: rank 0's for the short pieces, and any for the longer.
+#[test]
+fn a_close_returns_with_the_ranks_ordered_pieces_written() {
+    on_ranks(&[2, 4], |job| {
+        for len in [100, 6000] {
+            let mut files =
+                open(job, File::options().buffering(Buffering::Node), &len.to_string(), 2);
+            let piece = vec![job.rank as u8 + 1; len];
+            files.iter_mut().for_each(|file| _ = file.write_ordered(&piece).unwrap());
+            files.rotate_left(job.rank % 2);
+            for file in files {
+                let path = file.path().to_owned();
+                file.close().unwrap();
+                assert!(
+                    read_stored(path).get(job.rank * len..(job.rank + 1) * len) == Some(&piece)
+                );
             }
         }
     });

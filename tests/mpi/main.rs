@@ -47,6 +47,7 @@ mod subfiling;
 mod support;
 mod table;
 mod threads;
+mod tuning;
 mod two_phase;
 mod views;
 mod ways;

@@ -240,6 +240,26 @@ fn fail_after_the_hand_over(fault: Fault) {
     last.write(NEXT, &[2], &sink).expect_err("the failure was missed");
 }
 
+/// One rank buffers an ordered call's pieces after the other has returned from it, and may have borrowed.
+fn flush_after_a_step(awaits: bool) {
+    let (job, ranks, _) = connect(Fault::None, &[&[&[]], &[&[]]]);
+    let file = Rc::new(LoomFile::new(job.schedule()));
+    job.run_threads(ranks.into_iter().enumerate().collect(), move |(number, mut rank)| {
+        let sink = |offset, data: &[u8]| {
+            file.write_beside_others(offset, data);
+            Ok(())
+        };
+        if number == 0 {
+            rank.write(Placement::At(0), &[1, 2], &sink).unwrap();
+            return rank.lending.finish_step(1);
+        }
+        rank.lending.borrow(&mut rank.cursor, &rank.queue, &sink, None).unwrap();
+        rank.lending.await_step(0, awaits.into(), || Ok(())).unwrap();
+        rank.lending.flush(&mut rank.cursor, &sink).unwrap();
+        assert_eq!(file.contents(), [1, 2], "a flush missed a step");
+    });
+}
+
 const LEFT_BEHIND: Script = &[&[&[Write(3), Write(2)]], &[&[Borrow, Flush, Flush]]];
 const FORGET_AND_RECALL: Script =
     &[&[&[Write(3)]], &[&[Borrow, Write(2), Flush]], &[&[Borrow, Flush]]];
@@ -283,12 +303,15 @@ models! {
     a_node_finds_its_own_bytes_bounded: Preemptions(1), play(Fault::None, OWN_BYTES);
     a_borrower_waits_for_its_neighbours_last_append_bounded: Preemptions(1), play(Fault::None, NEIGHBOUR_LINGERS);
     a_former_holders_failure_follows_the_pointer_bounded: Preemptions(2), fail_after_the_hand_over(Fault::None);
+    a_flush_waits_for_the_last_ordered_call_bounded: Preemptions(2), flush_after_a_step(true);
     every_node_sees_a_failed_drain_bounded: Preemptions(2), fail_to_drain(Fault::None);
 
     #[should_panic(expected = "a flush missed")]
     a_recall_that_loses_the_set_is_found: Preemptions(1), play(Fault::RecallLosesTheSet, RECALL);
     #[should_panic(expected = "a flush missed")]
     a_run_that_is_wrongly_called_written_is_found: Preemptions(1), play(Fault::EarlyDone, LEFT_BEHIND);
+    #[should_panic(expected = "a flush missed")]
+    a_flush_that_does_not_wait_for_a_step_is_found: Preemptions(1), flush_after_a_step(false);
     #[should_panic(expected = "is below an earlier call")]
     a_stale_pointer_is_found: Preemptions(1), play(Fault::StalePointer, RECALL);
     #[should_panic(expected = "not end to end")]

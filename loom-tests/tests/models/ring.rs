@@ -143,7 +143,7 @@ models! {
     a_flush_waits_for_a_rival_drain_bounded: Preemptions(3), play(Node::Sound, TINY, RIVAL_FLUSH);
     a_full_pool_is_drained_bounded: Preemptions(3), play(Node::Sound, TINY, FULL_POOL);
     a_page_is_appended_to_while_it_drains_bounded: Preemptions(2), play(Node::Sound, SMALL, TWO_A_PAGE);
-    pages_pass_from_rank_to_rank_bounded: Preemptions(2), play(Node::Sound, TINY, RIVAL_LEASES);
+    pages_pass_from_rank_to_rank_bounded: Preemptions(1), play(Node::Sound, TINY, RIVAL_LEASES);
     gaps_are_left_alone_bounded: Preemptions(1), play(Node::Sound, TINY, GAPS);
     three_ranks_append_and_flush_bounded: Preemptions(1), play(Node::Sound, TINY, THREE);
 

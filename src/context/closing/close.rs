@@ -53,7 +53,7 @@ impl Life {
         let closed = match self.close_in_rounds(saved.clone()) {
             Ok(closed) => closed.and(self.free_windows()),
             Err(_) if self.handle.channel.broken.get().is_some() => {
-                let saved = saved.and(self.save_in_turns());
+                let saved = saved.and(self.save_in_turns()).and(self.resource.save(Saving::Depart));
                 let departed =
                     self.announce(Notice::Departed).and_then(|()| self.await_departures());
                 let closed = self.resource.close(None, true, saved.and(departed));

@@ -48,6 +48,8 @@ impl Resource for () {}
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Saving {
     Close,
+    /// It follows a close that has found the handle broken, and so cannot wait for the others' saving.
+    Depart,
     /// The close comes later.
     Drop,
     /// All ranks have dropped it with nothing left to write, so another opening may have it. MPI is

@@ -22,6 +22,7 @@ pub struct Stations {
     pub cursor: Cursor,
     /// Where nodes queue for the pointer. A node with no agent cannot borrow, and has `None`.
     pub queue: Option<Home>,
+    pub all_have_agents: bool,
 }
 
 impl Stations {
@@ -60,11 +61,17 @@ impl Stations {
             }
             clients.push(Some(home));
         }
+        let all_have_agents = clients.iter().all(Option::is_some);
         let servers = Servers { clients, object };
         let (lending, cursor) =
             Lending::new(memory, shape, servers, [number, home_station], [lane, team.rank()]);
         team.agree(call, installed)?;
-        Ok(Self { lending: Arc::new(lending), cursor, queue: agent.map(|_| queue) })
+        Ok(Self {
+            lending: Arc::new(lending),
+            cursor,
+            queue: agent.map(|_| queue),
+            all_have_agents,
+        })
     }
 }
 

@@ -57,6 +57,8 @@ impl<M: Memory> Agent<M> {
                 station.load_unwritten(!station.ring.is_idle(), payload.output);
                 Reply::Seen { turn: station.turn() }
             }),
+            AgentRequest::Await { steps } if !station.has_steps(steps) => Reply::Busy,
+            AgentRequest::Await { .. } => Reply::Done,
             AgentRequest::Forget { turn } => {
                 if matches!(station.find(), Found::Here(_)) && station.turn() == turn {
                     station.store_unwritten(&[]);

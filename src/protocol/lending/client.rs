@@ -13,7 +13,7 @@ use crate::protocol::fabric::{Fabric, Payload};
 use crate::protocol::queue_lock::QueueLock;
 use crate::protocol::ring::{Cursor, Failure, Ring, Sink};
 use crate::protocol::words::AtomicOp;
-use crate::{Result, wire};
+use crate::{Error, Result, wire};
 
 /// One rank's side of the protocol. One thread at a time makes the calls that take the cursor.
 #[derive(Debug)]
@@ -133,6 +133,34 @@ impl<M: Memory + Clone, A: Agents> Lending<M, A> {
         }?;
         // By now the combiner is free for the node's other ranks.
         due.map_or(Ok(()), |(holder, due)| self.collect(holder, due, sink)).map(|()| offset)
+    }
+
+    /// Says that this rank has appended all ranks' pieces of ordered call number `step`.
+    pub fn finish_step(&self, step: u64) {
+        self.station.finish_step(step);
+    }
+
+    /// Waits until a rank of `station` has said so, or `check` fails. The ranks then need not meet again
+    /// in that call.
+    pub fn await_step(
+        &self,
+        station: usize,
+        step: u64,
+        check: impl Fn() -> Result<()>,
+    ) -> Result<()> {
+        let request = AgentRequest::Await { steps: step };
+        let ask = |_: &Backoff| match self.ask(station, request, &[], &mut []) {
+            Ok(Reply::Busy) => check().err().map(Err),
+            reply => Some(reply.map(drop)),
+        };
+        Backoff::new().repeat(ask, |backoff| self.ring().memory.pause(backoff))
+    }
+
+    /// Makes `len` bytes at `offset` count as lost, for a caller that may not fail alone.
+    pub fn lose(&self, error: &Error, offset: u64, len: usize) {
+        let failure = Failure::of(error, self.ring().rank, offset, len);
+        self.ring().note_failure(failure);
+        let _ = self.ask_holder(AgentRequest::Report(failure), &[], &mut []);
     }
 
     /// Puts all that any rank had appended before this call into the file.

@@ -61,6 +61,8 @@ pub enum AgentRequest {
     Append(Placement),
     /// Fetches the set of stations that may have bytes into the payload.
     Look,
+    /// Asks whether the station has taken in so many steps of ordered calls.
+    Await { steps: u64 },
     /// Empties that set, all of whose bytes are written, unless `turn` is over.
     Forget { turn: u64 },
     /// Begins a drain for `rank` of the chunks that start below `before`, unless `turn` is written.

@@ -18,6 +18,8 @@ const POINTER: usize = 0;
 const TURN: usize = LINE;
 /// How many of the node's ranks have left.
 const LEFT: usize = LINE + 4;
+/// The last step of ordered calls whose pieces this node has buffered for all.
+const STEPS: usize = LINE + 5;
 /// A lock, so that one of the node's ranks queues for all.
 pub const BORROWER: usize = LINE + 1;
 /// Another for collecting, and how many collections have begun under it.
@@ -205,6 +207,14 @@ impl<M: Memory> Station<M> {
     /// Whether one of its ranks will write out what the agent appends.
     pub(super) fn is_attended(&self) -> bool {
         self.word(LEFT).load(Acquire) < self.shape.ring.ranks as u64
+    }
+
+    pub(super) fn finish_step(&self, step: u64) {
+        self.word(STEPS).store(step, Release);
+    }
+
+    pub(super) fn has_steps(&self, steps: u64) -> bool {
+        self.word(STEPS).load(Acquire) >= steps
     }
 
     pub(super) fn turn(&self) -> u64 {

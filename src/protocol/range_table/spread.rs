@@ -14,7 +14,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
-use std::time::Duration;
 
 use sharedfp_rma::sync::lock;
 
@@ -25,9 +24,7 @@ use crate::Result;
 use crate::hash::spread;
 use crate::protocol::fabric::{Fabric, Layout, Payload};
 use crate::protocol::waiting::{Attempt, Blocked, Timeout};
-
-/// Longer than most waits in a queue, and short for a holder that a half-taken group holds up.
-const FIRST_LIMIT: Duration = Duration::from_millis(4);
+use crate::tunables::GROUP_TRY;
 
 /// A thread, and a number that it has for no other guard.
 type GuardId = (u32, u64);
@@ -96,7 +93,7 @@ impl<F: Fabric> SpreadTable<F> {
         held: &[LockRequest],
         timeout: Timeout,
     ) -> Result<Attempt<Vec<Granted<'_, F>>>> {
-        let (mut limit, mut passes) = (FIRST_LIMIT, self.is_awaited(held)?);
+        let (mut limit, mut passes) = (GROUP_TRY.get(), self.is_awaited(held)?);
         loop {
             let is_empty_handed = |index| index == 0 && held.is_empty();
             let limited =

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::burst::{self, BurstDetector, Motive};
+use super::rota::Step;
 use crate::Result;
 use crate::context::transport::{Servers, Stations};
-use crate::context::{Block, Home, Latch};
+use crate::context::{Block, Home, Latch, PastRound};
 use crate::protocol::lending::{Lending, Placement};
 use crate::protocol::ring::{Cursor, Sink};
 use crate::store::Viewed;
@@ -21,6 +22,8 @@ pub enum Scope {
     Node,
     /// Every write that has returned on any node.
     Job,
+    /// The same, after a round before which each rank has drained its node. It takes no message.
+    Drained,
 }
 
 /// One rank's state. One thread uses it at a time.
@@ -35,14 +38,19 @@ pub struct Across {
     has_unpublished: bool,
     /// Whether another host may have written bytes of this rank since its last drain.
     has_buffered: bool,
+    /// Whether another rank may have an ordered piece of this one, which only a drain of the job finds.
+    has_given: bool,
     has_left: bool,
+    /// The last ordered call, until its node is known to have buffered it.
+    last_step: Option<(Step, PastRound)>,
     /// Whether any rank has ever buffered, where a program makes many calls that must know.
     is_used: Option<Latch>,
 }
 
 impl Across {
-    pub fn new(Stations { lending, cursor, queue }: Stations, is_used: Option<Latch>) -> Self {
-        let (bursts, joined, has_unpublished, has_buffered, has_left) = Default::default();
+    pub fn new(Stations { lending, cursor, queue, .. }: Stations, is_used: Option<Latch>) -> Self {
+        let (bursts, joined, has_unpublished, has_buffered, has_given, has_left, last_step) =
+            Default::default();
         Self {
             lending,
             cursor,
@@ -51,7 +59,9 @@ impl Across {
             joined,
             has_unpublished,
             has_buffered,
+            has_given,
             has_left,
+            last_step,
             is_used,
         }
     }
@@ -119,11 +129,36 @@ impl Across {
             .map(|()| true)
     }
 
-    /// Takes the pointer at once if this node can, to buffer a run for all.
-    pub fn take_turn(&mut self, store: Viewed<'_>) -> Result<()> {
-        let Some(queue) = &self.queue else { return Ok(()) };
+    /// Takes the pointer at once if this node can, to buffer a run for all. A failure shows in the next call.
+    pub fn take_turn(&mut self, store: Viewed<'_>) {
+        let Some(queue) = &self.queue else { return };
         self.lending.ring().set_lazy(true);
-        self.lending.borrow(&mut self.cursor, queue, &sink(store), None)
+        if let Err(error) = self.lending.borrow(&mut self.cursor, queue, &sink(store), None) {
+            self.lending.lose(&error, 0, 0);
+        }
+    }
+
+    /// Buffers the pieces of an ordered call, of any length, in parts of up to `longest`. A failure shows in
+    /// the next call.
+    pub fn collect(&mut self, store: Viewed<'_>, offset: u64, pieces: &[u8], longest: usize) {
+        for (part, offset) in pieces.chunks(longest).zip((offset..).step_by(longest)) {
+            if let Err(error) = self.write(store, Placement::At(offset), part) {
+                self.lending.lose(&error, offset, part.len());
+            }
+        }
+    }
+
+    /// Ends this rank's part in a `step` that has no second round.
+    pub fn finish_step(&mut self, step: Step, round: PastRound, is_collector: bool) {
+        if is_collector {
+            self.lending.finish_step(step.number);
+        }
+        self.last_step = (!is_collector).then_some((step, round));
+    }
+
+    /// Follows the round of an ordered call, so that another thread's drain in between cannot undo it.
+    pub fn note_given(&mut self) {
+        self.has_given = true;
     }
 
     /// Comes before this rank gives any node bytes to write.
@@ -147,6 +182,10 @@ impl Across {
         self.has_buffered
     }
 
+    pub fn has_given(&self) -> bool {
+        self.has_given
+    }
+
     /// Comes before this rank's last drain.
     pub fn leave(&mut self) {
         if !mem::replace(&mut self.has_left, true) {
@@ -159,11 +198,20 @@ impl Across {
         let Self { lending, cursor, .. } = self;
         match scope {
             _ if self.is_used.as_ref().is_some_and(|latch| !latch.is_set()) => {}
+            Scope::Drained => self.last_step = None,
             Scope::Ring => lending.flush_here(cursor, &sink(store)),
             Scope::Node => lending.flush_node(cursor, &sink(store))?,
-            Scope::Job => lending.flush(cursor, &sink(store))?,
+            Scope::Job => {
+                if let Some((step, round)) = &self.last_step {
+                    lending.await_step(step.node, step.number, || round.check())?;
+                }
+                self.last_step = None;
+                lending.flush(cursor, &sink(store))?;
+            }
         }
-        if scope != Scope::Ring && mem::take(&mut self.has_buffered) {
+        let had_given =
+            matches!(scope, Scope::Job | Scope::Drained) && mem::take(&mut self.has_given);
+        if scope != Scope::Ring && mem::take(&mut self.has_buffered) || had_given {
             store.file.invalidate(false);
         }
         Ok(())

@@ -5,8 +5,6 @@ use std::{mem, thread};
 
 use crate::tunables::{BURST, TURN, UNCONTENDED};
 
-const FIRST_NAP: Duration = Duration::from_micros(50);
-
 /// Why a node borrows the pointer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Motive {
@@ -69,7 +67,7 @@ impl BurstDetector {
 
 /// Sleeps for longer at each call, and tells whether the holder's turn lasts.
 pub fn defer() -> impl FnMut() -> bool {
-    let (mut nap, mut end) = (FIRST_NAP, None);
+    let (mut nap, mut end) = (TURN.get() / 100, None);
     move || {
         let end = *end.get_or_insert_with(|| Instant::now() + TURN.get());
         thread::sleep(nap.min(end.saturating_duration_since(Instant::now())));

@@ -3,28 +3,27 @@
 mod across;
 mod burst;
 mod contention;
-
 mod rota;
 mod sizes;
 
 use std::sync::Arc;
+use std::thread;
 
 use spin::mutex::{SpinMutex, SpinMutexGuard};
 
 use self::across::{Across, Scope};
 use self::contention::ContentionBackoff;
-pub use self::rota::Duty;
 use self::rota::Rota;
-use crate::tunables::{FORWARD, ORDERED_RUN, ORDERED_STEP, READ_AHEAD};
-
+pub use self::rota::{Duty, Step};
 pub use self::sizes::geometry;
 use super::{Downstream, Occasion, ReadAhead, Reservation, Stage, lock_spinning};
 use crate::context::transport::{Servers, Stations};
-use crate::context::{Block, Call, Latch, Team, may_use_threads};
+use crate::context::{Block, Call, Latch, PastRound, Team, may_use_threads};
 use crate::protocol::lending::{Lending, Placement};
 use crate::protocol::ring::{Cursor, Geometry, Ring, Sink};
 use crate::protocol::words::AtomicOp;
 use crate::store::{Access, Viewed};
+use crate::tunables::{FORWARD, ORDERED_RUN, ORDERED_STEP, ORDERED_WRITERS, READ_AHEAD};
 use crate::{Result, Strategy, wire};
 
 /// Whether small transfers at the shared pointer go through memory.
@@ -58,7 +57,8 @@ use crate::{Result, Strategy, wire};
 /// | Makes 16 calls in a row with less than a quarter of a round trip between them | Writes what its node still has, and borrows the pointer once the holder is writing or has had 5 ms more | As on one node, and a wait for the node's turn |
 /// | Has been the only one to move the pointer for 16 calls and 20 ms | The same | As on one node |
 /// | Calls `write_ordered`, and no piece is over 8 KiB divided by all ranks | Sends its piece to rank 0 with its length | One round |
-/// | Calls it with longer pieces | Has one rank send up to 64 KiB for the node. Nodes take turns as the holder, and then all write at once. | Two rounds and a round trip |
+/// | Calls it with up to 16 KiB for each node, or with up to 64 KiB for each and 512 KiB in all | Has one rank send the node's pieces to the holder. Nodes take turns at that, and then all write at once. | One round and a message |
+/// | Calls it with more | Has one rank write the node's short pieces | Two rounds and the write |
 /// | Writes over 16 KiB, or over a quarter of a chunk | Reserves, and writes to the file itself | A round trip and the write |
 /// | Flushes, or reads or writes at an offset | Waits for the nodes that are writing, and writes the bytes of the others | A round trip or more |
 ///
@@ -93,14 +93,14 @@ pub struct Buffer {
     lending: Option<Arc<Lending<Block, Servers>>>,
     /// Whether the shared pointer is that of `lending`.
     is_lent: bool,
+    /// Whether any node can tell a flush that it has buffered an ordered call.
+    all_have_agents: bool,
     private: SpinMutex<Private>,
     writes_behind: bool,
     /// Longer transfers gain nothing from another copy.
     longest_write: usize,
     longest_read: usize,
     longest_piece: usize,
-    /// The most that a rank buffers of an ordered call, for itself or for its node.
-    longest_joined: usize,
 }
 
 #[derive(Debug)]
@@ -144,22 +144,25 @@ impl Buffer {
         let block = if access.read { geometry.chunk.min(READ_AHEAD.get()) } else { 0 };
         // Short records take up to twice their length in a ring.
         let run = ORDERED_RUN.of(tunables).min((geometry.pages - geometry.ranks) * longest / 2);
+        let is_lent = stations.is_some() && strategy == Strategy::Auto;
+        let writers = is_lent.then_some(ORDERED_WRITERS.of(tunables));
+        let longest_write = if has_ring { longest } else { longest.min(FORWARD.of(tunables)) };
         Ok(Self {
             ring,
             lending: stations.as_ref().map(|it| Arc::clone(&it.lending)),
-            is_lent: stations.is_some() && strategy == Strategy::Auto,
+            is_lent,
+            all_have_agents: stations.as_ref().is_some_and(|it| it.all_have_agents),
             writes_behind: has_ring || access.write && stations.is_some(),
             private: SpinMutex::new(Private {
                 lane: cursor.map(|cursor| Lane { cursor, has_buffered: false }),
                 across: stations.map(|stations| Across::new(stations, is_used)),
                 read_ahead: ReadAhead::new(block),
                 contention: ContentionBackoff::new(team.rank()),
-                rota: Rota::new(team.nodes(), run as u64),
+                rota: Rota::new(team.nodes(), writers, run as u64, [longest, longest_write]),
             }),
-            longest_write: if has_ring { longest } else { longest.min(FORWARD.of(tunables)) },
+            longest_write,
             longest_read: block / 32,
             longest_piece: longest.min(ORDERED_STEP.of(tunables)) / team.size(),
-            longest_joined: longest,
         })
     }
 
@@ -268,20 +271,33 @@ impl Buffer {
         written.map_err(|error| error.leaving(offset..offset + data.len() as u64))
     }
 
-    /// The most of an ordered call's `total` that a rank gives the holder, for itself or for its node.
-    pub fn longest_of_step(&self, total: u64) -> usize {
-        // All that is buffered passes one link, which many nodes together outrun with short writes too.
-        if total <= self.private().rota.run { self.longest_joined } else { self.longest_write }
+    /// Tells who buffers an ordered call of `total` bytes across nodes, unless most go straight to the file.
+    /// All ranks call this alike.
+    pub fn plan_step(&self, total: u64) -> Option<Step> {
+        self.private().rota.plan(total)
     }
 
-    /// Tells what is due after a step of which the holder has taken `total` bytes. All ranks call this alike.
-    pub fn count_step(&self, total: u64) -> Option<Duty> {
-        self.private().rota.advance(total).filter(|_| self.is_lent)
+    /// Has this node take the pointer for the next steps. A failure shows in the next call.
+    pub fn take_turn(&self, store: Viewed<'_>) {
+        self.private().across.iter_mut().for_each(|across| across.take_turn(store));
     }
 
-    /// Has this node take the pointer for the next steps.
-    pub fn take_turn(&self, store: Viewed<'_>) -> Result<()> {
-        self.private().across.as_mut().map_or(Ok(()), |across| across.take_turn(store))
+    /// Notes that another rank may buffer this one's piece of an ordered call.
+    pub fn note_given(&self) {
+        self.private().across.iter_mut().for_each(Across::note_given);
+    }
+
+    /// Buffers pieces of an ordered call for any ranks. A failure shows in the next call.
+    pub fn collect(&self, store: Viewed<'_>, offset: u64, pieces: &[u8]) {
+        let longest = self.longest_write;
+        self.private().across.iter_mut().for_each(|it| it.collect(store, offset, pieces, longest));
+    }
+
+    /// Ends this rank's part in a `step`, unless that takes a second round, which it tells.
+    pub fn needs_round_after(&self, step: Step, round: PastRound, is_collector: bool) -> bool {
+        let across = &mut self.private().across;
+        let across = across.as_mut().filter(|_| self.all_have_agents);
+        across.map(|across| across.finish_step(step, round, is_collector)).is_none()
     }
 
     /// Writes what this node has. A failure shows in the next call.
@@ -306,8 +322,9 @@ impl Buffer {
         offset: u64,
         buffer: &mut [u8],
     ) -> Result<usize> {
+        let scope = if reservation == Reservation::Ordered { Scope::Drained } else { Scope::Job };
         if buffer.len() > self.longest_read {
-            self.drain_in(store, Scope::Job)?;
+            self.drain_in(store, scope)?;
             return store.read_at(offset, buffer);
         }
         let Private { lane, across, read_ahead, contention, .. } = &mut *self.private();
@@ -316,7 +333,7 @@ impl Buffer {
         }
         read_ahead.validate(generation);
         read_ahead.read(offset, buffer, |offset, block| {
-            self.drain_with((lane, across), store, Scope::Job)?;
+            self.drain_with((lane, across), store, scope)?;
             let len = (store.view.limit() - offset).min(block.len() as u64);
             store.read_at(offset, &mut block[..len as usize])
         })
@@ -331,6 +348,15 @@ impl Buffer {
     fn drain_own(&self, store: Viewed<'_>, scope: Scope) -> Result<()> {
         let has_buffered = self.private().has_buffered();
         if has_buffered { self.drain_in(store, scope) } else { self.check() }
+    }
+
+    /// Puts all of this rank's bytes into the file, also those that other ranks have buffered for it.
+    pub fn drain_given(&self, store: Viewed<'_>) -> Result<()> {
+        let private = self.private();
+        let has_any =
+            private.has_buffered() || private.across.as_ref().is_some_and(Across::has_given);
+        drop(private);
+        if has_any { self.drain_in(store, Scope::Job) } else { Ok(()) }
     }
 
     /// Notes a write past the buffer, at offsets that the pointer may yet reach.
@@ -388,12 +414,12 @@ impl Stage for Buffer {
                 if may_use_threads() { self.drain_own(store, Scope::Node) } else { Ok(()) }
             }
             Occasion::Abort => self.drain_in(store, Scope::Ring),
-            // Another node's rank may have buffered this one's ordered piece.
-            Occasion::Unlock if self.private().has_buffered() => self.drain_in(store, Scope::Job),
-            Occasion::Unlock => Ok(()),
+            Occasion::Unlock => self.drain_given(store),
             Occasion::Close => {
                 self.private().across.iter_mut().for_each(Across::leave);
-                self.drain_in(store, Scope::Ring).and(self.drain_own(store, Scope::Node))
+                // Otherwise the close waits for the nodes that have this rank's ordered pieces.
+                let given = if thread::panicking() { self.drain_given(store) } else { Ok(()) };
+                given.and(self.drain_in(store, Scope::Ring)).and(self.drain_own(store, Scope::Node))
             }
             // The pointer may come back over the long records that went past the buffer.
             Occasion::Enter | Occasion::Collective | Occasion::Sync => {

@@ -26,6 +26,7 @@ use crate::context::server::is_progress_thread;
 use crate::error::say;
 use crate::protocol::fabric::Fabric;
 use crate::store::Severity;
+use crate::tunables::LOG_BATCH;
 use crate::{Error, Result};
 
 /// How often the timer writes out. It is half of the time that a failing rank waits before it aborts
@@ -33,8 +34,6 @@ use crate::{Error, Result};
 pub const TICK: Duration = Duration::from_millis(100);
 const ONLY_THE_MAKER: &str =
     "at this thread level only the thread that made the sink can write the file";
-/// A queue of this length is written out at once.
-const BATCH: usize = 256 << 10;
 /// At this length threads wait for room.
 const FULL: usize = 2 << 20;
 /// At this length the lines of those that cannot wait are refused.
@@ -85,7 +84,7 @@ impl Log {
         let taken = self.queue_with_room().and_then(|mut queue| {
             let before = queue.lines.whole.len();
             queue.lines.push(clone, bytes)?;
-            Ok(before < BATCH && queue.lines.whole.len() >= BATCH)
+            Ok((before + 1..=queue.lines.whole.len()).contains(&LOG_BATCH.get()))
         });
         if !self.has_timer {
             self.write_out_without_timer(file, taken.is_ok());

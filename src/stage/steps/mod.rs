@@ -19,11 +19,12 @@ use std::thread;
 use spin::mutex::SpinMutex;
 
 use self::records::Records;
-use self::transfer::{CALL, Scratch, Transfer, add_failure};
+use self::transfer::{CALL, Scratch, Transfer};
 use super::spill::MOST_IN_MEMORY;
 use super::{Downstream, Occasion, Stage, lock_spinning};
 use crate::context::closing::Need;
 use crate::context::{Call, Team};
+use crate::error::add_failure;
 use crate::protocol::fabric::Fabric;
 use crate::tunables::WRITE_OUT;
 use crate::{Error, Result};

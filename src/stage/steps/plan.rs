@@ -2,11 +2,10 @@
 
 use std::ops::Range;
 
+use crate::tunables::{LONG_RECORD, SHORTEST_RUN, Tunables};
+
 /// The most that an aggregator receives at a time, with the records' lengths.
 const LONGEST_RUN: u64 = 4 << 20;
-/// A shorter run is not worth another aggregator's messages and write.
-const SHORTEST_RUN: u64 = 256 << 10;
-
 /// How a record's length travels. It holds that of any record in a run.
 pub type Len = u32;
 
@@ -20,14 +19,15 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// `totals` has each step's bytes, of all ranks together. Records of a mean length of
-    /// `long_record` go to the file faster by themselves than through another rank.
-    pub fn new(totals: &[u64], ranks: usize, aggregators: usize, long_record: u64) -> Self {
+    /// `totals` has each step's bytes, of all ranks together.
+    pub fn new(totals: &[u64], ranks: usize, aggregators: usize, tunables: &Tunables) -> Self {
+        let [long_record, shortest_run] =
+            [LONG_RECORD, SHORTEST_RUN].map(|it| it.of(tunables) as u64);
         let weight = |total: u64| total.saturating_add((ranks * size_of::<Len>()) as u64);
         let is_direct =
             |total: u64| weight(total) > LONGEST_RUN || total >= long_record * ranks as u64;
         let joined: u64 = totals.iter().filter(|&&it| !is_direct(it)).map(|&it| weight(it)).sum();
-        let share = joined.div_ceil(aggregators as u64).max(SHORTEST_RUN);
+        let share = joined.div_ceil(aggregators as u64).max(shortest_run);
 
         let (mut plan, mut filled) = (Self::default(), 0);
         for (step, &total) in totals.iter().enumerate() {
@@ -76,9 +76,9 @@ mod tests {
 
     #[test]
     fn even_steps_are_shared_evenly_unless_they_are_few() {
-        assert_eq!(Plan::new(&[128; 8192], 2, 2, 1 << 16).runs, [0..4096, 4096..8192]);
-        assert_eq!(Plan::new(&[128; 64], 2, 2, 1 << 16).runs.len(), 1);
-        assert_eq!(Plan::new(&[0; 64], 2, 2, 1 << 16), Plan::default());
+        assert_eq!(Plan::new(&[128; 8192], 2, 2, &Tunables::DEFAULT).runs, [0..4096, 4096..8192]);
+        assert_eq!(Plan::new(&[128; 64], 2, 2, &Tunables::DEFAULT).runs.len(), 1);
+        assert_eq!(Plan::new(&[0; 64], 2, 2, &Tunables::DEFAULT), Plan::default());
     }
 
     #[test]
@@ -96,7 +96,7 @@ mod tests {
             ranks in prop_oneof![1..5usize, 1..2_000_000usize],
             aggregators in 1..9usize,
         ) {
-            let Plan { runs, direct } = Plan::new(&totals, ranks, aggregators, 1 << 16);
+            let Plan { runs, direct } = Plan::new(&totals, ranks, aggregators, &Tunables::DEFAULT);
             prop_assert!(runs.iter().flat_map(|run| [run.start, run.end]).is_sorted());
             for run in &runs {
                 let lens = (run.len() * ranks * size_of::<Len>()) as u64;

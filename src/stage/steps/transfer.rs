@@ -11,9 +11,10 @@ use super::plan::{Len, Plan};
 use crate::Result;
 use crate::aggregate::{Channel, Pool};
 use crate::context::{Call, Contribution, Team};
+use crate::error::add_failure;
 use crate::protocol::router::Router;
 use crate::stage::Downstream;
-use crate::tunables::{LONG_RECORD, ORDERED_PIECE};
+use crate::tunables::ORDERED_PIECE;
 
 pub const CALL: Call = Call::WriteSteps;
 
@@ -54,12 +55,7 @@ impl<'t> Transfer<'t> {
         scratch: &mut Scratch,
         written: &mut Result<()>,
     ) -> Result<()> {
-        let plan = Plan::new(
-            totals,
-            team.size(),
-            aggregators.len(),
-            LONG_RECORD.of(team.tunables()) as u64,
-        );
+        let plan = Plan::new(totals, team.size(), aggregators.len(), team.tunables());
         let positions = running_sums(start, totals.iter().copied());
         for runs in plan.runs.chunks(aggregators.len()) {
             // Fewer runs than aggregators are spread over the whole list, and so over the nodes.
@@ -81,7 +77,7 @@ impl<'t> Transfer<'t> {
                 none => none.insert(Pool::new(team, CALL)?),
             };
             let record = &self.bytes[self.span(&(step..step + 1))];
-            pool.iter().for_each(|pool| pool.offer(record));
+            pool.iter_mut().for_each(|pool| pool.offer(team, record));
             let contribution = Ok(Contribution::amount(record.len() as u64));
             let before = team.round(CALL, contribution, |_| Ok(0))?.before;
             let write = |position, bytes: &[u8]| self.write(position, bytes);
@@ -89,9 +85,6 @@ impl<'t> Transfer<'t> {
                 written,
                 Pool::write(pool.as_mut(), positions[step] + before, record, write),
             );
-            if is_pooled {
-                team.agree(CALL, Ok(()))?;
-            }
         }
         Ok(())
     }
@@ -155,13 +148,6 @@ impl<'t> Transfer<'t> {
             self.file.store().preallocate_for_write(start + position, bytes.len());
         }
         self.file.write(position, bytes)
-    }
-}
-
-/// Keeps the first error, and makes it span all that was left unfilled.
-pub fn add_failure(written: &mut Result<()>, next: Result<()>) {
-    if let Err(error) = next {
-        *written = Err(written.clone().err().map_or(error.clone(), |first| first.and(&error)));
     }
 }
 

@@ -30,7 +30,7 @@ const ENTRY: usize = 48;
 const ENTRY_FLAGS: usize = 4;
 const ENTRY_OFFSET: usize = 24;
 /// `LCME_FL_STALE`, `LCME_FL_EXTENSION` and `LCME_FL_PARITY`: no write goes there.
-const UNWRITTEN: u32 = 0x02 | 0x40 | 0x80;
+const UNWRITTEN: u32 = 0x01 | 0x40 | 0x80;
 
 /// Larger counts are codes, such as that for all targets in a component that has none yet.
 const MOST_STRIPES: u64 = 2000;
@@ -43,8 +43,13 @@ fn read_stripes(file: &File) -> Option<Stripes> {
     parse(&layout[..len])
 }
 
-/// Of several components it takes the widest, since large files have most of their bytes there.
 fn parse(layout: &[u8]) -> Option<Stripes> {
+    let Stripes { size, count } = widest(layout)?;
+    Some(Stripes { size, count: if count > MOST_STRIPES { 0 } else { count } })
+}
+
+/// Of several components, since large files have most of their bytes in that one.
+fn widest(layout: &[u8]) -> Option<Stripes> {
     if u32_at(layout, 0)? != COMPOSITE {
         return parse_plain(layout);
     }
@@ -59,8 +64,7 @@ fn parse(layout: &[u8]) -> Option<Stripes> {
 /// Data on the metadata server has no stripes.
 fn parse_plain(layout: &[u8]) -> Option<Stripes> {
     let (size, count) = (u32_at(layout, STRIPE_SIZE)?.into(), u16_at(layout, STRIPE_COUNT)?.into());
-    let is_striped =
-        PLAIN.contains(&u32_at(layout, 0)?) && size > 0 && (1..=MOST_STRIPES).contains(&count);
+    let is_striped = PLAIN.contains(&u32_at(layout, 0)?) && size > 0 && count > 0;
     is_striped.then_some(Stripes { size, count })
 }
 
@@ -115,13 +119,15 @@ mod tests {
         let progressive = composite(&[
             (0x10, v1(64 << 10, 0)),
             (0x10, v1(MIB, 1)),
-            (0, plain(0x0bd3_0bd0, 4 * MIB, 8)),
+            (0x02, plain(0x0bd3_0bd0, 4 * MIB, 8)),
             (0x40, v1(65_536, 16)),
-            (0, v1(16 * MIB, 0xffff)),
+            (0x11, v1(MIB, 32)),
         ]);
+        let ends_on_all_targets = composite(&[(0x10, v1(MIB, 1)), (0, v1(16 * MIB, 0xffff))]);
         for (layout, expected) in [
             (v1(MIB, 6), Some((MIB, 6))),
             (progressive, Some((4 * MIB, 8))),
+            (ends_on_all_targets, Some((16 * MIB, 0))),
             (plain(0x0bd7_0bd0, MIB, 6), None),
             (composite(&[]), None),
         ] {

@@ -294,6 +294,29 @@ fn a_range_lock_hands_over_its_bytes() {
     });
 }
 
+/// The last rank's piece is written by its neighbour, or by another host.
+#[test]
+fn a_lock_hands_over_an_ordered_piece_whoever_has_written_it() {
+    each_way(|job, way, path| {
+        let mut file = way.options().open(&job.world, path).unwrap();
+        let mutex = Mutex::new(&job.world).unwrap();
+        for len in [100, 3000, 6000] {
+            let piece = vec![job.rank as u8 + 1; len];
+            let offset = gather(job, file.write_ordered(&piece).unwrap().offset)[job.size - 1];
+            if job.rank == job.size - 1 {
+                drop(mutex.lock().unwrap());
+            }
+            job.barrier();
+            if job.rank == 0 {
+                let (_guard, mut found) = (mutex.lock().unwrap(), vec![0; len]);
+                assert_eq!(file.read_at(offset, &mut found).unwrap().bytes, len);
+                assert!(found == vec![job.size as u8; len]);
+            }
+            job.barrier();
+        }
+    });
+}
+
 /// Rank 0's host knows the file as empty, and reads round its cache.
 #[test]
 fn a_failed_write_cuts_off_nothing_that_other_hosts_wrote() {
