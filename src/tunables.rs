@@ -32,25 +32,25 @@ table! {
     SPIN: Time "spin" Nanoseconds 4 * US, US, 10 * MS,
         "A wait spins this long, which outlasts a small write. With a core for each rank, more does no harm.";
     YIELD: Time "yield" Nanoseconds 2 * MS, 0, 60_000 * MS,
-        "It then yields until it is this old, so that the awaited rank can have the core.";
+        "After spinning, a wait yields until it is this old, so that the awaited rank can have the core.";
     SLEEP: Time "sleep" Nanoseconds MS, US, 10 * MS,
-        "It then sleeps a sixteenth of its age at a time, and at most this.";
+        "After yielding, a wait sleeps a sixteenth of its age at a time, and at most this.";
     SERVER_ALERT: Time "server-alert" Nanoseconds 2 * MS, 100 * US, 60_000 * MS,
         "A server polls at its fastest for this long after a request, since requests come in trains.";
     SERVER_BUSY_NAP: Time "server-busy-nap" Nanoseconds 50 * US, US, 10 * MS,
-        "Its nap meanwhile, if its core computes. Where waking is cheap, a shorter one answers sooner.";
+        "An alert server's nap if its core computes. Where waking is cheap, a shorter one answers sooner.";
     SERVER_SLOW_YIELD: Time "server-slow-yield" Nanoseconds 80 * US, US, 100 * MS,
-        "Two yields of this length show that its core computes. A system call is shorter.";
+        "Two yields of this length show that a server's core computes. A system call is shorter.";
     SERVER_NAP: Time "server-nap" Nanoseconds 400 * US, US, 100 * MS,
-        "Its shortest nap after that. Naps then grow to a 64th of the silence.";
+        "A server's shortest nap once it is not alert. Naps then grow to a 64th of the silence.";
     SERVER_IDLE_NAP: Time "server-idle-nap" Nanoseconds 2 * MS, US, 100 * MS,
-        "Its longest, with which it takes under 2% of a core where waking takes 30 µs.";
+        "A server's longest nap, with which it takes under 2% of a core where waking takes 30 µs.";
     SERVER_SOCKET_NAP: Time "server-socket-nap" Nanoseconds 5 * MS, US, 100 * MS,
-        "Its nap while TCP wakes it for requests. Past the kernel's next tick, a timer is cheap to set.";
+        "A server's nap while TCP wakes it for requests. Past the kernel's next tick, a timer is cheap to set.";
     LOCK_TRY: Time "lock-try" Nanoseconds 2 * US, 0, 10 * MS,
         "On one node, a lock is tried this long before queueing. A hand-over costs about as much.";
     POINTER_TRY: Time "pointer-try" Nanoseconds 500 * US, 0, 100 * MS,
-        "The same for the pointer's queue lock: time to schedule some dozens of ranks that lack cores.";
+        "On one node, the pointer's queue lock is tried this long: time to schedule some dozens of ranks that lack cores.";
     COHORT_TURNS: Number "cohort-turns" Count 64, 1, 1 << 20,
         "A node's turns at a cohort lock once another waits. They hide a hand-over's three round trips.";
     COHORT_PAUSE: Time "cohort-pause" Nanoseconds 4 * US, 0, MS,
@@ -60,15 +60,15 @@ table! {
     CONTENTION_GAP: Time "contention-gap" Nanoseconds 400, 0, MS,
         "Buffered calls closer than this mostly wait for the pointer's cache line.";
     CONTENTION_PAUSE: Time "contention-pause" Nanoseconds 10 * US, US, MS,
-        "Such a rank then pauses this long, while that measures faster, so that another runs alone.";
+        "A rank with such close calls pauses this long, while that measures faster, so that another runs alone.";
     BURST: Number "burst" Count 16, 2, 1 << 30,
-        "After this many hurried calls a node borrows the pointer, which costs about as much.";
+        "After this many remote calls back to back, a node borrows the pointer, which costs about as much.";
     TURN: Time "turn" Nanoseconds 5 * MS, 0, 1000 * MS,
         "A busy node keeps the pointer this long once another is next. It about fills the buffer.";
     UNCONTENDED: Time "uncontended" Nanoseconds 20 * MS, 0, 60_000 * MS,
         "A node that alone moves the pointer this long borrows it. A rank can lose its core for less.";
-    BUFFER: Number "buffer" Bytes 8 * MIB, 64 * KIB, 1024 * MIB,
-        "A node's default `buffer_size`, besides three chunks a rank. Writing it hides a hand-over.";
+    BUFFER: Number "buffer" Bytes 8 * MIB, 2 * MIB, 256 * MIB,
+        "The default `buffer_size` less three chunks a rank. Only several nodes use it all, to hide hand-overs.";
     CHUNK: Number "chunk" Bytes 256 * KIB, 4 * KIB, 16 * MIB,
         "The buffer's longest write, rounded down to a power of two. It fits a core's cache.";
     FORWARD: Number "forward" Bytes 16 * KIB, 64, 4 * MIB,
@@ -77,40 +77,42 @@ table! {
         "The most that a rank reads ahead, for reads of up to a 32nd of it. It fits a core's cache.";
     ORDERED_PIECE: Number "ordered-piece" Bytes 4 * KIB, 64, MIB,
         "A node joins ordered pieces of up to this length. A longer one repays its own system call.";
-    ORDERED_STEP: Number "ordered-step" Bytes 8 * KIB, 0, MIB,
+    ORDERED_STEP: Number "ordered-step" Bytes 4 * KIB, 0, MIB,
         "Rank 0 buffers an ordered call of up to this length, whose time is latency and not bandwidth.";
     ORDERED_RUN: Number "ordered-run" Bytes 512 * KIB, 4 * KIB, 1024 * MIB,
-        "Nodes take turns to buffer this much of longer ones, which hides a hand-over.";
+        "Nodes take turns to buffer this much of longer ordered calls, which hides a hand-over.";
     ORDERED_WRITERS: Number "ordered-writers" Count 16, 2, 1 << 10,
-        "Up to this many nodes then write at once. More add nothing to what the holder's link takes in.";
+        "Up to this many nodes write such runs at once. More add nothing to what one link takes in.";
     BATCH: Number "batch" Bytes MIB, 64, 1024 * MIB,
         "A `BatchWriter`'s default across nodes. It hides a round trip and a request to a file server.";
     LOCAL_BATCH: Number "local-batch" Bytes 64 * KIB, 64, 1024 * MIB,
-        "The same on one node, where it hides a system call.";
+        "A `BatchWriter`'s default on one node, where it hides a system call.";
     LOG_BATCH: Number "log-batch" Bytes 256 * KIB, 64, MIB,
         "A `LogSink` writes this much without waiting for its timer. It fits a core's cache.";
     WRITE_OUT: Number "write-out" Bytes MIB, 4 * KIB, 8 * MIB,
-        "What a rank of an `OrderedWriter` collects before the ranks meet. It hides their five rounds.";
+        "What a rank of an `OrderedWriter` collects before the ranks meet. It hides that meeting.";
     SHORTEST_RUN: Number "shortest-run" Bytes 256 * KIB, 1, 4 * MIB,
-        "Less of that is not worth another aggregator's messages and write.";
+        "Less of an `OrderedWriter`'s records is not worth another aggregator's messages and write.";
     LONG_RECORD: Number "long-record" Bytes 64 * KIB, 64, 1024 * MIB,
-        "From this mean length each rank writes its own, which is faster than through an aggregator.";
+        "From this mean length such records skip the aggregators, which is faster.";
     AGGREGATORS: Number "aggregators-per-node" Count 4, 1, 1 << 10,
         "The default of `aggregators` for each node. One process seldom fills a link.";
     LOCAL_COLLECTIVE_BUFFER: Number "local-collective-buffer" Bytes MIB, 8 * KIB, 1024 * MIB,
         "The default of `collective_buffer` on a local disk. It fits a core's cache.";
     COLLECTIVE_BUFFER: Number "collective-buffer" Bytes 4 * MIB, 8 * KIB, 1024 * MIB,
-        "The same elsewhere, where fewer trips over the network count for more.";
+        "The default of `collective_buffer` elsewhere, where fewer trips over the network count for more.";
+    SEND_WINDOW: Number "send-window" Bytes 256 * KIB, 1, 1024 * MIB,
+        "An exchange starts no further send while this much is on its way. More overflows a link's queue.";
     SMALL_PIECE: Number "small-piece" Bytes 16 * KIB, 0, MIB,
         "Rank 0 makes a collective transfer for ranks with up to this much, which saves a round.";
     SMALL_CALL: Number "small-call" Bytes 128 * KIB, 0, 16 * MIB,
-        "It does so for up to this much in all, beyond which the copies cost more than the round.";
+        "Rank 0 moves up to this much in one such transfer, beyond which the copies cost more than the round.";
     LONG_BLOCK: Number "long-block" Bytes 256 * KIB, 1, 1024 * MIB,
         "From this length each rank moves its own blocks, which is faster than through an aggregator.";
     REMOTE_CALL: Number "remote-call" Bytes 32 * KIB, 1, 16 * MIB,
         "A request to a file server costs as much as moving this, so narrower holes are read or filled.";
     LOCAL_CALL: Number "local-call" Bytes 4 * KIB, 2, 16 * MIB,
-        "The same for a read from a local disk. Filling a hole moves it twice, so half as much counts.";
+        "A read from a local disk costs as much as moving this. Filling a hole moves it twice, so half as much counts.";
 }
 
 /// A length of time.
@@ -162,15 +164,19 @@ impl Tunables {
             let (name, text) =
                 setting.split_once('=').ok_or_else(|| format!("{setting:?} has no `=`"))?;
             let name = name.trim().to_ascii_lowercase().replace('_', "-");
-            let distance = |index: &usize| strsim::damerau_levenshtein(ROWS[*index].name, &name);
-            let index = (0..ROWS.len()).min_by_key(distance).unwrap_or(0);
-            let Row { name: known, unit, least, most, .. } = ROWS[index];
-            if known != name {
-                return Err(format!("{name:?} is no tunable, and the nearest is {known}"));
+            let index =
+                ROWS.iter().position(|row| row.name == name).ok_or_else(|| unknown(&name))?;
+            let (Row { unit, default, least, most, .. }, text) = (ROWS[index], text.trim());
+            if text.contains('=') {
+                return Err(format!("{setting:?} lacks a comma between its items"));
             }
-            let value = unit.parse(text.trim()).filter(|it| (least..=most).contains(it));
-            let [least, most] = [least, most].map(|it| unit.text(it));
-            values.0[index] = value.ok_or_else(|| format!("{name} takes {least} to {most}"))?;
+            let value = unit.parse(text).ok_or_else(|| {
+                format!("{name} takes a value such as {}, not {text:?}", unit.text(default))
+            })?;
+            if !(least..=most).contains(&value) {
+                return Err(format!("{name} takes {} to {}", unit.text(least), unit.text(most)));
+            }
+            values.0[index] = value;
         }
         Ok(values)
     }
@@ -179,6 +185,14 @@ impl Tunables {
     pub fn adopt(&self) {
         VALUES.iter().zip(self.0).for_each(|(own, value)| own.store(value, Relaxed));
         Backoff::set_pace([SPIN, YIELD, SLEEP].map(Time::get));
+    }
+}
+
+fn unknown(name: &str) -> String {
+    let alike = ROWS.iter().map(|row| (strsim::jaro_winkler(row.name, name), row.name));
+    match alike.filter(|it| it.0 > 0.8).max_by(|one, other| one.0.total_cmp(&other.0)) {
+        Some((_, nearest)) => format!("{name:?} is no tunable, and the nearest is {nearest}"),
+        None => format!("{name:?} is no tunable"),
     }
 }
 
@@ -213,6 +227,7 @@ impl Unit {
     /// As `parse` takes it.
     fn text(self, value: u64) -> String {
         let units: &[_] = match self {
+            _ if value == 0 => &[],
             Self::Nanoseconds => &[(1, "ns"), (US, "us"), (MS, "ms"), (1000 * MS, "s")],
             Self::Bytes => &[(1, "B"), (KIB, "KiB"), (MIB, "MiB")],
             Self::Count => &[],
@@ -297,10 +312,18 @@ mod tests {
         for list in ["READ_AHEAD = 1m; Turn=1.5MS,", "turn=1500 µs\r\nread-ahead=1048576"] {
             assert_eq!(Tunables::parse(list).as_ref(), Ok(&clean), "{list}");
         }
+        assert!(Tunables::parse("turn=0,small-call=0").is_ok());
         for (list, cause) in [
             ("tunr=1ms", "\"tunr\" is no tunable, and the nearest is turn"),
             ("turn", "\"turn\" has no `=`"),
-            ("turn=5", "turn takes 0s to 1s"),
+            (
+                "aggregators=2",
+                "\"aggregators\" is no tunable, and the nearest is aggregators-per-node",
+            ),
+            ("foo=1", "\"foo\" is no tunable"),
+            ("turn=1ms chunk=1M", "\"turn=1ms chunk=1M\" lacks a comma between its items"),
+            ("turn=5", "turn takes a value such as 5ms, not \"5\""),
+            ("turn=2s", "turn takes 0 to 1s"),
             ("chunk=1", "chunk takes 4KiB to 16MiB"),
         ] {
             assert_eq!(Tunables::parse(list), Err(cause.into()));

@@ -1,9 +1,10 @@
+use std::collections::VecDeque;
 use std::ffi::c_int;
 use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
-use std::slice;
+use std::{iter, slice};
 
-use crate::error::{count, member};
+use crate::error::{count, member, unsigned};
 use crate::runtime::Permit;
 use crate::{Comm, Error, Result, Tag, ffi};
 
@@ -12,41 +13,58 @@ impl Comm {
     /// `meanwhile` runs, which may fill the rest of `incoming`. Lengths must match at both ends.
     ///
     /// Each list has ranks, each with a range of its buffer. Those that are not empty are apart, and
-    /// under 2 GiB long. A send ends only once it is being received, so no rank is flooded. If `meanwhile`
-    /// finalizes MPI, the process aborts.
+    /// under 2 GiB long. A send ends only once it is being received, so no rank is flooded. The sends go
+    /// round the ranks from this one, and the next starts only while under `window` bytes are on their way:
+    /// more at once overflow the network's queues. If `meanwhile` finalizes MPI, the process aborts.
     #[doc(hidden)]
     pub fn exchange<R>(
         &self,
-        tag: Tag,
+        (tag, window): (Tag, usize),
         (outgoing, sent): (&[u8], &[(usize, Range<usize>)]),
         (incoming, received): (&mut [u8], &[(usize, Range<usize>)]),
         meanwhile: impl FnOnce(&mut Unreceived<'_>) -> R,
     ) -> Result<R> {
         let len = incoming.len();
-        let sends = self.parts(sent, outgoing.len())?;
+        let mut sends = self.parts(sent, outgoing.len())?;
+        sends.sort_by_key(|&(rank, ..)| (unsigned(rank) + self.size() - self.rank()) % self.size());
         let receives = self.parts(received, incoming.len())?;
         let (outgoing, incoming) = (outgoing.as_ptr(), incoming.as_mut_ptr());
         let (comm, byte, permit) = (self.raw(), ffi::SHAREDFP_BYTE, Permit::get()?);
-        let mut requests = Vec::new();
-        let mut start = |name, call: &dyn Fn(*mut ffi::MPI_Request) -> c_int| {
-            permit.start(name, call).map(|request| requests.push((name, request)))
+        // Every request is finished below, even in a panic or after a failed start.
+        let receive = |(rank, at, len)| {
+            // SAFETY: the range is the buffer's, and the request ends before this call does.
+            permit.start("MPI_Irecv", |it| unsafe {
+                ffi::MPI_Irecv(incoming.add(at).cast(), len, byte, rank, tag.into(), comm, it)
+            })
         };
-        // SAFETY: `parts` checked the ranges, and every request is finished below, even in a
-        // panic or after a failed start, before the buffers and the lists can go.
-        let started = unsafe {
-            let posted = receives.into_iter().try_for_each(|(rank, at, len)| {
-                let (to, tag) = (incoming.add(at).cast(), tag.into());
-                start("MPI_Irecv", &|it| ffi::MPI_Irecv(to, len, byte, rank, tag, comm, it))
-            });
-            posted.and(sends.into_iter().try_for_each(|(rank, at, len)| {
-                let (from, tag) = (outgoing.add(at).cast(), tag.into());
-                start("MPI_Issend", &|it| ffi::MPI_Issend(from, len, byte, rank, tag, comm, it))
-            }))
+        let send = |(rank, at, len)| {
+            // SAFETY: the range is the buffer's, and the request ends before this call does.
+            permit.start("MPI_Issend", |it| unsafe {
+                ffi::MPI_Issend(outgoing.add(at).cast(), len, byte, rank, tag.into(), comm, it)
+            })
         };
+        let receives = Vec::from_iter(receives.into_iter().map(receive));
+        let (mut sends, mut started, mut on_their_way) = (sends.into_iter(), VecDeque::new(), 0);
+        // Gives the oldest send, after starting those that fit.
+        let mut next_send = || {
+            while on_their_way < window.max(1)
+                && let Some(part) = sends.next()
+            {
+                on_their_way += unsigned(part.2);
+                started.push_back((unsigned(part.2), send(part)));
+            }
+            let (len, oldest) = started.pop_front()?;
+            on_their_way -= len;
+            Some(oldest)
+        };
+        let first = next_send();
         let mut rest = Unreceived { start: incoming, len, received: &sorted(received) };
         let result = panic::catch_unwind(AssertUnwindSafe(|| meanwhile(&mut rest)));
-        let finished = requests.into_iter().map(|(name, request)| permit.finish(name, request));
-        let finished = finished.fold(started, Result::and);
+        let sends = first.into_iter().chain(iter::from_fn(next_send)).map(|it| ("MPI_Issend", it));
+        let finished = sends
+            .chain(receives.into_iter().map(|it| ("MPI_Irecv", it)))
+            .map(|(name, request)| permit.finish(name, request?))
+            .fold(Ok(()), Result::and);
         let result = result.unwrap_or_else(|panic| panic::resume_unwind(panic));
         finished.map(|()| result)
     }

@@ -58,7 +58,7 @@ fn different_collective_calls_fail_on_all_ranks() {
 /// Swaps one byte between two ranks.
 fn swap<R>(comm: &Comm, got: &mut [u8; 1], meanwhile: impl FnOnce() -> R) -> R {
     let parts = [(1 - comm.rank(), 0..1)];
-    comm.exchange(1, (&[7], &parts), (got, &parts), |_| meanwhile()).unwrap()
+    comm.exchange((1, 1), (&[7], &parts), (got, &parts), |_| meanwhile()).unwrap()
 }
 
 #[test]

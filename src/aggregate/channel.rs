@@ -9,6 +9,7 @@ use super::outbox::Outboxes;
 use crate::Result;
 use crate::context::{Block, Call, Context, Team};
 use crate::protocol::router::{Exchange, Part};
+use crate::tunables::SEND_WINDOW;
 
 /// The default has no shared memory, and so no limit.
 #[derive(Debug, Default)]
@@ -69,7 +70,7 @@ impl Exchange for Link<'_> {
         (incoming, received): (&mut [u8], &[Part]),
         meanwhile: impl FnOnce(),
     ) -> Result<()> {
-        let (comm, tag) = (&self.context.comm, self.tag);
+        let (comm, route) = (&self.context.comm, (self.tag, SEND_WINDOW.get()));
         let is_far = |(rank, _): &&Part| !self.channel.copies_for(*rank);
         let [far_sent, far_received] =
             [sent, received].map(|it| Vec::from_iter(it.iter().filter(is_far).cloned()));
@@ -82,11 +83,11 @@ impl Exchange for Link<'_> {
         let meanwhile = || work.into_iter().for_each(|work| work());
         let Some((ranks, outboxes)) = &mut self.channel.node else {
             let (outgoing, incoming) = ((outgoing, &far_sent[..]), (incoming, &far_received[..]));
-            return Ok(comm.exchange(tag, outgoing, incoming, |_| meanwhile())?);
+            return Ok(comm.exchange(route, outgoing, incoming, |_| meanwhile())?);
         };
         let near = |(rank, place): &Part| Some((ranks.binary_search(rank).ok()?, place.clone()));
         sent.iter().filter_map(near).for_each(|(to, place)| outboxes.send(to, &outgoing[place]));
-        comm.exchange(tag, (outgoing, &far_sent), (incoming, &far_received), |free| {
+        comm.exchange(route, (outgoing, &far_sent), (incoming, &far_received), |free| {
             meanwhile();
             // Before the wait for other nodes, which may in turn be waiting for these neighbours.
             for (from, place) in received.iter().filter_map(near) {

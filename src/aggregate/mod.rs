@@ -170,7 +170,12 @@ impl TwoPhase {
             let from = if self.aggregators.contains(&team.rank()) { &lens[..] } else { &[] };
             let mut words = vec![0u64; if from.is_empty() { 0 } else { total / size_of::<u64>() }];
             let incoming = (bytemuck::cast_slice_mut(&mut words), from);
-            team.comm().exchange(tag, (bytemuck::cast_slice(&copies), &to), incoming, |_| ())?;
+            team.comm().exchange(
+                (tag, usize::MAX),
+                (bytemuck::cast_slice(&copies), &to),
+                incoming,
+                |_| (),
+            )?;
             let views =
                 from.iter().map(|(_, part)| View::decode(&words[part.start / 8..part.end / 8]));
             let views = views

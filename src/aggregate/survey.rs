@@ -6,14 +6,14 @@
 
 use std::ops::{ControlFlow, Range};
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::cast_slice;
 
 use super::summary::{MOST_RUNS, Survey, join, merge};
 use super::tuning::Tuning;
 use crate::context::server::LeasedTag;
 use crate::context::{Call, Contribution, Team};
 use crate::layout::{Run, View};
-use crate::protocol::words::WORD;
+use crate::protocol::words::{WORD, push_bytes};
 use crate::store::Store;
 use crate::tunables::{LONG_BLOCK, SMALL_CALL, SMALL_PIECE};
 use crate::{Error, Result, wire};
@@ -153,9 +153,7 @@ impl Entry<'_> {
         if let Some((data, memory)) = self.data.filter(|_| !blocks.is_empty()) {
             words.extend([rank as u64, blocks.len() as u64, len]);
             words.extend(blocks.as_flattened());
-            let start = words.len();
-            words.resize(start + (len as usize).div_ceil(WORD), 0);
-            memory.gather_short(0, &mut cast_slice_mut(&mut words[start..])[..len as usize], data);
+            memory.gather_short(0, push_bytes(words, len as usize), data);
         }
     }
 }
@@ -204,10 +202,10 @@ fn read(store: &Store, survey: &Survey, most: u64) -> Result<Option<Vec<u64>>> {
     }
     let mut words = Vec::new();
     for Range { start, end } in runs {
-        let (at, wanted) = (words.len() + 2, (end - start) as usize);
-        words.resize(at + wanted.div_ceil(WORD), 0);
-        let read = store.read_at(start, &mut cast_slice_mut(&mut words[at..])[..wanted])?;
-        words[at - 2..at].copy_from_slice(&[start, read as u64]);
+        words.extend([start, 0]);
+        let at = words.len();
+        let read = store.read_at(start, push_bytes(&mut words, (end - start) as usize))?;
+        words[at - 1] = read as u64;
         words.truncate(at + read.div_ceil(WORD));
     }
     Ok(Some(words))

@@ -117,7 +117,7 @@ impl Variables {
         if let Some(list) = TUNE.agree(team, call)? {
             let tunables = Tunables::parse(&list).map_err(|cause| {
                 Error::invalid(format!("SHAREDFP_TUNE={list:?} is not understood: {cause}"))
-                    .hint("`sharedfp check` lists the tunables")
+                    .hint("without the variable, `sharedfp check` lists the tunables")
             })?;
             team.handle.tunables.get_or_init(|| tunables).adopt();
         }

@@ -7,7 +7,7 @@ use super::Engine;
 use crate::aggregate::Pool;
 use crate::context::{Call, Contribution, Outcome, Team};
 use crate::layout::MAX_OFFSET;
-use crate::protocol::words::WORD;
+use crate::protocol::words::{WORD, push_bytes};
 use crate::stage::{Buffer, Downstream, Duty, Occasion, Reservation, Step};
 use crate::{Result, wire};
 
@@ -174,9 +174,7 @@ impl Engine {
 /// Adds a `header`, and then the bytes.
 fn pack(words: &mut Vec<u64>, header: u64, piece: &[u8]) {
     words.push(header);
-    let start = words.len();
-    words.resize(start + piece.len().div_ceil(WORD), 0);
-    bytemuck::cast_slice_mut(&mut words[start..])[..piece.len()].copy_from_slice(piece);
+    push_bytes(words, piece.len()).copy_from_slice(piece);
 }
 
 /// The packed pieces, in rank order. Each header has a rank and a length.

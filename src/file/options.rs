@@ -163,7 +163,7 @@ impl OpenOptions {
     }
 
     /// Sets the most memory, in bytes, that [`Buffering::Node`] takes for this file on each node.
-    /// The least is 6 KiB for each rank of a node. The default is 8 MiB, and 768 KiB for each such rank.
+    /// The least is 6 KiB for each rank of a node. The default is 8 MiB plus 768 KiB for each such rank.
     /// Only what is used takes memory.
     ///
     /// The buffer is written in *chunks* of 256 KiB, or of at most `bytes` / (3 × the node's ranks + 6).
@@ -241,8 +241,8 @@ impl OpenOptions {
     }
 
     /// Makes aggregators' domains start at multiples of this many bytes, such as the file system's
-    /// stripe size. The default is that on Lustre, elsewhere the block size that it reports, and with subfiling
-    /// the subfiles' stripe.
+    /// stripe size. The default is the stripe size on Lustre and with subfiling, and otherwise the file's
+    /// `st_blksize`.
     pub fn collective_alignment(&mut self, bytes: usize) -> &mut Self {
         self.tuning.alignment = Some(bytes);
         self

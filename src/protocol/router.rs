@@ -5,7 +5,7 @@
 //! *waves* in which each relay serves one target. Then the relays send them on, joined, and the
 //! target's neighbours send their own. Replies go back the same way.
 //!
-//! A message's length goes ahead of it, and an empty one is left out. Each parcel has a [`Frame`].
+//! A message's length goes ahead of it, and an empty one is left out. Each parcel has a `Frame`.
 
 use std::ops::Range;
 

@@ -19,6 +19,14 @@ pub fn apply(word: &impl Word, op: AtomicOp) -> u64 {
     }
 }
 
+/// Adds room for `len` bytes to a message, in whole words, and gives that room.
+#[inline]
+pub fn push_bytes(message: &mut Vec<u64>, len: usize) -> &mut [u8] {
+    let start = message.len();
+    message.resize(start + len.div_ceil(WORD), 0);
+    &mut bytemuck::cast_slice_mut(&mut message[start..])[..len]
+}
+
 /// Copies `bytes` to the start of `words`, with no ordering.
 #[inline(always)]
 pub fn store_bytes(words: &[impl Word], bytes: &[u8]) {

@@ -4,8 +4,7 @@ use super::{BlockWriter, Holes, Store};
 use crate::Result;
 use crate::layout::{Run, View};
 
-/// Blocks shorter than this are cheaper to read with their holes than one by one.
-const SIEVE_BELOW: u64 = 2048;
+/// The most that one read with its holes takes.
 const SIEVE: u64 = 256 << 10;
 
 /// A file through a view. Positions end within the view's limit.
@@ -21,7 +20,7 @@ impl Viewed<'_> {
     pub fn read_at(self, position: u64, buffer: &mut [u8]) -> Result<usize> {
         match self.view.as_contiguous() {
             Some(start) => self.file.read_at(start + position, buffer),
-            None if self.view.grain() < SIEVE_BELOW => self.sieve(position, buffer),
+            None if self.view.grain() < self.file.widest_hole() => self.sieve(position, buffer),
             None => self.each_block(position, buffer.len(), |offset, done, len| {
                 self.file.read_at(offset, &mut buffer[done..done + len])
             }),

@@ -1,17 +1,17 @@
-//! What collective calls are made of, counted on the shipped code with a thread for each rank: a round,
-//! and an exchange with aggregators.
+//! What collective calls are made of, counted on the shipped code: a round, and an exchange with aggregators.
+//!
+//! A process cannot have a thread for each of so many ranks. So a rank that lacks a message gives up, and
+//! later starts its call again, with all the messages that have been sent by then.
 
-use std::cell::Cell;
-use std::collections::{HashMap, VecDeque};
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 use std::fmt::Write;
-use std::sync::{Condvar, Mutex};
-use std::thread;
 
 use anyhow::{Result, ensure};
 use bytemuck::{cast_slice, pod_collect_to_vec};
-use sharedfp::internals::Call;
 use sharedfp::internals::agreement::{Contribution, Network, Rounds, Tree};
 use sharedfp::internals::router::{Exchange, Part, Router};
+use sharedfp::internals::{Blocked, Call};
 use sharedfp_rma::Atomic;
 
 /// Nodes, and ranks on each.
@@ -53,43 +53,54 @@ struct Counts {
     longest: usize,
 }
 
-/// A rank's messages by sender, and the sender that it waits for.
-type Inbox = (Mutex<(HashMap<usize, VecDeque<Vec<u8>>>, Option<usize>)>, Condvar);
+/// By sender, receiver, and the count of earlier ones between those two.
+type Messages = RefCell<HashMap<[usize; 3], Vec<u8>>>;
 
+/// One try at a rank's call.
 struct Rank<'j> {
     nodes: &'j [Vec<usize>],
-    inboxes: &'j [Inbox],
+    messages: &'j Messages,
     rank: usize,
+    /// How many it has passed, by sender and receiver.
+    passed: RefCell<HashMap<[usize; 2], usize>>,
+    has_given_up: Cell<bool>,
     counts: Cell<Counts>,
 }
 
 impl Rank<'_> {
+    fn size(&self) -> usize {
+        self.nodes.len() * self.nodes[0].len()
+    }
+
     fn node_of(&self, rank: usize) -> usize {
         rank / self.nodes[0].len()
     }
 
+    fn next_key(&self, from: usize, to: usize) -> [usize; 3] {
+        self.counts.update(|counts| Counts { steps: counts.steps + 1, ..counts });
+        [
+            from,
+            to,
+            *self.passed.borrow_mut().entry([from, to]).and_modify(|it| *it += 1).or_default(),
+        ]
+    }
+
     fn post(&self, to: usize, message: &[u8]) {
-        let Counts { far, steps, longest } = self.counts.get();
-        let far = far + usize::from(self.node_of(to) != self.node_of(self.rank));
-        self.counts.set(Counts { far, steps: steps + 1, longest: longest.max(message.len()) });
-        let (messages, awaited) = &mut *self.inboxes[to].0.lock().expect("no rank panics");
-        messages.entry(self.rank).or_default().push_back(message.to_vec());
-        if *awaited == Some(self.rank) {
-            self.inboxes[to].1.notify_one();
+        let is_far = self.node_of(to) != self.node_of(self.rank);
+        self.counts.update(|Counts { far, steps, longest }| Counts {
+            far: far + usize::from(is_far),
+            steps,
+            longest: longest.max(message.len()),
+        });
+        if !self.has_given_up.get() {
+            self.messages.borrow_mut().insert(self.next_key(self.rank, to), message.to_vec());
         }
     }
 
-    fn take(&self, from: usize) -> Vec<u8> {
-        self.counts.update(|counts| Counts { steps: counts.steps + 1, ..counts });
-        let (inbox, has_come) = &self.inboxes[self.rank];
-        let mut inbox = inbox.lock().expect("no rank panics");
-        loop {
-            match inbox.0.get_mut(&from).and_then(VecDeque::pop_front) {
-                Some(message) => return message,
-                None => inbox.1 = Some(from),
-            }
-            inbox = has_come.wait(inbox).expect("no rank panics");
-        }
+    fn take(&self, from: usize) -> Result<Vec<u8>, Blocked> {
+        let message = self.messages.borrow().get(&self.next_key(from, self.rank)).cloned();
+        self.has_given_up.update(|it| it || message.is_none());
+        message.ok_or(Blocked(from))
     }
 }
 
@@ -114,7 +125,7 @@ impl Network for Rank<'_> {
     }
 
     fn receive(&self, from: usize, message: &mut Vec<u64>) -> sharedfp::Result<()> {
-        *message = pod_collect_to_vec(&self.take(from));
+        *message = pod_collect_to_vec(&self.take(from)?);
         Ok(())
     }
 }
@@ -136,9 +147,9 @@ impl Exchange for Rank<'_> {
     ) -> sharedfp::Result<()> {
         sent.iter().for_each(|(to, place)| self.post(*to, &outgoing[place.clone()]));
         meanwhile();
-        received
-            .iter()
-            .for_each(|(from, place)| incoming[place.clone()].copy_from_slice(&self.take(*from)));
+        for (from, place) in received {
+            incoming[place.clone()].copy_from_slice(&self.take(*from)?);
+        }
         Ok(())
     }
 }
@@ -147,12 +158,12 @@ fn round(own: &mut Rank<'_>) -> Result<()> {
     let mut rounds = Rounds::new(Tree::new(own.nodes, own.rank).into());
     let outcome =
         rounds.run(own, Call::Sync, Ok(Contribution::amount(1)), |_, _| (), |_, _| Ok(0))??;
-    ensure!([outcome.before, outcome.total] == [own.rank, own.inboxes.len()].map(|it| it as u64));
+    ensure!([outcome.before, outcome.total] == [own.rank, own.size()].map(|it| it as u64));
     Ok(())
 }
 
 fn exchange(own: &mut Rank<'_>) -> Result<()> {
-    let (rank, size) = (own.rank, own.inboxes.len());
+    let (rank, size) = (own.rank, own.size());
     let targets = Vec::from_iter((0..size).step_by(own.nodes[0].len() / AGGREGATORS_PER_NODE));
     let rooms = Vec::from_iter(targets.iter().map(|&target| 8 * usize::from(target != rank)));
     let label = |sender: usize, target: usize| ((sender * size + target) as u64).to_le_bytes();
@@ -170,24 +181,28 @@ fn exchange(own: &mut Rank<'_>) -> Result<()> {
 fn count(nodes: usize, ranks: usize, call: fn(&mut Rank<'_>) -> Result<()>) -> Result<Counts> {
     let nodes =
         &Vec::from_iter((0..nodes).map(|node| Vec::from_iter(node * ranks..(node + 1) * ranks)));
-    let inboxes = &Vec::from_iter(nodes.iter().flatten().map(|_| Inbox::default()));
-    thread::scope(|scope| {
-        let start = |rank| {
-            thread::Builder::new().stack_size(64 << 10).spawn_scoped(scope, move || {
-                let mut own = Rank { nodes, inboxes, rank, counts: Cell::default() };
-                call(&mut own).map(|()| own.counts.get())
-            })
-        };
-        let threads = (0..inboxes.len()).map(start).collect::<Result<Vec<_>, _>>()?;
-        threads.into_iter().try_fold(Counts::default(), |all, thread| {
-            let Counts { far, steps, longest } = thread.join().expect("no rank panics")?;
-            Ok(Counts {
+    let (messages, mut all) = (&Messages::default(), Counts::default());
+    let mut unfinished = nodes.concat();
+    while !unfinished.is_empty() {
+        let before = (unfinished.len(), messages.borrow().len());
+        for rank in std::mem::take(&mut unfinished) {
+            let (passed, has_given_up, counts) = Default::default();
+            let mut own = Rank { nodes, messages, rank, passed, has_given_up, counts };
+            let result = call(&mut own);
+            if own.has_given_up.get() {
+                unfinished.push(rank);
+                continue;
+            }
+            let Counts { far, steps, longest } = result.map(|()| own.counts.get())?;
+            all = Counts {
                 far: all.far + far,
                 steps: all.steps.max(steps),
                 longest: all.longest.max(longest),
-            })
-        })
-    })
+            };
+        }
+        ensure!(before != (unfinished.len(), messages.borrow().len()), "the ranks are deadlocked");
+    }
+    Ok(all)
 }
 
 #[cfg(test)]

@@ -8,6 +8,9 @@ use crate::aggregate::domains::Domains;
 use crate::context::{Call, Team};
 use crate::layout::{Cursor, List};
 
+/// A domain's lane, and its offsets within the call's span.
+type LaneOffsets = (usize, Range<u64>);
+
 /// The rows of a call that have not begun.
 pub struct Rows<'c, L> {
     domains: &'c Domains,
@@ -99,11 +102,7 @@ impl<'c, L: List> Rows<'c, L> {
 
     /// The lane and offsets of the first domain with any rank's bytes, for each aggregator that has
     /// one. So empty stretches of the file cost nothing. Gives `None` if the last row goes on. Collective.
-    fn agree_on_domains(
-        &self,
-        team: &mut Team,
-        call: Call,
-    ) -> Result<Option<Vec<(usize, Range<u64>)>>> {
+    fn agree_on_domains(&self, team: &mut Team, call: Call) -> Result<Option<Vec<LaneOffsets>>> {
         // The least offset has the largest complement, and none has 0.
         let mut firsts = vec![0; self.aggregators.len()];
         for (owner, head) in self.domains.owners.ranks().iter().zip(&self.heads) {

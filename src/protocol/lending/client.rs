@@ -255,6 +255,12 @@ impl<M: Memory + Clone, A: Agents> Lending<M, A> {
         };
         members(&unwritten).for_each(|station| self.station.owe(station, turn));
         self.collect_owed(cursor, sink)?;
+        // A node that has lost its own bytes asks no other, and so would not hear of the rest.
+        if let Some(failure) = self.ring().failure() {
+            for station in members(&unwritten).filter(|&it| it != self.station.number) {
+                self.ask_patiently(station, AgentRequest::Report(failure), &[], &mut [])?;
+            }
+        }
         if members(&unwritten).any(|station| station != holder) {
             self.ask(holder, AgentRequest::Forget { turn }, &[], &mut [])?;
         }

@@ -53,6 +53,12 @@ impl Geometry {
         self.chunk / 4
     }
 
+    /// How far a drain stays behind the newest record. Each rank may have an offset and not yet have
+    /// copied its record, which would split that chunk's write in three.
+    pub fn lag(self) -> u64 {
+        (self.ranks.min(self.pages - self.ranks) / 8 * self.chunk) as u64
+    }
+
     /// The bytes of memory for each page.
     pub fn bytes_a_page(self) -> usize {
         (PAGE_HEADER + self.page_words().next_multiple_of(LINE)) * WORD

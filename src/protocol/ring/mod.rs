@@ -14,8 +14,9 @@
 //! Only bytes that were appended are written. Ranges that were read, reserved or written directly
 //! are gaps in the image, and need no word with the ring.
 //!
-//! The rank whose record passes the middle of a chunk drains the chunks before it, which by then
-//! are almost always whole. A [lazy](Ring::set_lazy) ring leaves them until no page is empty.
+//! The rank whose record passes the middle of a chunk drains the chunks before it, but for a
+//! [lag](Geometry::lag), which by then are almost always whole. A [lazy](Ring::set_lazy) ring leaves them
+//! until no page is empty.
 
 mod failure;
 mod geometry;
@@ -130,7 +131,8 @@ impl<M: Memory> Ring<M> {
             }
         }
         let passes_middle = start < chunk / 2 && start + data.len() >= chunk / 2;
-        (passes_middle && self.word(IS_LAZY).load(Relaxed) == 0).then_some(base)
+        (passes_middle && self.word(IS_LAZY).load(Relaxed) == 0)
+            .then(|| base.saturating_sub(self.geometry.lag()))
     }
 
     /// Has chunks wait until the pool is full, or be written as they come.

@@ -56,7 +56,7 @@ use crate::{Result, Strategy, wire};
 /// | Works between its calls | Sends the record to the holder's server, with those of its neighbours | One round trip. The call that fills a chunk also writes it. |
 /// | Makes 16 calls in a row with less than a quarter of a round trip between them | Writes what its node still has, and borrows the pointer once the holder is writing or has had 5 ms more | As on one node, and a wait for the node's turn |
 /// | Has been the only one to move the pointer for 16 calls and 20 ms | The same | As on one node |
-/// | Calls `write_ordered`, and no piece is over 8 KiB divided by all ranks | Sends its piece to rank 0 with its length | One round |
+/// | Calls `write_ordered`, and no piece is over 4 KiB divided by all ranks | Sends its piece to rank 0 with its length | One round |
 /// | Calls it with up to 16 KiB for each node, or with up to 64 KiB for each and 512 KiB in all | Has one rank send the node's pieces to the holder. Nodes take turns at that, and then all write at once. | One round and a message |
 /// | Calls it with more | Has one rank write the node's short pieces | Two rounds and the write |
 /// | Writes over 16 KiB, or over a quarter of a chunk | Reserves, and writes to the file itself | A round trip and the write |
