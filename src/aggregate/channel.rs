@@ -76,11 +76,13 @@ impl Exchange for Link<'_> {
             [sent, received].map(|it| Vec::from_iter(it.iter().filter(is_far).cloned()));
         // Libraries hardly move long messages while a rank is in a write, so across nodes an overlap would
         // gain little. It would put the ranks out of step, and leave their links idle.
-        let mut work = Some(meanwhile);
-        work.take_if(|_| self.context.topology.nodes().len() > 1)
-            .into_iter()
-            .for_each(|work| work());
-        let meanwhile = || work.into_iter().for_each(|work| work());
+        let overlapped = if self.nodes().len() > 1 {
+            meanwhile();
+            None
+        } else {
+            Some(meanwhile)
+        };
+        let meanwhile = || overlapped.into_iter().for_each(|work| work());
         let Some((ranks, outboxes)) = &mut self.channel.node else {
             let (outgoing, incoming) = ((outgoing, &far_sent[..]), (incoming, &far_received[..]));
             return Ok(comm.exchange(route, outgoing, incoming, |_| meanwhile())?);

@@ -5,12 +5,10 @@
 use std::ops::Range;
 
 use super::buffers::Domain;
-use crate::protocol::router::{Exchange, Part, grow};
-
 use super::plan::{Derived, Piece, Round};
 use crate::Result;
-
 use crate::layout::View;
+use crate::protocol::router::{Exchange, Part, grow};
 use crate::store::{Holes, Store};
 
 /// Where a round's bytes lie in the buffers of its exchange. A rank sends itself nothing.

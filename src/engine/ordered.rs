@@ -43,14 +43,15 @@ impl Engine {
         if team.nodes() > 1 {
             buffer.note_given();
             self.acquire(Occasion::Access);
-            return match (!are_short).then(|| buffer.plan_step(total)) {
-                None => Ok(()),
-                Some(None) => self.write_pooled((team, pool), offset, piece),
-                Some(Some(step)) => {
-                    self.collect((team, pool), (buffer, step), (offset, piece), total)
+            if !are_short {
+                match buffer.plan_step(total) {
+                    Some(step) => {
+                        self.collect((team, pool), (buffer, step), (offset, piece), total)?
+                    }
+                    None => self.write_pooled((team, pool), offset, piece)?,
                 }
             }
-            .map(|()| offset);
+            return Ok(offset);
         }
         let written = self.write_reserved(Reservation::Ordered, offset, piece);
         // Copies into the ring cannot fail, so there is nothing to agree on.

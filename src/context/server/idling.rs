@@ -94,16 +94,14 @@ impl Idling {
                 return self.note_yield(now, Instant::now());
             }
         };
-        self.waking = match &self.sockets {
-            // Those bytes were the program's own, and each of its messages must not wake the server.
-            Some(_) if self.waking == Waking::BySocket => (thread::sleep(nap), Waking::Unheeding).1,
-            Some(it)
-                if it.wait(if self.trusts_sockets { SERVER_SOCKET_NAP.get() } else { nap }) =>
-            {
-                Waking::BySocket
-            }
-            Some(_) => Waking::ByTimer,
-            None => (thread::sleep(nap), Waking::ByTimer).1,
+        // Bytes that brought no request were the program's own, and each of its messages must not wake the server.
+        let listens = self.waking != Waking::BySocket;
+        self.waking = if let Some(sockets) = self.sockets.as_ref().filter(|_| listens) {
+            let limit = if self.trusts_sockets { SERVER_SOCKET_NAP.get() } else { nap };
+            if sockets.wait(limit) { Waking::BySocket } else { Waking::ByTimer }
+        } else {
+            thread::sleep(nap);
+            if listens { Waking::ByTimer } else { Waking::Unheeding }
         };
     }
 

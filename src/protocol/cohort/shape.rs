@@ -1,9 +1,10 @@
 //! What all parts of the lock agree on.
 
-use crate::tunables::{COHORT_PAUSE, COHORT_TURNS};
 use std::time::Duration;
 
 use bytemuck::{Pod, Zeroable};
+
+use crate::tunables::{COHORT_PAUSE, COHORT_TURNS};
 
 /// The sizes from which a lock's windows are laid out.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
