@@ -41,7 +41,9 @@ pub enum FileCall {
     SetLen(u64),
     Preallocate(u64),
     SetPermissions,
+    Publish,
     Sync,
+
     Remove,
     Close,
 }
@@ -55,6 +57,7 @@ impl FileCall {
             Self::SetLen(len) => file.set_len(len),
             Self::Preallocate(len) => file.preallocate(len),
             Self::SetPermissions => file.set_permissions(&wire::decode(data)?),
+            Self::Publish => file.publish(),
             Self::Sync => file.sync(),
             Self::Remove => file.remove(),
             Self::Close => file.close(),

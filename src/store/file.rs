@@ -1,8 +1,8 @@
 //! A file's bytes at rest, in one file or in subfiles. [`PlainFile`] says what each call does.
 
 use std::ops::Range;
-use std::slice;
 use std::sync::{Arc, Mutex, OnceLock};
+use std::{slice, thread};
 
 use sharedfp_rma::sync::lock;
 
@@ -255,7 +255,11 @@ impl Store {
 
     /// A failure is that of writes which the file system took and then dropped.
     pub fn publish(&self) -> Result<()> {
-        self.each_direct(PlainFile::publish).map_err(|it| self.loss.note(Severity::Unreported, it))
+        // In a panic the concentrators may have closed.
+        let subfiles = self.set().filter(|_| !thread::panicking()).map(|set| &set.data.subfiles);
+        let remote = subfiles.into_iter().flatten().try_for_each(Subfile::publish_remote);
+        let published = self.each_direct(PlainFile::publish).and(remote);
+        published.map_err(|it| self.loss.note(Severity::Unreported, it))
     }
 
     pub fn has_unpublished(&self) -> bool {

@@ -1,9 +1,11 @@
 //! One subfile, which a rank has open itself or reaches through its concentrator.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::concentrator::{EncodedCall, FileCall, Open, Opened};
-use super::{Access, Creation, FileSystem, PlainFile};
+use super::fs::Backlog;
+use super::{Access, Coherence, Creation, FileSystem, PlainFile};
 use crate::context::server::Client;
 use crate::hash::unique_number;
 use crate::protocol::fabric::Payload;
@@ -26,9 +28,15 @@ pub struct RemoteFile {
     pub concentrator: Client,
     pub opened: Opened,
     pub path: PathBuf,
+    /// This rank's writes that may still be in the cache of the concentrator's host.
+    unpublished: Arc<Backlog>,
 }
 
 impl RemoteFile {
+    pub fn new(concentrator: Client, opened: Opened, path: PathBuf) -> Self {
+        Self { concentrator, opened, path, unpublished: Arc::default() }
+    }
+
     /// Has `concentrator` open `path`, which is absolute. It stays open there until one rank closes it.
     pub fn open(
         concentrator: &Client,
@@ -39,7 +47,7 @@ impl RemoteFile {
         let request = wire::encode(&(path.as_os_str(), access, creation));
         let payload = Payload { input: bytemuck::cast_slice(&request), output: &mut [] };
         let opened = concentrator.call::<Open, _>(unique_number(), (), payload)?;
-        Ok(Self { concentrator: concentrator.clone(), opened, path: path.into() })
+        Ok(Self::new(concentrator.clone(), opened, path.into()))
     }
 
     pub fn file_system(&self) -> FileSystem {
@@ -87,9 +95,21 @@ impl Subfile {
     pub fn write_at(&self, offset: u64, data: &[u8]) -> Result<()> {
         let longest = if self.direct().is_some() { data.len().max(1) } else { LONGEST_MESSAGE };
         let mut parts = data.chunks(longest).zip((offset..).step_by(longest));
-        parts.try_for_each(|(part, offset)| {
+        let written = parts.try_for_each(|(part, offset)| {
             self.call(FileCall::Write(offset), part, &mut []).map(drop)
-        })
+        });
+        if let Self::Remote(file) = self
+            && file.file_system().is_incoherent(Coherence::Detect)
+        {
+            file.unpublished.add();
+        }
+        written
+    }
+
+    /// Has the concentrator, if there is one, send this rank's writes to the server.
+    pub fn publish_remote(&self) -> Result<()> {
+        let Self::Remote(file) = self else { return Ok(()) };
+        file.unpublished.clear(|| self.run(FileCall::Publish))
     }
 
     pub fn len(&self) -> Result<u64> {

@@ -222,7 +222,7 @@ impl Attachment {
     }
 
     fn remote(&self, concentrator: Client, opened: Opened, index: usize) -> RemoteFile {
-        RemoteFile { concentrator, opened, path: self.paths[index].clone() }
+        RemoteFile::new(concentrator, opened, self.paths[index].clone())
     }
 
     fn owned_by(&self, rank: usize) -> Vec<usize> {

@@ -217,13 +217,13 @@ fn explain(error: io::Error) -> Error {
 /// Counts the events that call for a publish or a refresh. A flag would not do: a thread that found it cleared
 /// could go on while another is still doing that.
 #[derive(Debug, Default)]
-struct Backlog {
+pub struct Backlog {
     added: AtomicU64,
     cleared: AtomicU64,
 }
 
 impl Backlog {
-    fn add(&self) {
+    pub fn add(&self) {
         self.added.fetch_add(1, AcqRel);
     }
 
@@ -232,7 +232,7 @@ impl Backlog {
     }
 
     /// Runs `work`, unless one has succeeded that began after the last event.
-    fn clear(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    pub fn clear(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
         let added = self.added.load(Acquire);
         if self.cleared.load(Acquire) < added {
             work()?;

@@ -20,7 +20,7 @@ mod names;
 mod nfs;
 mod write_back;
 
-pub use self::client_cache::ClientCache;
+pub use self::client_cache::{Backlog, ClientCache};
 pub use self::detect::FileSystem;
 pub use self::driver::Stripes;
 pub use self::mounts::{has_local_locks, real_path};

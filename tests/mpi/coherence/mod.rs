@@ -34,7 +34,9 @@ fn each_way(body: impl Fn(&Rank, Way, &Path)) {
 #[track_caller]
 fn assert_stored(job: &Rank, way: Way, path: &Path, expected: &[u8]) {
     job.barrier();
-    assert!(way.content(&stored(path)) == expected);
+    let content = way.content(&stored(path));
+    let first_wrong = content.iter().zip(expected).position(|(got, wanted)| got != wanted);
+    assert_eq!((content.len(), first_wrong), (expected.len(), None));
     job.barrier();
 }
 
