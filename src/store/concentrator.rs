@@ -43,7 +43,6 @@ pub enum FileCall {
     SetPermissions,
     Publish,
     Sync,
-
     Remove,
     Close,
 }
