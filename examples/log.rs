@@ -1,4 +1,5 @@
-//! One log for a whole job. Any thread of any rank adds lines, and no line is torn or lost.
+//! One log for a whole job. Any thread of any rank adds lines, and no line is torn or lost. Several jobs
+//! can share it.
 //!
 //! ```text
 //! cargo build --release --example log
@@ -25,9 +26,8 @@ struct Arguments {
 fn main() -> ExitCode {
     let Arguments { log, steps } = Arguments::parse();
     sharedfp::run(|world| -> sharedfp::Result<()> {
-        let mut file = File::options().append(true).create(true).open(world, &log)?;
+        let file = File::options().append(true).create(true).open(world, &log)?;
         let (rank, size) = (file.rank(), file.size());
-        file.write_ordered(format!("rank {rank} of {size} started\n").as_bytes())?;
         if rank == 0 {
             println!("logging to {} by {}", log.display(), file.description());
         }
@@ -40,6 +40,7 @@ fn main() -> ExitCode {
             .without_time()
             .init();
 
+        tracing::info!("rank {rank} of {size} started");
         (0..steps).into_par_iter().for_each(|step| tracing::info!("rank {rank} did step {step}"));
         tracing::info!("rank {rank} finished");
         Ok(())

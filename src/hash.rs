@@ -15,6 +15,11 @@ pub fn checksum(bytes: &[u8]) -> u64 {
     bytes.iter().fold(0xcbf2_9ce4_8422_2325, step)
 }
 
+/// The same for numbers.
+pub fn checksum_of(numbers: impl IntoIterator<Item = u64>) -> u64 {
+    checksum(&Vec::from_iter(numbers.into_iter().flat_map(u64::to_le_bytes)))
+}
+
 /// Hashes `key` to a number below `buckets`, so that keys a stride apart are spread out.
 #[inline]
 pub fn spread(key: u64, buckets: u32) -> u64 {

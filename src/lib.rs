@@ -67,7 +67,7 @@ pub use bytemuck;
 pub use context::transport::{Progress, Route, Transport};
 pub use error::{Error, Result};
 pub use file::{
-    BatchWriter, BufferResult, Chunk, Chunks, Description, File, LogSink, MetadataCache,
+    BatchWriter, BufferResult, Chunk, Chunks, Description, File, Input, LogSink, MetadataCache,
     OpenOptions, OrderedWriter, PointerGuard, Request, SharedWriter, Transfer,
 };
 pub use layout::{Order, View};
@@ -90,6 +90,7 @@ pub mod internals {
     pub use crate::protocol::cache::{Backing, Cache};
     pub use crate::protocol::chunks::Passes;
     pub use crate::protocol::combiner::Combiner;
+    pub use crate::protocol::condition::Condition;
     pub use crate::protocol::fabric::{Epoch, Fabric, Layout, MemoryFabric, Payload, Transaction};
 
     pub use crate::context::Call;

@@ -6,7 +6,9 @@ use std::sync::Once;
 use crate::context::Latch;
 use crate::context::server::{self, SetAside};
 use crate::context::transport::Transactions;
-use crate::protocol::{cache, chunks, cohort, queue_lock, range_table, sequence};
+use crate::protocol::{
+    cache, chunks, cohort, condition, loggers, queue_lock, range_table, sequence,
+};
 use crate::stage::Carried;
 use crate::store::concentrator;
 use crate::store::gather::Host;
@@ -20,7 +22,9 @@ pub fn register() {
         range_table::register(transactions);
         cohort::register(transactions);
         cache::steps::register(transactions);
+        condition::register(transactions);
         chunks::register(transactions);
+        loggers::register(transactions);
         sequence::register(transactions);
         concentrator::register();
         server::register::<Host>();

@@ -87,8 +87,9 @@ pub fn run<E: Display>(
         Threading::Multiple => "",
         _ => " (MPI did not give MPI_THREAD_MULTIPLE; with MVAPICH2, set MV2_ENABLE_AFFINITY=0)",
     };
+    // `anyhow` shows its causes only in the alternate form.
     let failed =
-        |error: &dyn Display| fail(format_args!("rank {rank} failed: {error}{cure}"), End::Error);
+        |error: &dyn Display| fail(format_args!("rank {rank} failed: {error:#}{cure}"), End::Error);
     let ended =
         panic::catch_unwind(AssertUnwindSafe(|| match start(&world).map(|()| job(&world)) {
             Err(error) => failed(&error),

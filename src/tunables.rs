@@ -89,6 +89,10 @@ table! {
         "A `BatchWriter`'s default on one node, where it hides a system call.";
     LOG_BATCH: Number "log-batch" Bytes 256 * KIB, 64, MIB,
         "A `LogSink` writes this much without waiting for its timer. It fits a core's cache.";
+    APPEND_WAIT: Time "append-wait" Nanoseconds 10_000 * MS, 100 * MS, 3_600_000 * MS,
+        "Opening to append waits this long for another opening to become a log. A large job's takes seconds.";
+    RESUME_EVERY: Time "resume-every" Nanoseconds 3000 * MS, 100 * MS, 86_400_000 * MS,
+        "A pipeline that can resume notes its progress this often, for which each rank syncs the output.";
     WRITE_OUT: Number "write-out" Bytes MIB, 4 * KIB, 8 * MIB,
         "What a rank of an `OrderedWriter` collects before the ranks meet. It hides that meeting.";
     SHORTEST_RUN: Number "shortest-run" Bytes 256 * KIB, 1, 4 * MIB,

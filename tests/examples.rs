@@ -58,15 +58,14 @@ mod log {
         for ranks in [1, 2, 4] {
             assert_succeeded(&run("log", ranks, &[&path, &"--steps=300"]));
             let text = fs::read_to_string(stored(&path)).unwrap();
-            let mut lines: Vec<_> =
+            let lines: Vec<_> =
                 text.strip_prefix(&earlier).unwrap().split_inclusive('\n').collect();
-            let starts = (0..ranks).map(|rank| format!("rank {rank} of {ranks} started\n"));
-            assert!(lines.drain(..ranks).eq(starts));
-            assert_eq!(lines.len(), ranks * 301);
+            assert_eq!(lines.len(), ranks * 302);
             for rank in 0..ranks {
                 let prefix = format!("rank {rank} ");
                 let mut own: Vec<_> =
                     lines.iter().filter_map(|it| it.strip_prefix(&prefix)).collect();
+                assert_eq!(own.remove(0), format!("of {ranks} started\n"));
                 assert_eq!(own.pop(), Some("finished\n"));
                 let mut steps: Vec<_> = (0..300).map(|step| format!("did step {step}\n")).collect();
                 own.sort_unstable();
@@ -328,14 +327,15 @@ mod fasta {
         ran.stdout
     }
 
-    /// Reads whose qualities often start with `@` or `+`.
-    fn reads(count: usize) -> String {
+    /// Reads whose qualities often start with `@` or `+`, in lines of this `width`.
+    fn reads(count: usize, width: usize) -> String {
         let mut random = fastrand::Rng::with_seed(1);
         let read = |index| {
-            let len = random.usize(1..300);
+            let len = random.usize(..300);
             let [bases, qualities] = ["ACGT", "@+I5"].map(|letters| {
-                let letter = |_| letters.as_bytes()[random.usize(..4)] as char;
-                (0..len).map(letter).collect::<String>()
+                let letters =
+                    Vec::from_iter((0..len).map(|_| letters.as_bytes()[random.usize(..4)]));
+                Vec::from_iter(letters.chunks(width).map(String::from_utf8_lossy)).join("\n")
             });
             format!("@read.{index} length={len}\n{bases}\n+\n{qualities}\n")
         };
@@ -344,30 +344,49 @@ mod fasta {
 
     #[test]
     fn equals_seqtk() {
-        let crlf = reads(30).replace('\n', "\r\n");
-        for (ranks, chunk, text) in [(4, 5000, &*reads(500)), (2, 90, crlf.trim_end()), (1, 1, "")]
-        {
-            let dir = shared_dir();
-            let [input, output] = ["in.fastq", "out.gz"].map(|name| dir.path().join(name));
-            fs::write(&input, text).unwrap();
-            let job = run("fasta", ranks, &[&input, &output, &format!("--chunk={chunk}")]);
-            assert_succeeded(&job);
-            assert!(job.output.contains(&format!("{0}/{0}", text.len())), "no full bar: {job}");
-            assert!(
-                output_of("gzip", &["-dc"], &output) == output_of("seqtk", &["seq", "-A"], &input)
-            );
+        let (dir, crlf) = (shared_dir(), reads(30, 300).replace('\n', "\r\n"));
+        let texts =
+            [&*reads(500, 300), crlf.trim_end(), "", &format!("\u{feff}{}\n", reads(99, 60))];
+        let [plain, crlf, empty, wrapped, zipped, output] =
+            ["0", "1", "2", "3", "4", "out.gz"].map(|name| dir.path().join(name));
+        for (path, text) in [&plain, &crlf, &empty, &wrapped].into_iter().zip(texts) {
+            fs::write(path, text).unwrap();
+        }
+        fs::write(&zipped, output_of("gzip", &["-c"], &wrapped)).unwrap();
+        for (ranks, chunk, inputs) in [
+            (4, "--chunk=5000", &[&crlf, &empty, &wrapped, &plain][..]),
+            (2, "--chunk=90", &[&crlf, &zipped, &empty, &zipped]),
+            (1, "--chunk=1", &[&empty]),
+        ] {
+            let arguments =
+                inputs.iter().map(|it| it as _).chain([&"-o" as _, &output as _, &chunk as _]);
+            assert_succeeded(&run("fasta", ranks, &Vec::from_iter(arguments)));
+            let expected = inputs.iter().flat_map(|it| output_of("seqtk", &["seq", "-A"], it));
+            assert!(expected.eq(output_of("gzip", &["-dc"], &output)), "{inputs:?}");
         }
     }
 
     #[test]
-    fn names_a_damaged_read_and_keeps_the_old_output() {
+    fn names_the_damage_and_keeps_the_old_output() {
         let dir = shared_dir();
         let [input, output] = ["in.fastq", "out.gz"].map(|name| dir.path().join(name));
-        fs::write(&input, reads(20) + "@cut\nACGT\n+\nII").unwrap();
+        fs::write(&input, reads(20, 60) + "@cut\nACGT\n+\nII").unwrap();
         fs::write(&output, "an earlier result").unwrap();
-        let job = run("fasta", 2, &[&input, &output, &"--chunk=500"]);
-        assert_refused(&job, &format!("the read at byte {} is not", reads(20).len()));
+        let job = run("fasta", 2, &[&input, &"-o", &output, &"--chunk=500"]);
+        assert_refused(&job, &format!("in.fastq: the read at byte {} is not", reads(20, 60).len()));
+
+        let zipped = output_of("gzip", &["-c"], &input);
+        fs::write(&input, &zipped[..zipped.len() / 2]).unwrap();
+        assert_refused(&run("fasta", 2, &[&input, &"-o", &output]), "in.fastq\": after ");
         assert_eq!(read_stored(output), b"an earlier result");
+    }
+}
+
+#[test]
+fn the_work_queue_counts_each_solution_once() {
+    for (ranks, width, expected) in [(4, "9", "352 solutions\n"), (3, "1", "1 solutions\n")] {
+        let job = run("queue", ranks, &[&width]);
+        assert!(job.success && job.output.starts_with(expected), "{job}");
     }
 }
 

@@ -1,4 +1,4 @@
-//! The stored format: every release must open the sets in `fixtures`.
+//! The stored format: every release must open the sets and bookmarks in `fixtures`.
 
 mod sets;
 
@@ -7,7 +7,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use sets::{FIXTURE_BYTES, Set, assert_is_hdf5s, contents, copy_files};
-use sharedfp::{File, OrphanedSet, SubfileSet, Subfiling};
+use sharedfp::{File, Input, OrphanedSet, SubfileSet, Subfiling};
 use sharedfp_testkit::{Job, Rank, on_ranks};
 
 const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/striped");
@@ -194,5 +194,30 @@ fn a_variable_gives_configs_a_folder_of_their_own() {
         assert_eq!(read(job, &run.join("state"), Subfiling::new()).unwrap(), FIXTURE_BYTES);
         File::delete(&job.world, run.join("state")).unwrap();
         assert!(contents(&configs).is_empty() && contents(&run).is_empty());
+    });
+}
+
+#[test]
+fn a_pipeline_goes_on_from_its_bookmark() {
+    Job::singleton().run(|job| {
+        copy_files(&Path::new(FIXTURES).join("unfinished"), &job.dir);
+        let (world, path) = (&job.world, job.dir.join("in"));
+        let file = File::open(world, &path).unwrap();
+        let streams = Input::streams([&path], |it| fs::File::open(it));
+        for (name, mut chunks) in [
+            ("of-file", file.line_chunks(8)),
+            ("of-files", Input::files([&path]).line_chunks(world, 8).unwrap()),
+            ("of-streams", streams.line_chunks(world, 8).unwrap()),
+        ] {
+            let output = File::options().resume(world, job.dir.join(name), &mut chunks).unwrap();
+            for chunk in chunks.map(Result::unwrap) {
+                output.write_in_sequence(chunk.index, &chunk.bytes).unwrap();
+            }
+            output.close().unwrap();
+            assert_eq!(
+                fs::read(job.dir.join(name)).unwrap(),
+                b"ONE\nTWO\nTHREE\nFOUR\nfive\nsix\n"
+            );
+        }
     });
 }

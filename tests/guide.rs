@@ -9,7 +9,7 @@ use sharedfp_testkit::{Launch, build};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const GUIDE: &str = include_str!("../docs/guide.md");
-const PROGRAMS: [&str; 5] = ["log", "pipeline", "checkpoint", "grid", "collatz"];
+const PROGRAMS: [&str; 6] = ["log", "events", "pipeline", "checkpoint", "grid", "collatz"];
 
 /// The fenced blocks of `text` in a `language`.
 fn blocks<'t>(text: &'t str, language: &'t str) -> impl Iterator<Item = &'t str> {

@@ -184,7 +184,7 @@ fn only_the_store_knows_which_file_system_it_has() {
 #[test]
 fn a_file_is_published_and_refreshed_by_its_fence() {
     // A stage that hands bytes to another host does so itself, in the middle of its protocol.
-    let stages = ["stage/buffer/across", "stage/carried", "protocol/cache"];
+    let stages = ["stage/buffer/across", "stage/carried", "stage/log/output", "protocol/cache"];
     let allowed = [&["store", "engine/fence", "engine/side_file"][..], &stages].concat();
     let words = [".publish()", ".invalidate(true", ".invalidate(false", ".refresh()"];
     assert_eq!(Crate::read("src").strays(&words, &allowed), NONE);

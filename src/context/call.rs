@@ -19,6 +19,7 @@ macro_rules! calls {
 calls! {
     Open "open",
     Close "close",
+    OpenInput "opening an `Input`",
     Commit "commit",
     Delete "delete",
     SeekShared "seek_shared",

@@ -99,6 +99,29 @@ impl Handle {
         &self.channel.requests
     }
 
+    /// For a message that the receiver waits for, in a `stream` that the team has numbered.
+    pub fn send(&self, to: usize, stream: u64, words: &[u64]) -> Result<()> {
+        self.context.inbox.send(to, [self.key, stream], words)
+    }
+
+    /// Shows `read` the next such message of any rank, and tells whether one had come.
+    #[inline]
+    pub fn take(&self, stream: u64, read: impl FnOnce(&[u64])) -> Result<bool> {
+        self.context.inbox.take(None, [self.key, stream], read)
+    }
+
+    /// Whether `rank` may have closed this ahead of the others.
+    pub fn has_departed(&self, rank: usize) -> bool {
+        self.channel.broken.get().is_some()
+            && self
+                .context
+                .inbox
+                .state()
+                .queues
+                .get(&self.key)
+                .is_none_or(|it| it.departed.contains(&rank))
+    }
+
     /// For a call that programs repeat until it gives what they want. On one node it makes no MPI
     /// call, so the program's own messages would starve.
     #[inline]

@@ -162,14 +162,13 @@ impl Team {
 
     /// Sends words to a rank that [receives](Self::receive) them before the next round.
     pub fn send(&self, to: usize, words: &[u64]) -> Result<()> {
-        self.handle.context.inbox.send(to, [self.handle.key, BETWEEN_ROUNDS], words)
+        self.handle.send(to, BETWEEN_ROUNDS, words)
     }
 
     /// Waits for those of any rank.
     pub fn receive(&self, words: &mut Vec<u64>) -> Result<()> {
         let round = self.last_round();
-        let (inbox, stream) = (&self.handle.context.inbox, [self.handle.key, BETWEEN_ROUNDS]);
-        let poll = |_: &Backoff| match inbox.take(None, stream, |it| it.clone_into(words)) {
+        let poll = |_: &Backoff| match self.handle.take(BETWEEN_ROUNDS, |it| it.clone_into(words)) {
             Ok(false) => round.check().err().map(Err),
             taken => Some(taken.map(drop)),
         };

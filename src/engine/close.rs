@@ -182,11 +182,16 @@ impl Engine {
         saved.and(meant).and(replacement.discard(team, Call::Close))
     }
 
-    /// A host that has removed the file may be the only one to know. After a drop the program has gone
-    /// on, and may have done so itself.
+    /// After a drop the program has gone on, and may have changed the file itself. A log goes on at the new end.
+    fn must_be_kept(&self) -> bool {
+        !self.state.was_dropped.load(Relaxed)
+            && !self.is_among_logs
+            && !self.stages.log.get().is_some_and(|log| log.follows_name)
+    }
+
+    /// A host that has removed the file may be the only one to know.
     fn check_not_removed(&self) -> Result<()> {
-        let is_due =
-            self.appends && self.delete_on_close.is_none() && !self.state.was_dropped.load(Relaxed);
+        let is_due = self.appends && self.delete_on_close.is_none() && self.must_be_kept();
         if is_due && self.store.was_removed() { Err(lost("removed or replaced")) } else { Ok(()) }
     }
 
@@ -195,7 +200,7 @@ impl Engine {
         let witness = self.store.witness.get();
         let (own, lowest_write) = witness.map_or((u64::MAX, u64::MAX), Witness::state);
         // The least of some numbers has the largest complement.
-        let all = team.max(Call::Close, &[!own, (!self.state.was_dropped.load(Relaxed)).into()])?;
+        let all = team.max(Call::Close, &[!own, self.must_be_kept().into()])?;
         let (first, any_closes) = (!all[0], all[1] > 0);
         let may_have_erased = lowest_write < first && own != first;
         let check = |erasers| match witness {

@@ -8,21 +8,26 @@ use std::{panic, process, thread};
 use super::Engine;
 use super::roster::TIMED;
 use crate::Result;
-use crate::context::closing::{IS_IN_RUN, LONGEST_DROP, finishes_within};
+use crate::context::closing::{IS_IN_RUN, LONGEST_DROP, Need, finishes_within};
 use crate::error::say;
 use crate::protocol::fabric::Fabric;
-use crate::stage::{Downstream, Log, TICK};
+use crate::stage::{Downstream, Log, Output, TICK};
 
 /// A forked child inherits the hooks, and must not write.
 static PROCESS: OnceLock<u32> = OnceLock::new();
 
 impl Engine {
-    /// Unless the file `is_usable`, its log refuses every line.
-    pub fn start_log(&self, is_usable: Result<()>) {
+    /// Whether this rank has nothing left that is to go at the shared pointer.
+    pub fn needs_no_pointer(&self) -> bool {
+        !self.stages.batches.has_orphans() && !self.stages.any(|it| it.need() >= Need::Progress)
+    }
+
+    /// With no `output`, the log refuses every line.
+    pub fn start_log(&self, output: Result<Output>) {
         static ON_PANIC: Once = Once::new();
         self.stages
             .log
-            .get_or_init(|| Log::new(self.join_timer() && self.timer_can_append(), is_usable));
+            .get_or_init(|| Log::new(self.join_timer() && self.timer_can_append(), output));
         if PROCESS.set(process::id()).is_ok() && !sharedfp_rma::at_exit(before_the_end) {
             say(format_args!(
                 "there is no room for an exit hook, so an exit may lose logged lines"

@@ -10,6 +10,7 @@ use sharedfp_rma::sync::lock;
 
 use crate::context::{Home, RequestQueue};
 use crate::protocol::chunks::Passes;
+use crate::protocol::loggers::Loggers;
 use crate::protocol::pointer::Pointer;
 use crate::protocol::range_table::RangeTable;
 use crate::replace::Replacement;
@@ -41,6 +42,10 @@ pub struct Shared {
     /// The same for a lock's holders, which may have the file open through another opening.
     pub locks_cross_caches: bool,
     pub appends: bool,
+    /// Whether other openings log to the file, so that this one can do nothing else.
+    pub is_among_logs: bool,
+    pub loggers: Loggers,
+    pub header: Box<[u8]>,
     /// The absolute path, if the file is to be removed.
     pub delete_on_close: Option<PathBuf>,
     pub replacement: Option<Arc<Replacement>>,

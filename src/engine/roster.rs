@@ -63,6 +63,7 @@ impl Engine {
     pub(super) fn leave_rosters(&self) {
         let _paused = lock(&self.state.waiting_since);
         lock(&self.state.mode).take();
+        self.stages.log.get().inspect(|log| log.retire());
         [&TIMED, &FENCED].into_iter().for_each(|roster| roster.remove(self));
     }
 }

@@ -19,7 +19,7 @@ use crate::error::say;
 use crate::layout::MAX_OFFSET;
 use crate::protocol::range_table::{LockRequest, Mode};
 use crate::protocol::waiting::Timeout;
-use crate::stage::{Downstream, Occasion, TICK, TIMER_PATIENCE};
+use crate::stage::{Downstream, Occasion, TICK, TIMER_PATIENCE, since_tick};
 
 /// Bytes are released at the first tick that finds them this old, which is within half a second.
 /// A gathered byte waits twice: at its rank, and at its owner.
@@ -45,7 +45,7 @@ fn start() -> io::Result<()> {
 
 fn tick() {
     loop {
-        thread::sleep(TICK);
+        thread::sleep(TICK - since_tick());
         let mut sweeper = lock(&SWEEPER);
         if TIMED.is_empty() {
             return *sweeper = None;

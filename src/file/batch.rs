@@ -24,7 +24,7 @@ const UNFINISHED: &str = "`finish` consumes the writer";
 /// nodes as on one.
 ///
 /// A record is one [`append`](Self::append), `write`, `write_all`, `write_vectored`, `write!` or
-/// `writeln!`, so code that makes several for one line, as serializers do, should build the line first.
+/// `writeln!`, so give a serializer, which makes several for one line, a [`LogSink`](crate::LogSink).
 /// A batch goes out when it is full, [within a second](crate#bytes-that-wait-in-memory), on
 /// [`flush`](Self::flush), and on drop, which leaves it to the file if the pointer stays held for 2 s.
 /// `F` is `&File`, `Arc<File>` or the like. No call is collective.

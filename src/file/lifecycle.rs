@@ -85,6 +85,9 @@ impl File {
     /// During a panic it waits for nobody, so it cannot
     /// [delete the file](crate::OpenOptions::delete_on_close), and fails if it was to.
     pub fn close(mut self) -> Result<()> {
-        self.team.close().map_err(|error| error.during(Call::Close, Some(&self.engine.path)))
+        self.team.close().map_err(|error| error.during(Call::Close, Some(&self.engine.path)))?;
+        // One that stays is still true, and the call must not fail on this rank alone.
+        self.engine.stages.results.bookmark.get().map(|it| lookup::remove_file(it));
+        Ok(())
     }
 }

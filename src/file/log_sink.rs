@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::io::{self, IoSlice, Write};
-
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, Mutex};
 
@@ -13,13 +12,14 @@ use super::record::Record;
 use crate::context::Call;
 use crate::context::may_use_threads;
 use crate::engine::{self, Engine};
-use crate::stage::{Downstream, Log, Occasion, Writer};
+use crate::stage::{Downstream, Log, Occasion, Output, Place, Writer};
+use crate::store::Appender;
 use crate::{Error, Result};
 
-/// One log for all threads of all ranks, which keeps its last lines.
+/// One log for all threads of all ranks of any number of jobs, which keeps its last lines.
 ///
 /// Lines stay whole, and each rank's are in the order in which they ended. A line may come in several
-/// writes: it waits for its newline, or for the close. Clones write to the same log, and so does
+/// writes: it waits for its newline, or for the close. The lines of one write stay together. Clones write to the same log, and so does
 /// `&LogSink`. With the default feature `tracing-subscriber` it is a `MakeWriter`.
 ///
 /// ```
@@ -45,11 +45,22 @@ use crate::{Error, Result};
 /// clone that is then dropped, belong to the thread. The close adds a missing newline. A line that has
 /// none within 64 MiB is ended there, and that write is refused.
 ///
+/// # Where lines go
+///
+/// Once every rank has made its sink, lines go to the file's real end as with `O_APPEND`, also between hosts
+/// that cache it. Other jobs can then [`append`](crate::OpenOptions::append) through sinks of their own. The file
+/// never has a hole. If another program empties, renames or removes it, the log goes on in the file that has its
+/// name, after the [`header`](crate::OpenOptions::header). A last line that a kill has torn is ended first,
+/// unless that happens during a `flush` to a local disk or any write to Lustre, in a log with no header.
+///
+/// Until then lines go to the shared pointer, among the other ranks' records. They do so for good in a set of
+/// subfiles, under a view, with `delete_on_close`, or if the pointer was short of the file's end.
+///
 /// # When lines are written
 ///
 /// | Occasion | What happens |
 /// |---|---|
-/// | Every 0.1 s, and at 256 KiB | The timer writes the rank's whole lines, past any node buffer. |
+/// | Every 0.1 s, and at 256 KiB | The timer writes the whole lines, past any node buffer, in one write for all ranks of a node. |
 /// | 2 MiB are queued behind a slow write | Logging waits. So a rank holds about 4 MiB and its longest lines. |
 /// | `close`, the end of [`run`](crate::run), `MPI_Finalize` | All is written, also from a `static`, and the file is closed for all clones. |
 /// | The last clone is dropped, on any thread | The file is dropped, which writes the rank's lines. |
@@ -66,7 +77,7 @@ use crate::{Error, Result};
 ///
 /// | Event | Result |
 /// |---|---|
-/// | A write-out fails, as on a full disk | The error is printed once, and `flush` returns it. The lines are kept, and each later write-out tries the same place again. |
+/// | A write-out fails, as on a full disk | The error is printed once, and `flush` returns it. The lines are kept, and each later write-out tries again. |
 /// | It still fails with 2 MiB queued or at the close; the file is not open to write, or is a replacement | Lines are *refused*: they go to standard error, and the write fails. So do later flushes, the close on all ranks, and `run`. |
 /// | A line comes after the close | It goes to standard error, and the write fails. |
 ///
@@ -93,32 +104,21 @@ struct Shared {
 }
 
 impl LogSink {
-    /// Logs at the shared pointer of `file`. Not collective, but each rank should make one.
+    /// Logs to `file`. Not collective, but each rank should make one.
     ///
     /// If this thread cannot write to the file, every line is refused with the reason. The first
     /// sink adds an exit hook, and outside [`run`](crate::run) a panic hook that calls the one before.
     pub fn new(file: File) -> Self {
-        let is_usable = file.independent("LogSink::new", || {
-            file.writable().and(file.engine.same_views())?;
-            if file.engine.replacement.is_some() {
-                return Err(Error::invalid(
-                    "a sink cannot commit, so its lines would be discarded",
-                )
-                .hint("open the log without `replace`"));
-            }
-            // The lines go past the buffer, and would leave a hole where its bytes belong.
-            file.engine.release(Occasion::Access)
-        });
         file.team.handle.note_brief_locking();
-        file.engine.start_log(is_usable);
+        file.engine.start_log(file.independent("LogSink::new", || file.log_output()));
         let shared = Arc::new(Shared { engine: file.engine.clone(), file: Mutex::new(Some(file)) });
         Self { shared, writer: None, ignores_flush: false }
     }
 
     /// Makes `flush` do nothing, in this clone and its clones. Not collective.
     ///
-    /// This is for loggers that flush after every line, as `env_logger` does, and would make a
-    /// reservation and a system call for each. Lines are still written out at all other occasions.
+    /// This is for loggers that flush after every line, as `env_logger` does. That costs a system call, and where
+    /// hosts cache the file several requests to its server. Lines are still written out at all other occasions.
     ///
     /// ```
     /// # let dir = tempfile::tempdir()?;
@@ -139,6 +139,27 @@ impl LogSink {
         self
     }
 
+    /// Writes out all ranks' whole lines, and gives their [`sync_point`](File::sync_point). Collective.
+    ///
+    /// First flush whatever wraps the sink, such as a `csv::Writer`.
+    pub fn sync_point(&self) -> Result<u64> {
+        let (mut locked, log) = (lock(&self.shared.file), self.shared.log());
+        let closed = || {
+            Error::invalid("the log is closed").during(Call::Sync, Some(&self.shared.engine.path))
+        };
+        let file = locked.as_mut().ok_or_else(closed)?;
+        file.collective(Call::Sync, |file, call| {
+            file.team.agree(call, log.flush(&file.engine))?;
+            file.team.agree(call, log.with_appender(|it| it.sync()).unwrap_or(Ok(())))
+        })?;
+        file.sync()?;
+        file.collective(Call::Sync, |File { team, engine, .. }, call| {
+            team.decide(call, Ok(()), || {
+                log.with_appender(Appender::len).unwrap_or_else(|| engine.store.len())
+            })
+        })
+    }
+
     /// Writes out, and [closes](File::close) the file for all clones. Collective.
     ///
     /// It fails on all ranks if any has lost a line. If the log is closed already, it does nothing.
@@ -152,6 +173,49 @@ impl LogSink {
         let file = locked.take();
         drop(locked);
         file.map_or(Ok(()), File::close)
+    }
+}
+
+impl File {
+    fn log_output(&self) -> Result<Output> {
+        let Self { team, engine, .. } = self;
+        let is_plain = engine.mode.view.as_contiguous() == Some(0);
+        if !(engine.is_among_logs && is_plain) {
+            self.writable().and(engine.same_views())?;
+        }
+        if engine.replacement.is_some() {
+            return Err(Error::invalid("a sink cannot commit, so its lines would be discarded")
+                .hint("open the log without `replace`"));
+        }
+        // The lines go past all stages, and would leave a hole where their bytes belong.
+        engine.release(Occasion::Flush).and(engine.release_host())?;
+        let Some(file) = engine.store.plain().filter(|it| it.is_regular()) else {
+            return Ok(Output::default());
+        };
+        // The length is asked first, since other ranks may be appending. One may hold the pointer, and wait for this.
+        let position = || engine.reserve_on(&Occasion::Timeout, 0).ok();
+        let is_at_end = || match self.own.end {
+            Some(end) => Ok(end.is_some()),
+            None => Ok::<_, Error>(team.rank() > 0 || Some(engine.len()?) <= position()),
+        };
+        let place = if engine.is_among_logs {
+            Place::End
+        } else if is_plain
+            && engine.delete_on_close.is_none()
+            && engine.needs_no_pointer()
+            && is_at_end()?
+        {
+            Place::Joining(engine.loggers)
+        } else {
+            Place::Pointer
+        };
+        let appender = Appender::new(file, self.description.file_system, &engine.header);
+        Output::new(
+            engine,
+            (team, engine.loggers),
+            appender,
+            (place, self.own.end.flatten().filter(|_| is_plain)),
+        )
     }
 }
 
@@ -184,7 +248,7 @@ impl Write for LogSink {
         self.write_all(&Record::format(text)?)
     }
 
-    /// Hands this rank's whole lines to the operating system.
+    /// Writes this rank's whole lines, past the host's cache.
     fn flush(&mut self) -> io::Result<()> {
         (&*self).flush()
     }
@@ -205,13 +269,12 @@ impl Write for &LogSink {
         self.write_all(&Record::format(text)?)
     }
 
-    /// Hands this rank's whole lines to the operating system.
+    /// Writes this rank's whole lines, past the host's cache.
     fn flush(&mut self) -> io::Result<()> {
         if self.ignores_flush {
             Ok(())
         } else {
-            let engine = &self.shared.engine;
-            Ok(self.shared.log().flush(engine).and(engine.store.flush_gathered())?)
+            Ok(self.shared.log().flush(&self.shared.engine)?)
         }
     }
 }

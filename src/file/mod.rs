@@ -26,6 +26,7 @@ mod placement;
 mod ranges;
 mod record;
 mod request;
+mod resume;
 mod sequence;
 mod shared;
 
@@ -33,7 +34,7 @@ mod transfer;
 mod views;
 
 pub use self::batch::BatchWriter;
-pub use self::chunks::{Chunk, Chunks};
+pub use self::chunks::{Chunk, Chunks, Input};
 pub use self::description::Description;
 pub use self::guard::PointerGuard;
 pub use self::handle::File;

@@ -17,6 +17,7 @@ use crate::engine::{Engine, Shared, acquire_opened, side_file};
 use crate::hash::fingerprint;
 use crate::protocol::cache::Cache;
 use crate::protocol::chunks::Passes;
+use crate::protocol::loggers::Loggers;
 use crate::protocol::pointer::Pointer;
 use crate::protocol::range_table::{RangeTable, TableShape};
 use crate::protocol::sequence::{Limits, Sequence};
@@ -27,7 +28,7 @@ use crate::stage::{
 use crate::store::gather::Gather;
 use crate::store::join::other_file;
 use crate::store::{
-    Access, Claim, Coherence, Creation, FileSystem, Files, PlainFile, Reach, Store, Stripes,
+    Access, Claim, Coherence, Creation, FileSystem, Files, PlainFile, Reach, Role, Store, Stripes,
     lookup, refuse_write_back,
 };
 use crate::subfiling::{self, Draft, SetOptions, Settings};
@@ -61,9 +62,17 @@ impl OpenOptions {
     /// Every rank's path must lead to the same file, or for reading only to a copy of it. `comm` may be
     /// freed afterwards. If this fails, an existing file is as it was, and a new one is not left behind.
     pub fn open<C: Communicator + ?Sized>(&self, comm: &C, path: impl AsRef<Path>) -> Result<File> {
-        let path = path.as_ref();
+        self.open_and_cut(comm, path.as_ref(), None)
+    }
+
+    pub(super) fn open_and_cut<C: Communicator + ?Sized>(
+        &self,
+        comm: &C,
+        path: &Path,
+        cut: Option<Cut<'_>>,
+    ) -> Result<File> {
         let open = || {
-            let (mut team, opening) = Opening::agree(self, comm, path)?;
+            let (mut team, opening) = Opening::agree(self, comm, path, cut)?;
             let windows = opening.connect(&mut team)?;
             let replacement = opening.begin_replacement(&mut team)?;
             let file = opening
@@ -84,10 +93,14 @@ impl OpenOptions {
     }
 }
 
+/// What the ranks must agree on, and what tells rank 0 how much to keep of a file that no other opening appends to.
+pub(super) type Cut<'c> = (Option<u64>, &'c dyn Fn(&Store) -> Result<u64>);
+
 /// What all ranks have agreed to do.
 struct Opening<'o> {
     options: &'o OpenOptions,
     path: &'o Path,
+    cut: Option<Cut<'o>>,
     environment: Environment,
     access: Access,
     creation: Creation,
@@ -102,6 +115,7 @@ struct Windows {
     ranges: RangeTable<Home>,
     passes: Passes,
     sequence: Sequence,
+    loggers: Loggers,
     cache: Option<Cache<Home>>,
     buffer: Option<Buffer>,
     pool: Option<Pool>,
@@ -117,6 +131,7 @@ struct Started {
     reach: Reach,
     has_client_caches: bool,
     is_new: bool,
+    is_among_logs: bool,
     /// Where the pointers start.
     position: u64,
 }
@@ -127,18 +142,23 @@ impl<'o> Opening<'o> {
         options: &'o OpenOptions,
         comm: &C,
         path: &'o Path,
+        cut: Option<Cut<'o>>,
     ) -> Result<(Team, Self)> {
         procedures::register();
         let checked = options.mode(Coherence::Detect).and(options.tuning.check());
-        let mut team =
-            Team::open(comm, CALL, format!("{path:?}"), checked.map(|()| fingerprint(options)))?;
+        let mut team = Team::open(
+            comm,
+            CALL,
+            format!("{path:?}"),
+            checked.map(|()| fingerprint((options, cut.map(|it| it.0)))),
+        )?;
         let environment = Environment::survey(&mut team, CALL)?;
         let variables = &environment.variables;
         let (access, creation) =
             options.mode(Coherence::of(options.client_caches.or(variables.client_caches)))?;
         let has_threads =
             options.routing.allows_thread(variables) && team.topology().all_have_threads;
-        Ok((team, Self { options, path, environment, access, creation, has_threads }))
+        Ok((team, Self { options, path, cut, environment, access, creation, has_threads }))
     }
 
     fn connect(&self, team: &mut Team) -> Result<Windows> {
@@ -162,8 +182,9 @@ impl<'o> Opening<'o> {
         let shape = TableShape::for_ranges(ranks, TableShape::check_capacity(capacity)?);
         let passes = Passes::after(RangeTable::<Home>::layout(shape));
         let sequence = Sequence::after(passes.layout(), ranks, Limits::for_ranks(ranks));
+        let loggers = Loggers::after(sequence.layout(), team.nodes());
         let mut connect = |layout| connector.connect(team, layout).map(|(home, _)| home);
-        let ranges = RangeTable::new(connect(sequence.layout())?, shape);
+        let ranges = RangeTable::new(connect(loggers.layout())?, shape);
         let cache = |size| connect(Cache::<Home>::layout(size)?).map(|home| Cache::new(home, size));
         let cache = options.metadata_cache.map(cache).transpose()?;
         // Each transfer at an offset would otherwise ask the pointer's holder for its bytes.
@@ -189,6 +210,7 @@ impl<'o> Opening<'o> {
             ranges,
             passes,
             sequence,
+            loggers,
             cache,
             buffer,
             pool,
@@ -214,7 +236,10 @@ impl<'o> Opening<'o> {
             claim = None;
             // A failure leaves even a new file, since that is the other opening's by then.
             let file = open_past_commit(opened_path, access, creation).map_err(named)?;
-            claim = Claim::new(&file, options.role(file.is_new())).map_err(named)?;
+            let role =
+                if self.cut.is_some() { Some(Role::Appender) } else { options.role(file.is_new()) };
+            let role = role.filter(|_| file.is_regular());
+            claim = role.map(|role| Claim::new(&file, role)).transpose().map_err(named)?;
             Ok(file)
         };
         let files = if let Some(subfiling) = &options.subfiling {
@@ -274,7 +299,9 @@ impl<'o> Opening<'o> {
             Ok(started)
         });
         if started.is_err() {
-            let is_new = store.plain().is_some_and(PlainFile::is_new);
+            // Other jobs may have found a new file, and logged to it.
+            let is_new = store.plain().is_some_and(PlainFile::is_new)
+                && !lock(&store.claim).as_ref().is_some_and(|claim| claim.is_among_logs);
             let removed = if is_new { store.remove(team.rank()) } else { Ok(()) };
             team.agree(CALL, removed.and(store.release()))?;
         }
@@ -284,7 +311,8 @@ impl<'o> Opening<'o> {
     /// Finds what the hosts see of the file system, and sets up the gathering that depends on that.
     fn survey(&self, team: &mut Team, store: Arc<Store>, windows: &Windows) -> Result<Started> {
         let Self { options, access, .. } = self;
-        let reach = lock(&store.claim).as_ref().map_or(Reach::AllHosts, |claim| claim.reach);
+        let (reach, is_among_logs) = (lock(&store.claim).as_ref())
+            .map_or((Reach::AllHosts, false), |claim| (claim.reach, claim.is_among_logs));
         // One host may be the server of the others, and see a local file system.
         let own = [
             store.file_system().0,
@@ -293,6 +321,7 @@ impl<'o> Opening<'o> {
             store.has_client_cache().into(),
             store.plain().is_some_and(PlainFile::is_new).into(),
             store.stripes().count,
+            is_among_logs.into(),
         ];
         let seen = team.max(CALL, &own)?;
         let (file_system, stripes, reach) = (
@@ -325,6 +354,7 @@ impl<'o> Opening<'o> {
             reach,
             has_client_caches,
             is_new: seen[4] > 0,
+            is_among_logs: seen[6] > 0,
             position: 0,
         })
     }
@@ -351,15 +381,12 @@ impl<'o> Opening<'o> {
     fn position(&self, team: &mut Team, started: &Started, windows: &Windows) -> Result<u64> {
         let (Self { options, access, .. }, store) = (self, &started.store);
         let ready = store.plain().map_or(Ok(()), |file| self.probe(team, Some(file)));
+        let starts_at_end = options.append || !options.header.is_empty();
         let position = team.decide(CALL, ready, || {
-            if let Some(file) = store.plain().filter(|it| options.truncate && it.is_regular())
-                && file.len()? > 0
-            {
-                file.truncate()?;
-            }
-            if options.append { windows.pointer.set_alone(|_| store.len()) } else { Ok(0) }
+            self.begin_content(started)?;
+            if starts_at_end { windows.pointer.set_alone(|_| store.len()) } else { Ok(0) }
         })?;
-        if started.is_new && started.file_system.tells_files_apart() {
+        if started.is_new && !starts_at_end && started.file_system.tells_files_apart() {
             store.note_fresh();
         } else if access.write {
             acquire_opened(store, team, started.has_client_caches && access.read)?;
@@ -368,6 +395,23 @@ impl<'o> Opening<'o> {
             store.keep_witness(team.rank() == 0);
         }
         Ok(position)
+    }
+
+    /// Has rank 0 cut the file, and write the header.
+    fn begin_content(&self, started: &Started) -> Result<()> {
+        let (OpenOptions { truncate, header, .. }, store) = (self.options, &*started.store);
+        if let Some(file) = store.plain().filter(|it| *truncate && it.is_regular())
+            && file.len()? > 0
+        {
+            file.truncate()?;
+        }
+        if let Some((_, keep)) = self.cut
+            && let kept = keep(store)?
+            && kept < store.len()?
+        {
+            store.set_len(kept)?;
+        }
+        store.write_header(header, started.is_among_logs.then_some(started.file_system))
     }
 
     /// Takes no round, and cannot fail.
@@ -379,7 +423,8 @@ impl<'o> Opening<'o> {
         replacement: Option<Arc<Replacement>>,
     ) -> File {
         let &Self { options, path, access, .. } = self;
-        let Windows { pointer, route, ranges, passes, sequence, cache, buffer, pool } = windows;
+        let Windows { pointer, route, ranges, passes, sequence, loggers, cache, buffer, pool } =
+            windows;
         let Started { store, gather, carried, two_phase, has_client_caches, .. } = started;
         let has_owners = gather.is_some();
         let shares_owners = options.is_drop_in || options.gather_writes.is_some();
@@ -428,6 +473,9 @@ impl<'o> Opening<'o> {
                 || store.has_client_cache() && !Context::is_job_on_one_node(),
             store,
             appends: options.append,
+            is_among_logs: started.is_among_logs,
+            loggers,
+            header: options.header.clone(),
             delete_on_close: options
                 .delete_on_close
                 .then(|| path::absolute(path).unwrap_or_default()),

@@ -29,6 +29,7 @@ pub struct OpenOptions {
     create_new: bool,
     pub(super) truncate: bool,
     pub(super) append: bool,
+    pub(super) header: Box<[u8]>,
     pub(super) replace: bool,
     pub(super) delete_on_close: bool,
     pub(super) strategy: Option<Strategy>,
@@ -76,11 +77,36 @@ impl OpenOptions {
     /// [`close`](crate::File::close) fails if another program has removed the file meanwhile, or has emptied
     /// one that is not subfiled. To notice the second, rank 0 must be allowed to read it.
     ///
-    /// This is not `O_APPEND`, so only one opening at a time can append to a file. While another one
-    /// appends to it, or has made or emptied it, this one fails with `ResourceBusy` and changes
-    /// nothing. Open the file once, on a communicator of all its writers.
+    /// The pointer is in the job's memory, so only one opening at a time can append by it. While another one
+    /// does, or has made or emptied the file, this one waits 10 s at most, fails with `ResourceBusy` and changes
+    /// nothing. But any number of openings can append through a [`LogSink`](crate::LogSink). One that finds
+    /// such logs can only become one too, and its other writes fail with `ResourceBusy`.
     pub fn append(&mut self, append: bool) -> &mut Self {
         self.append = append;
+        self
+    }
+
+    /// Writes `header` if the file is empty, before any rank returns, and starts the pointers after it.
+    ///
+    /// However many jobs open the file at once, it has one header, before all else. A
+    /// [`LogSink`](crate::LogSink) writes it again if another program empties or renames the file. It needs
+    /// `append`, `truncate`, `create_new` or `replace`.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let path = dir.path().join("events.csv");
+    /// # let universe = sharedfp::mpi::initialize().unwrap();
+    /// # let world = &universe.world();
+    /// for run in [b"1\n", b"2\n"] {
+    ///     let file = sharedfp::File::options().append(true).create(true).header(b"run\n").open(world, &path)?;
+    ///     file.write_shared(run)?;
+    ///     file.close()?;
+    /// }
+    /// assert_eq!(std::fs::read(path)?, b"run\n1\n2\n");
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn header(&mut self, header: impl AsRef<[u8]>) -> &mut Self {
+        self.header = header.as_ref().into();
         self
     }
 
@@ -303,6 +329,13 @@ impl OpenOptions {
     /// What the opening claims of a file, which it may have made.
     pub(super) fn role(&self, is_new: bool) -> Option<Role> {
         match self {
+            Self {
+                append: true,
+                subfiling: None,
+                delete_on_close: false,
+                is_drop_in: false,
+                ..
+            } => Some(Role::AppenderOrLog),
             Self { append: true, .. } => Some(Role::Appender),
             Self { write: false, .. } => None,
             // Nobody else knows the draft.
@@ -332,6 +365,13 @@ impl OpenOptions {
             "creating and truncating need write access; set `write`"
         } else if self.append && self.truncate {
             "`append` keeps what `truncate` would destroy; set only one"
+        } else if !(self.header.is_empty()
+            || self.append
+            || self.truncate
+            || self.create_new
+            || self.replace)
+        {
+            "the first write would land on the `header` of a file that has one; set `append` or `truncate`"
         } else if self.gather_writes.is_some_and(|bytes| bytes < LEAST_GATHERED) {
             "`gather_writes` needs at least 256 KiB"
         } else {

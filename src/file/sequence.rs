@@ -47,9 +47,15 @@ impl File {
     /// `close`.
     pub fn write_in_sequence<T: Pod>(&self, index: u64, data: &[T]) -> Result<()> {
         self.independent("write_in_sequence", || {
-            self.writable().and(self.engine.same_views())?;
-            self.engine.join_timer();
-            self.engine.stages.results.write(&self.engine, index, bytemuck::cast_slice(data))
+            let (engine, results) = (&self.engine, &self.engine.stages.results);
+            if !results.is_resumable() {
+                self.writable()?;
+            } else if !engine.timer_can_append() {
+                results.note_progress(engine);
+            }
+            engine.same_views()?;
+            engine.join_timer();
+            results.write(engine, index, bytemuck::cast_slice(data))
         })
     }
 
@@ -61,6 +67,7 @@ impl File {
         self.collective(Call::FinishSequence, |Self { team, engine, .. }, call| {
             engine.stages.results.complete(engine, team, call)?;
             let len = team.max(call, &[engine.stages.results.sequence.next()])?[0];
+            engine.stages.results.stop_noting();
             engine.stages.results.sequence.restart(len);
             Ok(len)
         })

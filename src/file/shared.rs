@@ -31,6 +31,8 @@ impl File {
     /// An [`io::Write`] whose every `write`, `write_all`, `write_vectored` or `write!` is one
     /// [`write_shared`](Self::write_shared). Not collective.
     ///
+    /// A serializer makes several for one line, so give that a [`LogSink`](crate::LogSink).
+    ///
     /// ```
     /// use std::io::Write;
     /// # let dir = tempfile::tempdir()?;

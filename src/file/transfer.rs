@@ -65,7 +65,12 @@ impl File {
 
     #[inline]
     pub(super) fn writable(&self) -> Result<()> {
-        if self.engine.access.write { Ok(()) } else { Err(not_open_to("write")) }
+        match (self.engine.access.write, self.engine.is_among_logs) {
+            (true, false) if self.engine.stages.results.is_resumable() => Err(only_results()),
+            (true, false) => Ok(()),
+            (true, true) => Err(among_logs()),
+            (false, _) => Err(not_open_to("write")),
+        }
     }
 }
 
@@ -73,4 +78,16 @@ impl File {
 fn not_open_to(verb: &str) -> Error {
     Error::new(ErrorKind::PermissionDenied, format!("the file is not open to {verb}"))
         .hint(format_args!("open it with `{verb}(true)`"))
+}
+
+#[cold]
+fn among_logs() -> Error {
+    Error::new(ErrorKind::ResourceBusy, "another opening was logging to it when this one began")
+        .hint("write to it through a `LogSink`, or open it once that has closed")
+}
+
+#[cold]
+fn only_results() -> Error {
+    Error::invalid("an output that can be resumed takes only the results of its sequence")
+        .hint("begin it with a `header`, or call `finish_sequence` first")
 }

@@ -20,10 +20,15 @@ pub struct Window<R> {
     read: R,
 }
 
-impl<R: Fn(u64, &mut [u8]) -> Result<usize>> Window<R> {
+impl<R: FnMut(u64, &mut [u8]) -> Result<usize>> Window<R> {
+    /// It has read nothing yet.
+    pub fn at(start: u64, read: R) -> Self {
+        Self { start, bytes: Vec::new(), is_at_end: false, read }
+    }
+
     /// Reads `range`, and enough to find most boundaries at its end.
     pub fn load(range: Range<u64>, read: R) -> Result<Self> {
-        let mut window = Self { start: range.start, bytes: Vec::new(), is_at_end: false, read };
+        let mut window = Self::at(range.start, read);
         window.extend(range.end + FIRST_LOOK).map(|()| window)
     }
 
@@ -66,7 +71,7 @@ pub type Records = (u64, Vec<u8>);
 #[derive(Debug)]
 pub struct Cutter<F> {
     /// Tells where the first record starts after the first of the given bytes.
-    find: F,
+    pub find: F,
     pub longest: u64,
     /// From anywhere here, the next start is [`FIRST_LOOK`] bytes past the end. So a rank reads a long
     /// record once, however many of its ranges it gets.
@@ -78,12 +83,39 @@ impl<F: FnMut(&[u8]) -> Option<usize>> Cutter<F> {
         Self { find, longest, inside: 0..0 }
     }
 
+    /// Comes before the ranges of another file.
+    pub fn forget(&mut self) {
+        self.inside = 0..0;
+    }
+
+    /// Takes the records that start in the first `size` bytes out of the `window` of a stream. If it `walks`, each
+    /// is found from the one before.
+    pub fn take_front<R: FnMut(u64, &mut [u8]) -> Result<usize>>(
+        &mut self,
+        window: &mut Window<R>,
+        size: u64,
+        walks: bool,
+    ) -> Result<Records> {
+        let range = window.start..window.start + size;
+        window.extend(range.end)?;
+        let end = match walks {
+            true => self.walk(window, range.clone())?,
+            false => self.next_start(window, range.end - 1)?,
+        };
+        if !walks && end - range.start > self.longest {
+            self.walk(window, range.start..end)?;
+        }
+        let rest = window.bytes.split_off((end - range.start) as usize);
+        window.start = end;
+        Ok((range.start, std::mem::replace(&mut window.bytes, rest)))
+    }
+
     /// For records whose starts can be recognised. One starts at `origin`.
     pub fn search(
         &mut self,
         origin: u64,
         range: Range<u64>,
-        read: impl Fn(u64, &mut [u8]) -> Result<usize>,
+        read: impl FnMut(u64, &mut [u8]) -> Result<usize>,
     ) -> Result<Option<Records>> {
         if self.inside.start <= range.start && range.end <= self.inside.end {
             return Ok(Some((self.inside.end + FIRST_LOOK, Vec::new())));
@@ -112,7 +144,7 @@ impl<F: FnMut(&[u8]) -> Option<usize>> Cutter<F> {
 
     /// For records that are found only from the one before. The first that is not before `range`
     /// starts at `start`, unless the file has ended there. Also gives that for the next range.
-    pub fn follow<R: Fn(u64, &mut [u8]) -> Result<usize>>(
+    pub fn follow<R: FnMut(u64, &mut [u8]) -> Result<usize>>(
         &mut self,
         start: u64,
         range: Range<u64>,
@@ -126,7 +158,7 @@ impl<F: FnMut(&[u8]) -> Option<usize>> Cutter<F> {
     }
 
     /// Goes from record to record until one starts past `range`, or the file ends.
-    fn walk<R: Fn(u64, &mut [u8]) -> Result<usize>>(
+    fn walk<R: FnMut(u64, &mut [u8]) -> Result<usize>>(
         &mut self,
         window: &mut Window<R>,
         mut range: Range<u64>,
@@ -139,7 +171,7 @@ impl<F: FnMut(&[u8]) -> Option<usize>> Cutter<F> {
 
     /// Where the first record after byte `from` starts, or else the file ends.
     #[inline]
-    fn next_start<R: Fn(u64, &mut [u8]) -> Result<usize>>(
+    fn next_start<R: FnMut(u64, &mut [u8]) -> Result<usize>>(
         &mut self,
         window: &mut Window<R>,
         from: u64,

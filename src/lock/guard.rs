@@ -1,7 +1,5 @@
 //! One guard for all locks: what a protocol has granted, and the fence around it.
 
-use bytemuck::Pod;
-
 use crate::Result;
 use crate::context::Home;
 use crate::engine::Fence;
@@ -91,13 +89,6 @@ impl Grant for AnyGrant<'_> {
             }
             Self::Turn(relay, pass) => pass.take().map_or(Ok(()), |_pass| relay.release()),
         }
-    }
-}
-
-impl<T: Pod> Grant for cohort::Held<'_, T, Home> {
-    #[inline]
-    fn release(&mut self) -> Result<()> {
-        Self::release(self)
     }
 }
 

@@ -1,20 +1,21 @@
 //! Locks that hold a value.
 
-use std::fmt;
+use std::io::ErrorKind;
 use std::marker::PhantomData;
-use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
 use bytemuck::Pod;
 use mpi::traits::Communicator;
 
 use super::connect;
-use super::guard::Fenced;
 use super::handle::{LockHandle, common_calls};
 use super::options::{Algorithm, LockOptions};
-use crate::context::{Call, Contribution, Home};
+use super::value_guard::{ReadGuard, Turn, WriteGuard};
+use crate::context::transport::{Connector, Route};
+use crate::context::{Call, Contribution, Home, Team};
 use crate::hash::fingerprint;
-use crate::protocol::cohort::{CohortLock, Held};
+use crate::protocol::cohort::CohortLock;
+use crate::protocol::condition::Condition;
 use crate::protocol::range_table::Mode;
 use crate::protocol::waiting::{Attempt, Timeout};
 use crate::{Error, Result};
@@ -39,6 +40,7 @@ type Handle = LockHandle<CohortLock<Home>>;
 #[derive(Debug)]
 pub struct Guarded<T> {
     handle: Handle,
+    condition: Condition<Home>,
     value: PhantomData<T>,
 }
 
@@ -52,22 +54,74 @@ impl<T: Pod> Guarded<T> {
 
     /// Waits for the value. Not collective. On the thread that holds it, this is an error.
     pub fn lock(&self) -> Result<WriteGuard<'_, T>> {
-        self.handle.call("Guarded::lock", |lock| Ok(write(lock, Timeout::Never)??))
+        self.handle.call("Guarded::lock", |_| Ok(self.acquire(Timeout::Never)??))
     }
 
     /// Takes the value if it is free. Not collective.
     pub fn try_lock(&self) -> Result<Option<WriteGuard<'_, T>>> {
-        self.handle.poll("Guarded::try_lock", |lock| Ok(write(lock, Timeout::Zero)?.ok()))
+        self.handle.poll("Guarded::try_lock", |_| Ok(self.acquire(Timeout::Zero)?.ok()))
     }
 
     /// Waits for the value, for `timeout` at most. Not collective.
     pub fn lock_timeout(&self, timeout: Duration) -> Result<WriteGuard<'_, T>> {
-        self.handle.call("Guarded::lock_timeout", |lock| Ok(write(lock, Timeout::after(timeout))??))
+        self.handle.call("Guarded::lock_timeout", |_| Ok(self.acquire(Timeout::after(timeout))??))
+    }
+
+    /// Waits until the value `suits`, and is then [`lock`](Self::lock). Not collective.
+    ///
+    /// `suits` runs under the lock, at once and again after each turn that has written to the value. In
+    /// between, the thread sends nothing. Such a turn wakes all waiters, and each takes a turn to look, in no set
+    /// order. A wait that no rank will end is not found out as a deadlock.
+    ///
+    /// ```
+    /// # let universe = sharedfp::mpi::initialize().unwrap();
+    /// # let world = universe.world();
+    /// // A semaphore: at most four ranks at a time do the work.
+    /// let free = sharedfp::lock::Guarded::new(&world, 4u32)?;
+    /// *free.lock_when(|&free| free > 0)? -= 1;
+    /// // The work.
+    /// *free.lock()? += 1;
+    /// # assert_eq!(free.into_inner()?, 4);
+    /// # Ok::<(), sharedfp::Error>(())
+    /// ```
+    pub fn lock_when(&self, suits: impl FnMut(&T) -> bool) -> Result<WriteGuard<'_, T>> {
+        self.handle.call("Guarded::lock_when", |_| self.acquire_when(Timeout::Never, suits))
+    }
+
+    /// The same, for `timeout` at most. Not collective.
+    pub fn lock_when_timeout(
+        &self,
+        timeout: Duration,
+        suits: impl FnMut(&T) -> bool,
+    ) -> Result<WriteGuard<'_, T>> {
+        self.handle.call("Guarded::lock_when_timeout", |_| {
+            self.acquire_when(Timeout::after(timeout), suits)
+        })
     }
 
     /// Closes it, and gives every rank the value after all ranks' turns. Collective.
     pub fn into_inner(self) -> Result<T> {
         into_inner(self.handle)
+    }
+
+    #[inline]
+    fn acquire(&self, timeout: Timeout) -> Result<Attempt<WriteGuard<'_, T>>> {
+        let held = self.handle.state.acquire(Mode::Write, timeout)?;
+        Ok(held.map(|held| WriteGuard(Turn::fenced(held, Some(&self.condition)))))
+    }
+
+    fn acquire_when(
+        &self,
+        timeout: Timeout,
+        suits: impl FnMut(&T) -> bool,
+    ) -> Result<WriteGuard<'_, T>> {
+        if size_of::<T>() == 0 {
+            return Err(Error::invalid("a value with no bytes never changes"));
+        }
+        let late = || Error::new(ErrorKind::TimedOut, "the time ran out before the value suited");
+        let held =
+            self.condition.acquire_when(&self.handle.state, timeout, suits)??.ok_or_else(late)?;
+        Ok(WriteGuard(Turn::fenced(held, Some(&self.condition))))
     }
 }
 
@@ -150,10 +204,16 @@ impl LockOptions {
         comm: &C,
         value: T,
     ) -> Result<Guarded<T>> {
-        Ok(Guarded {
-            handle: self.open_with_value(comm, Call::NewGuarded, &value)?,
-            value: PhantomData,
-        })
+        let (mut fabric, call) = (None, Call::NewGuarded);
+        let handle = LockHandle::open(self, comm, call, |connector, team| {
+            let version = if size_of::<T>() == 0 { 0 } else { size_of::<u64>() };
+            let lock = self.connect_with_value((connector, team), call, &value, version)?;
+            fabric = Some(connector.connect(team, Condition::<Home>::layout(team.size()))?.0);
+            Ok(lock)
+        })?;
+        let condition =
+            Condition { fabric: fabric.expect("it has connected"), news: Default::default() };
+        Ok(Guarded { handle, condition, value: PhantomData })
     }
 
     /// Makes an [`RwGuarded`] that holds rank 0's `value`. Collective.
@@ -162,42 +222,44 @@ impl LockOptions {
         comm: &C,
         value: T,
     ) -> Result<RwGuarded<T>> {
-        Ok(RwGuarded {
-            handle: self.open_with_value(comm, Call::NewRwGuarded, &value)?,
-            value: PhantomData,
-        })
+        let call = Call::NewRwGuarded;
+        let handle = LockHandle::open(self, comm, call, |connector, team| {
+            self.connect_with_value((connector, team), call, &value, 0)
+        })?;
+        Ok(RwGuarded { handle, value: PhantomData })
     }
 
-    fn open_with_value<T: Pod, C: Communicator + ?Sized>(
+    /// The value is followed by `more` zeros.
+    fn connect_with_value<T: Pod>(
         &self,
-        comm: &C,
+        (connector, team): (&mut Connector<'_>, &mut Team),
         call: Call,
         value: &T,
-    ) -> Result<Handle> {
-        LockHandle::open(self, comm, call, |connector, team| {
-            let refusal = || {
-                Error::invalid("only `Algorithm::Cohort` carries a value")
-                    .hint("leave the algorithm out")
-            };
-            let is_other = self.algorithm.is_some_and(|algorithm| algorithm != Algorithm::Cohort);
-            team.agree(call, if is_other { Err(refusal()) } else { Ok(()) })?;
-            let kind = [size_of::<T>() as u64, fingerprint(std::any::type_name::<T>())];
-            team.round(call, Ok(Contribution::argument(kind)), |_| Ok(0))
-                .map_err(|error| error.hint("all ranks must give a value of the same type"))?;
-            let table = Self::new().table_shape(team.size())?;
-            let (lock, route) = connect::cohort(connector, team, table, size_of::<T>())?;
-            team.decide(call, Ok(()), || lock.deposit(bytemuck::bytes_of(value)).map(|()| 0))?;
-            Ok((lock, route))
-        })
+        more: usize,
+    ) -> Result<(CohortLock<Home>, Route)> {
+        let refusal = || {
+            Error::invalid("only `Algorithm::Cohort` carries a value")
+                .hint("leave the algorithm out")
+        };
+        let is_other = self.algorithm.is_some_and(|algorithm| algorithm != Algorithm::Cohort);
+        team.agree(call, if is_other { Err(refusal()) } else { Ok(()) })?;
+        let kind = [size_of::<T>() as u64, fingerprint(std::any::type_name::<T>())];
+        team.round(call, Ok(Contribution::argument(kind)), |_| Ok(0))
+            .map_err(|error| error.hint("all ranks must give a value of the same type"))?;
+        let table = Self::new().table_shape(team.size())?;
+        let bytes = [bytemuck::bytes_of(value), &vec![0; more]].concat();
+        let (lock, route) = connect::cohort(connector, team, table, bytes.len())?;
+        team.decide(call, Ok(()), || lock.deposit(&bytes).map(|()| 0))?;
+        Ok((lock, route))
     }
 }
 
 fn read<T: Pod>(lock: &CohortLock<Home>, timeout: Timeout) -> Result<Attempt<ReadGuard<'_, T>>> {
-    Ok(lock.acquire(Mode::Read, timeout)?.map(|held| ReadGuard(Fenced::new(held))))
+    Ok(lock.acquire(Mode::Read, timeout)?.map(|held| ReadGuard(Turn::fenced(held, None))))
 }
 
 fn write<T: Pod>(lock: &CohortLock<Home>, timeout: Timeout) -> Result<Attempt<WriteGuard<'_, T>>> {
-    Ok(lock.acquire(Mode::Write, timeout)?.map(|held| WriteGuard(Fenced::new(held))))
+    Ok(lock.acquire(Mode::Write, timeout)?.map(|held| WriteGuard(Turn::fenced(held, None))))
 }
 
 fn into_inner<T: Pod>(mut handle: Handle) -> Result<T> {
@@ -210,55 +272,4 @@ fn into_inner<T: Pod>(mut handle: Handle) -> Result<T> {
     let last = finish().map_err(|error| error.during(call, None));
     let closed = team.close().map_err(|error| error.during(call, None));
     last.and_then(|last| closed.map(|()| last))
-}
-
-/// Lets its thread read an [`RwGuarded`] value until it is dropped.
-#[must_use = "the lock is released when this is dropped"]
-pub struct ReadGuard<'l, T: Pod>(Fenced<Held<'l, T, Home>>);
-
-/// Lets its thread change a [`Guarded`] or [`RwGuarded`] value until it is dropped. The next holder
-/// finds all changes, also after a panic.
-#[must_use = "the lock is released when this is dropped"]
-pub struct WriteGuard<'l, T: Pod>(Fenced<Held<'l, T, Home>>);
-
-macro_rules! guard {
-    ($guard:ident) => {
-        impl<T: Pod> $guard<'_, T> {
-            /// Releases the lock, and reports what dropping the guard would hide. Not collective.
-            pub fn release(mut self) -> Result<()> {
-                self.0.release()
-            }
-        }
-
-        impl<T: Pod> Deref for $guard<'_, T> {
-            type Target = T;
-
-            #[inline]
-            fn deref(&self) -> &T {
-                &self.0.grant
-            }
-        }
-
-        impl<T: Pod + fmt::Debug> fmt::Debug for $guard<'_, T> {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                T::fmt(self, f)
-            }
-        }
-
-        impl<T: Pod + fmt::Display> fmt::Display for $guard<'_, T> {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                T::fmt(self, f)
-            }
-        }
-    };
-}
-
-guard!(ReadGuard);
-guard!(WriteGuard);
-
-impl<T: Pod> DerefMut for WriteGuard<'_, T> {
-    #[inline]
-    fn deref_mut(&mut self) -> &mut T {
-        self.0.grant.change()
-    }
 }

@@ -5,6 +5,7 @@
 //! | [`Mutex`] | One holder at a time |
 //! | [`RwLock`] | Many readers or one writer |
 //! | [`Guarded`], [`RwGuarded`] | The same, with a value that the guard derefs to |
+//! | [`Guarded::lock_when`] | A condition or a semaphore |
 //! | [`LockTable`] | Read and write locks on many objects, taken in groups |
 //! | [`File::lock_range`](crate::File::lock_range) | Read and write locks on a file's bytes |
 //! | [`Counter`] | Handing out work |
@@ -49,17 +50,19 @@ mod options;
 mod rw_lock;
 mod table;
 mod turns;
+mod value_guard;
 
 pub use crate::protocol::range_table::Mode;
 pub use counter::Counter;
 pub use guard::Guard;
 pub(crate) use guard::{AnyGrant, Fenced};
-pub use guarded::{Guarded, ReadGuard, RwGuarded, WriteGuard};
+pub use guarded::{Guarded, RwGuarded};
 pub use mutex::{Mutex, MutexGuard};
 pub use options::{Algorithm, LockOptions};
 pub use rw_lock::RwLock;
 pub use table::LockTable;
 pub use turns::{Turn, Turns};
+pub use value_guard::{ReadGuard, WriteGuard};
 
 static_assertions::assert_impl_all!(Mutex: Send, Sync);
 static_assertions::assert_impl_all!(RwLock: Send, Sync);

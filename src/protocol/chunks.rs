@@ -13,8 +13,8 @@
 
 use std::io::ErrorKind;
 use std::sync::Mutex;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use bytemuck::{Pod, Zeroable};
 use sharedfp_rma::Backoff;
@@ -35,6 +35,8 @@ pub struct Passes {
     number: AtomicU64,
     /// What this rank knows of it.
     extent: Mutex<Extent>,
+    /// Whether this rank has tied an output's bookmark to it.
+    pub is_resumed: AtomicBool,
 }
 
 /// How far a pass has got.
@@ -96,6 +98,7 @@ impl Passes {
             at: layout.bytes.next_multiple_of(WORD),
             number: 1.into(),
             extent: Extent::NONE.into(),
+            is_resumed: false.into(),
         }
     }
 
@@ -107,6 +110,7 @@ impl Passes {
     /// Ends the pass, because the pointer has been set. All ranks do this.
     pub fn end(&self) {
         self.number.fetch_add(1, Relaxed);
+        self.is_resumed.store(false, Relaxed);
         *lock(&self.extent) = Extent::NONE;
     }
 
@@ -131,9 +135,9 @@ impl Passes {
         Err(Error::invalid(cause).hint("all ranks must read alike until they next seek"))
     }
 
-    /// Takes the index of the next range, in a pass that this rank has joined.
-    pub fn take_index(&self, fabric: &impl Fabric) -> Result<u64> {
-        Ok(fabric.transact(Join { at: self.at, own: Pass { taken: 1, ..Pass::NONE } })?.taken)
+    /// Takes the next `count` ranges of a pass that has begun, and gives the index of the first.
+    pub fn take_indices(&self, fabric: &impl Fabric, count: u64) -> Result<u64> {
+        Ok(fabric.transact(Join { at: self.at, own: Pass { taken: count, ..Pass::NONE } })?.taken)
     }
 
     /// Adds what a chunk has `found` to what this rank knows, and gives that. At the end of the file
@@ -150,7 +154,7 @@ impl Passes {
 
     /// Takes the next range, with its turn.
     pub fn take_turn<'f, F: Fabric>(&self, fabric: &'f F) -> Result<Turn<'f, F>> {
-        let index = self.take_index(fabric)?;
+        let index = self.take_indices(fabric, 1)?;
         Ok(Turn { fabric, at: self.at + size_of::<Pass>(), index, is_over: false })
     }
 }

@@ -64,6 +64,17 @@ impl<M: Memory> Combiner<M> {
         joined: &mut Vec<u8>,
         send: impl FnOnce(u64, &[u8]) -> Result<Option<u64>>,
     ) -> Result<Option<u64>> {
+        self.add_when(|| true, (amount, record), joined, send)
+    }
+
+    /// The same, where this rank sends only once that `is_due`, so that more may come.
+    pub fn add_when(
+        &self,
+        is_due: impl Fn() -> bool,
+        (amount, record): (u64, &[u8]),
+        joined: &mut Vec<u8>,
+        send: impl FnOnce(u64, &[u8]) -> Result<Option<u64>>,
+    ) -> Result<Option<u64>> {
         if self.ranks == 1 {
             return send(amount, record);
         }
@@ -77,7 +88,7 @@ impl<M: Memory> Combiner<M> {
         let (lock, is_served) = (self.start + LOCK, || own[STATE].load(Acquire) == IDLE);
         let _combining = self.memory.wait_for(|| match is_served() {
             true => Some(None),
-            false if self.memory.words()[lock].load(Relaxed) != 0 => None,
+            false if !is_due() || self.memory.words()[lock].load(Relaxed) != 0 => None,
             false => self.memory.try_lock(lock, 1).ok().map(Some),
         });
         if is_served() {

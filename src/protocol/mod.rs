@@ -9,11 +9,13 @@ pub mod cache;
 pub mod chunks;
 pub mod cohort;
 pub mod combiner;
+pub mod condition;
 pub mod fabric;
 
 pub mod leases;
 pub mod lending;
 pub mod list;
+pub mod loggers;
 pub mod owner;
 pub mod pointer;
 pub mod queue_lock;

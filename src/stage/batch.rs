@@ -60,9 +60,18 @@ pub struct Batches {
 impl Batches {
     pub fn add(&self) -> Arc<SpinMutex<Batch>> {
         let (batch, mut live) = (Arc::default(), lock(&self.live));
-        live.retain(|batch| batch.strong_count() > 0);
+        if live.len() == live.capacity() {
+            live.retain(|batch| batch.strong_count() > 0);
+            // As many more come before the next search as that has looked at.
+            let len = live.len();
+            live.reserve(len);
+        }
         live.push(Arc::downgrade(&batch));
         batch
+    }
+
+    pub fn has_orphans(&self) -> bool {
+        self.has_orphans.load(Relaxed)
     }
 
     /// Writes a dropped writer's batch, or keeps it if the pointer stays held: its holder may be

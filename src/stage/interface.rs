@@ -2,7 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use crate::context::closing::Need;
 use crate::context::{Call, Home, Outcome, Team, may_use_threads};
@@ -14,8 +14,17 @@ use crate::protocol::waiting::Timeout;
 use crate::store::{Store, Viewed};
 use crate::{Error, Result};
 
+/// How often the timer comes. It is half of the time that a failing rank waits before it aborts
+/// the job, so that the others' lines are out by then.
+pub const TICK: Duration = Duration::from_millis(100);
 /// How long the timer waits for the pointer or a range. Their holder may need what it has locked.
 pub const TIMER_PATIENCE: Duration = Duration::from_millis(50);
+
+/// The timer ticks by the clock, and so at once in all processes of a host.
+pub fn since_tick() -> Duration {
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    Duration::from_nanos((now.as_nanos() % TICK.as_nanos()) as u64)
+}
 
 /// Holds bytes that the store lacks.
 pub trait Stage {

@@ -7,7 +7,7 @@
 //! | [`batch`] | Records with no offset yet | `Timeout`, `Rescue`, `Close` | Any collective call, if their writer is gone |
 //! | [`log`] | Lines with no offset yet | `Tick`, `Rescue`, `Close` | |
 //! | [`steps`] | An `OrderedWriter`'s records | | Any collective call |
-//! | [`sequence`] | Results that wait for lower indices | `Flush`, `Timeout`, `Rescue`, `Close` | A call that syncs, seeks or closes |
+//! | [`sequence`] | Results that wait for lower indices | `Flush`, `Timeout`, `Rescue`, `Close`; notes its progress on `Tick` | A call that syncs, seeks or closes |
 //! | [`buffer`] | Reserved records, in a node's ring | All but `Tick` | |
 //! | [`cache`] | The metadata cache's pieces | `Flush`, `Rescue`, `Close` | |
 //! | [`gather`] | Writes at the owners of their stripes | `Flush`, `Timeout`, `Abort`, `Rescue` | A sync and the close |
@@ -33,10 +33,12 @@ pub use self::buffer::{Buffer, Buffering, Duty, Step, geometry};
 pub use self::cache::BehindCache;
 pub use self::carried::Carried;
 pub use self::gather::Gathered;
-pub use self::interface::{Downstream, Mode, Occasion, Reservation, Stage, TIMER_PATIENCE, locked};
-pub use self::log::{Log, TICK, Writer};
+pub use self::interface::{
+    Downstream, Mode, Occasion, Reservation, Stage, TICK, TIMER_PATIENCE, locked, since_tick,
+};
+pub use self::log::{Log, Output, Place, Writer};
 pub use self::read_ahead::ReadAhead;
-pub use self::sequence::Results;
+pub use self::sequence::{Digests, Progress, Results};
 pub use self::spin::lock_spinning;
 pub use self::steps::{Steps, WriteOut};
 use crate::Result;

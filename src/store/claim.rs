@@ -6,9 +6,12 @@
 //! their process. They are not on the file itself, where they would block a lock on all of it: the
 //! program's, the MPI library's, or on NFS a `flock`.
 //!
+//! An opening that has become a log needs no pointer, and *shares* the end with other logs, which take turns
+//! there. One that comes meanwhile can only be a log too.
+//!
 //! | Openings on | Meet at | Which costs |
 //! |---|---|---|
-//! | One host | Four bytes of the folder, chosen by the file's inode | A descriptor |
+//! | One host | Some bytes of the folder, chosen by the file's inode | A descriptor |
 //! | Several hosts | A *lock file* in that folder, since no server sees a folder's locks | A name, which the last to leave removes |
 
 use std::fs::File;
@@ -21,20 +24,26 @@ use std::time::Duration;
 
 use super::PlainFile;
 use super::fs::has_local_locks;
-use super::lock_file::{LockFile, Locked, persist};
+use super::lock_file::{LockFile, Locked, PATIENCE, persist};
 use super::range_lock::{self, Kind};
-use crate::hash::checksum;
+use crate::hash::{checksum, unique_number};
+use crate::tunables::APPEND_WAIT;
 use crate::{Error, Result};
 
 /// A folder takes only read locks. So each role has a byte, which it locks before it looks for rivals.
 const CREATORS: u64 = 0;
 const APPENDERS: u64 = 1;
-const WRITERS: u64 = 2;
-const SOLE_WRITER: u64 = 3;
+const LOGS: u64 = 2;
+const WRITERS: u64 = 3;
+const SOLE_WRITER: u64 = 4;
+const TURN: u64 = 5;
+const BYTES: u64 = 8;
 
-/// A lock file has these two, which are locked to write by whoever must be alone.
+/// A lock file has these, which are locked to write by whoever must be alone.
 const THE_END: Range<u64> = 0..1;
 const THE_HOLES: Range<u64> = 1..2;
+const THE_LOGS: Range<u64> = 2..3;
+const THE_TURN: Range<u64> = 3..4;
 
 /// How an opening writes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -45,6 +54,10 @@ pub enum Role {
     Creator,
     /// It must be alone at the end.
     Appender,
+    /// The same, unless logs have the end. It then shares that.
+    AppenderOrLog,
+    /// It takes turns for an opening that has a claim.
+    Logger,
     /// No other opening knows the file.
     Only,
 }
@@ -72,14 +85,27 @@ pub struct Claim {
     /// With the file's first byte there.
     folder: Option<(Locked, u64)>,
     pub reach: Reach,
+    /// Whether it has found logs there.
+    pub is_among_logs: bool,
 }
 
 impl Claim {
     /// Fails only if another opening is in the way. Where locks fail, it has less [`Reach`].
-    pub fn new(file: &PlainFile, role: Option<Role>) -> Result<Option<Self>> {
-        let Some(role) = role.filter(|_| file.is_regular()) else { return Ok(None) };
+    pub fn new(file: &PlainFile, role: Role) -> Result<Self> {
+        let mut claim = Self::lock(file, role)?;
+        // Where that cannot be asked, locks fail.
+        if role == Role::AppenderOrLog && claim.meets_logs().unwrap_or(false) {
+            claim.share_end()?;
+            claim.is_among_logs = true;
+        }
+        Ok(claim)
+    }
+
+    fn lock(file: &PlainFile, role: Role) -> Result<Self> {
+        let claim =
+            |lock_file, folder, reach| Self { lock_file, folder, reach, is_among_logs: false };
         if role == Role::Only {
-            return Ok(Some(Self { lock_file: None, folder: None, reach: Reach::AllHosts }));
+            return Ok(claim(None, None, Reach::AllHosts));
         }
         let (identity, path) = (file.identity(), file.real_path());
         let (file_system, inode) = (identity.file_system(), identity.inode());
@@ -95,21 +121,24 @@ impl Claim {
                 lock_file(it, role)
             })
         };
-        let first = inode % (1 << 60) * 4;
-        let at_folder = || persist(|| lock_folder(File::open(parent)?, first, role), || busy(role));
+        let first = inode % (1 << 59) * BYTES;
+        // The rival may be about to become a log.
+        let patience = if role == Role::AppenderOrLog { APPEND_WAIT.get() } else { PATIENCE };
+        let at_folder =
+            || persist(patience, || lock_folder(File::open(parent)?, first, role), || busy(role));
         let at_lock_file = || loop {
             match file_system.is_local || has_local_locks(identity.device()) {
                 true => break Ok(None),
                 // A writer has no rival, only others that keep removing the lock file.
-                false => match persist(open, || busy(role)) {
-                    Err(_) if role == Role::Writer => {}
+                false => match persist(patience, open, || busy(role)) {
+                    Err(_) if matches!(role, Role::Writer | Role::Logger) => {}
                     opened => break opened,
                 },
             }
         };
         let (folder, lock_file) = if file_system.has_common_inodes {
             if let lock_file @ Some(_) = at_lock_file()? {
-                return Ok(Some(Self { lock_file, folder: None, reach: Reach::AllHosts }));
+                return Ok(claim(lock_file, None, Reach::AllHosts));
             }
             (at_folder()?, None)
         } else {
@@ -122,7 +151,59 @@ impl Claim {
             _ if file_system.is_local => Reach::AllHosts,
             _ => Reach::OwnHost,
         };
-        Ok(Some(Self { lock_file, folder: folder.map(|folder| (folder, first)), reach }))
+        Ok(claim(lock_file, folder.map(|folder| (folder, first)), reach))
+    }
+
+    fn meets_logs(&self) -> io::Result<bool> {
+        let mut places = self.places(byte(LOGS), THE_LOGS);
+        places.try_fold(false, |met, (file, logs)| {
+            Ok(met || range_lock::is_locked_by_others(file, logs)?)
+        })
+    }
+
+    /// Gives the end up to logs, and keeps all others from it.
+    pub fn share_end(&self) -> Result<()> {
+        self.set(Kind::Read, byte(LOGS), THE_LOGS)
+            .and_then(|()| self.set(Kind::Unlocked, CREATORS..APPENDERS + 1, THE_END))
+            .map_err(Error::os)
+    }
+
+    /// Waits until no other claim has a turn.
+    pub fn take_turn(&self) -> Result<Turn<'_>> {
+        let take = || {
+            if let Some((Locked(folder), first)) = &self.folder {
+                let own = || byte(first + TURN);
+                while !range_lock::try_lock(folder, Kind::Read, own())?
+                    || range_lock::is_locked_by_others(folder, own())?
+                {
+                    range_lock::try_lock(folder, Kind::Unlocked, own())?;
+                    // Rivals must not keep step.
+                    thread::sleep(Duration::from_micros(unique_number() % 2000));
+                }
+            }
+            let mut lock_file = self.lock_file.iter().filter_map(LockFile::file);
+            lock_file.try_for_each(|it| range_lock::wait_to_lock(it, Kind::Write, &THE_TURN))
+        };
+        let turn = Turn(self);
+        take().map(|()| turn).map_err(|it| Error::os(it).hint("that was the lock of a log's turn"))
+    }
+
+    /// For a lock that has no rival.
+    fn set(&self, kind: Kind, in_folder: Range<u64>, in_file: Range<u64>) -> io::Result<()> {
+        let mut places = self.places(in_folder, in_file);
+        places.try_for_each(|(file, bytes)| range_lock::wait_to_lock(file, kind, &bytes))
+    }
+
+    fn places(
+        &self,
+        in_folder: Range<u64>,
+        in_file: Range<u64>,
+    ) -> impl Iterator<Item = (&File, Range<u64>)> {
+        let lock_file = self.lock_file.as_ref().and_then(LockFile::file).map(|it| (it, in_file));
+        let folder = (self.folder.as_ref()).map(|(Locked(folder), first)| {
+            (folder, first + in_folder.start..first + in_folder.end)
+        });
+        lock_file.into_iter().chain(folder)
     }
 
     /// Keeps new writers of the `file` waiting while the result lasts, unless there may be another already.
@@ -144,6 +225,16 @@ impl Claim {
     }
 }
 
+/// It ends when it is dropped, or if that fails with the claim.
+#[derive(Debug)]
+pub struct Turn<'c>(&'c Claim);
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        let _ = self.0.set(Kind::Unlocked, byte(TURN), THE_TURN);
+    }
+}
+
 /// Lets other writers in again when it is dropped.
 #[derive(Debug)]
 pub struct SoleWriter(Arc<Claim>, Arc<PlainFile>);
@@ -161,7 +252,7 @@ impl Drop for SoleWriter {
 
 fn busy(role: Role) -> Error {
     let cause = match role {
-        Role::Appender => {
+        Role::Appender | Role::AppenderOrLog => {
             "another opening is writing it, in this job or another, and the two would overwrite \
              each other"
         }
@@ -183,8 +274,9 @@ fn lock_folder(folder: File, first: u64, role: Role) -> io::Result<Option<Locked
         range_lock::is_locked_by_others(&folder.0, first + roles.start..first + roles.end)
     };
     let is_alone = match role {
-        Role::Creator => hold(CREATORS)? && !meets(byte(APPENDERS))?,
-        Role::Appender => hold(APPENDERS)? && !meets(CREATORS..APPENDERS + 1)?,
+        Role::Creator => hold(CREATORS)? && !meets(APPENDERS..LOGS + 1)?,
+        Role::Appender => hold(APPENDERS)? && !meets(CREATORS..LOGS + 1)?,
+        Role::AppenderOrLog => hold(APPENDERS)? && !meets(CREATORS..APPENDERS + 1)?,
         _ => true,
     };
     if !(is_alone && hold(WRITERS)?) {
@@ -195,15 +287,17 @@ fn lock_folder(folder: File, first: u64, role: Role) -> io::Result<Option<Locked
 
 /// Gives `false` if it meets a rival for the end.
 fn lock_file(file: &File, role: Role) -> io::Result<bool> {
+    let meets_no_log = || range_lock::is_locked_by_others(file, THE_LOGS).map(|meets| !meets);
     // Most openings meet nobody, and each request goes to the server.
     if role == Role::Creator
         && range_lock::try_lock(file, Kind::Read, THE_END.start..THE_HOLES.end)?
     {
-        return Ok(true);
+        return meets_no_log();
     }
     let has_end = match role {
-        Role::Creator => range_lock::try_lock(file, Kind::Read, THE_END)?,
-        Role::Appender => range_lock::try_lock(file, Kind::Write, THE_END)?,
+        Role::Creator => range_lock::try_lock(file, Kind::Read, THE_END)? && meets_no_log()?,
+        Role::Appender => range_lock::try_lock(file, Kind::Write, THE_END)? && meets_no_log()?,
+        Role::AppenderOrLog => range_lock::try_lock(file, Kind::Write, THE_END)?,
         _ => true,
     };
     if has_end {

@@ -10,7 +10,9 @@ use super::Stripes;
 use super::claim::SoleWriter;
 use super::gather::{self, Gather, Host, OwnerRequest};
 use super::plain::check_size_limit;
-use super::{Claim, FileCall, FileSystem, Loss, OpenSet, PlainFile, Severity, Subfile, Witness};
+use super::{
+    Appender, Claim, FileCall, FileSystem, Loss, OpenSet, PlainFile, Severity, Subfile, Witness,
+};
 use crate::tunables::{LOCAL_CALL, REMOTE_CALL};
 use crate::{Error, Result};
 
@@ -127,6 +129,16 @@ impl Store {
             witness.note_write(offset, if written.is_ok() { data } else { &[] });
         }
         written.map_err(|error| self.note_loss(error))
+    }
+
+    /// Gives an empty file its `header`, and publishes that and any cut. Among `logs` on that file system, it takes a turn.
+    pub fn write_header(&self, header: &[u8], logs: Option<FileSystem>) -> Result<()> {
+        match self.plain().zip(logs) {
+            _ if header.is_empty() || self.len()? > 0 => {}
+            Some((file, logs)) => Appender::new(file, logs, header).append(&mut &[][..])?,
+            None => self.write_at(0, header)?,
+        }
+        self.publish()
     }
 
     /// For an `error` that a call is about to return.

@@ -17,15 +17,16 @@ use crate::hash::unique_number;
 use crate::{Error, Result};
 
 /// How long a rival is given to go. It may be only trying too, or removing the lock file.
-const PATIENCE: Duration = Duration::from_secs(1);
+pub const PATIENCE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE_MICROS: u64 = 20_000;
 
 /// Repeats an `attempt` that meets a rival, and so gives `None`. Gives `None` itself if locks fail.
 pub fn persist<T>(
+    patience: Duration,
     attempt: impl Fn() -> io::Result<Option<T>>,
     busy: impl FnOnce() -> Error,
 ) -> Result<Option<T>> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + patience;
     loop {
         let is_last = Instant::now() > deadline;
         match attempt() {
@@ -63,6 +64,7 @@ impl LockFile {
     /// Locks all of it. Fails as `busy` if a rival stays. Gives `None` if locks fail.
     pub fn new(path: &Path, busy: impl FnOnce() -> Error) -> Result<Option<Self>> {
         persist(
+            PATIENCE,
             || {
                 Self::try_open((path.into(), FileSystem::holding(path)), |it| {
                     range_lock::try_lock(it, Kind::Write, ALL)
@@ -72,9 +74,13 @@ impl LockFile {
         )
     }
 
+    pub(super) fn file(&self) -> Option<&File> {
+        self.file.as_ref().map(|Locked(file)| file)
+    }
+
     /// Gives `false` if a rival's lock is in the way.
     pub(super) fn try_lock(&self, kind: Kind, bytes: Range<u64>) -> io::Result<bool> {
-        self.file.as_ref().map_or(Ok(false), |file| range_lock::try_lock(&file.0, kind, bytes))
+        self.file().map_or(Ok(false), |file| range_lock::try_lock(file, kind, bytes))
     }
 
     /// Gives `None` if `take_locks` meets a rival, or the last holder has just removed the file.

@@ -2,7 +2,9 @@
 //! [`join`] is collective, and all offsets have been checked.
 
 mod access;
+mod appender;
 mod blocks;
+mod bookmark;
 mod claim;
 pub mod concentrator;
 mod file;
@@ -27,7 +29,9 @@ mod viewed;
 mod witness;
 
 pub use self::access::{Access, Coherence, Creation};
+pub use self::appender::{Appender, is_within_line};
 pub use self::blocks::{BlockWriter, Holes};
+pub use self::bookmark::Bookmark;
 pub use self::claim::{Claim, Reach, Role};
 pub use self::concentrator::FileCall;
 pub use self::file::{Files, Store};

@@ -29,7 +29,7 @@ pub const PER_NODE: Variable<Concentrators> = Variable {
 pub const SELECTION: Variable<Option<Concentrators>> = Variable {
     names: &["H5FD_SUBFILING_IOC_SELECTION_CRITERIA", "H5_IOC_SELECTION_CRITERIA"],
     parse: selection,
-    expected: "0:N for N on each node, 1:N for every Nth rank, or 3:N for N in all",
+    expected: "0:N for the usual count on each node, 1:N for every Nth rank, or 3:N for N in all",
 };
 const FOLDER: Variable<PathBuf> = Variable {
     names: &["H5FD_SUBFILING_SUBFILE_PREFIX", "H5_IOC_SUBFILE_PREFIX"],
@@ -60,7 +60,8 @@ fn selection(text: &OsStr) -> Option<Option<Concentrators>> {
     let text = text.to_str()?;
     let Some((kind, count)) = text.split_once(':') else { return number(text).map(|_| None) };
     let rule = match number(kind)? {
-        0 => Concentrators::PerNode,
+        // HDF5 takes the count for a node from its own variable.
+        0 => return number(count).map(|_| None),
         1 => Concentrators::EveryNthRank,
         3 => Concentrators::Total,
         _ => return None,
@@ -184,7 +185,7 @@ mod tests {
     #[test]
     fn values_are_whole_numbers_or_refused() {
         assert_eq!(selection("1 : 64".as_ref()), Some(Some(EveryNthRank(64))));
-        assert_eq!(selection("0:2".as_ref()), Some(Some(PerNode(2))));
+        assert_eq!(selection("0:2".as_ref()), Some(None));
         assert_eq!(selection("3:5".as_ref()), Some(Some(Total(5))));
         assert_eq!(selection("0x3:0X10".as_ref()), Some(Some(Total(16))));
         assert_eq!(selection("64".as_ref()), Some(None));

@@ -1,14 +1,15 @@
 //! Large nodes: what crosses the network, and what reaches the file system.
 
-use std::io::SeekFrom;
+use std::io::{SeekFrom, Write};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 use std::{env, fs, thread};
 
 use mpi::collective::SystemOperation;
 use mpi::topology::{Color, SimpleCommunicator};
 use mpi::traits::{Communicator, CommunicatorCollectives};
 use sharedfp::lock::{Counter, Guarded, LockTable, Mutex};
-use sharedfp::{Buffering, File, OpenOptions, OrderedWriter, View};
+use sharedfp::{Buffering, File, LogSink, OpenOptions, OrderedWriter, View};
 use sharedfp_testkit::{Job, Rank, build, setting};
 
 use crate::preload;
@@ -187,5 +188,26 @@ fn a_crowded_node_writes_whole_chunks_and_reads_ahead() {
             // Each flush by the timer adds short writes, so a pass that the machine delays is repeated.
             assert!((0..5).any(has_long_writes), "the writes are short");
         }
+    });
+}
+
+/// With a turn for each rank, there would be a write for each line.
+#[test]
+fn a_nodes_ranks_log_in_one_turn() {
+    const LINES: usize = 12;
+    Job::new(&[16]).on_first_host().variable("OMPI_MCA_mpi_yield_when_idle", "1").run(|job| {
+        let path = job.dir.join("log");
+        let mut sink = LogSink::new(File::create(&job.world, &path).unwrap());
+        job.barrier();
+        let lines_per_write = mean_call(job, "syscw:", LINES, || {
+            for index in 0..LINES {
+                sink.write_all(&record(job.rank, index)).unwrap();
+                thread::sleep(Duration::from_millis(150));
+            }
+        });
+        sink.close().unwrap();
+        println!("{lines_per_write} lines in a write");
+        assert!(lines_per_write >= 4);
+        assert_records(&read_stored(path), job.size, LINES);
     });
 }

@@ -211,7 +211,7 @@ fn other_types_or_algorithms_are_refused_everywhere() {
         assert_says(&same_error(job, mixed, ErrorKind::InvalidInput), "same type");
         let fifo = LockOptions::new().algorithm(Algorithm::Fifo).guarded(&job.world, 0u8);
         assert_says(&same_error(job, fifo, ErrorKind::InvalidInput), "Cohort");
-        assert_eq!(Guarded::new(&job.world, [0u8; 0]).unwrap().into_inner().unwrap(), []);
+        assert_eq!(Guarded::new(&job.world, [0u8; 0]).unwrap().into_inner().unwrap(), [0u8; 0]);
     });
 }
 

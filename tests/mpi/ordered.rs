@@ -16,7 +16,7 @@ fn unequal_and_empty_pieces_land_in_rank_order() {
                 let piece = |rank: usize| vec![b'a' + rank as u8; lens[rank]];
                 let expected: Vec<u8> = (0..job.size).flat_map(piece).collect();
                 let wrote = file.write_ordered(&piece(job.rank)).unwrap();
-                assert_eq!(wrote.offset as usize, lens[..job.rank].iter().sum());
+                assert_eq!(wrote.offset as usize, lens[..job.rank].iter().sum::<usize>());
                 assert_eq!(wrote.bytes, lens[job.rank]);
                 assert_eq!(file.write_ordered::<u8>(&[]).unwrap().offset, expected.len() as u64);
                 assert_pointer(job, &file, expected.len() as u64);

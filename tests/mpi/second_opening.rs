@@ -9,7 +9,7 @@ use std::{fs, thread};
 use mpi::topology::SimpleCommunicator;
 use rustix::fs::{FlockOperation, fcntl_lock, flock};
 use sharedfp::{Buffering, File, OpenOptions};
-use sharedfp_testkit::{Rank, cluster, on_ranks, stored};
+use sharedfp_testkit::{Job, Rank, cluster, on_ranks, stored};
 
 use crate::parts::on_rank_0;
 use crate::support::*;
@@ -17,7 +17,7 @@ use crate::ways::Way;
 
 /// A plain file and a set, in an otherwise empty folder.
 fn each_storage(body: impl Fn(&Rank, Way, &Path)) {
-    on_ranks(&[2, 4], |job| {
+    Job::new(&[2, 4]).variable("SHAREDFP_TUNE", "append-wait=1s").run(|job| {
         for (index, way) in Way::all(100).filter(|it| it.buffering == Buffering::None).enumerate() {
             eprintln!("{way:?}");
             let dir = job.dir.join(index.to_string());

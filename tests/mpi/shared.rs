@@ -164,7 +164,7 @@ fn two_groups_each_read_the_whole_file() {
                 }
                 file.close().unwrap();
                 let seen = gather(job, seen);
-                assert_eq!([seen[0] + seen[2], seen[1] + seen[3]], [u32::MAX.into(); 2]);
+                assert_eq!([seen[0] + seen[2], seen[1] + seen[3]], [u64::from(u32::MAX); 2]);
             }
         }
     });

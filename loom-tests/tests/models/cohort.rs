@@ -14,13 +14,13 @@ use sharedfp_loom_tests::{Guarded, Job, LoomFabric, LoomMemory, Medium, Node};
 
 use crate::requests::Wait::{self, Forever, Timed, Try};
 
-type Lock = CohortLock<LoomFabric, LoomMemory>;
+pub type Lock = CohortLock<LoomFabric, LoomMemory>;
 
 /// Each rank's node, and what it asks for, one after the other.
-type Script = &'static [(u32, &'static [(Wait, Mode)])];
+pub type Script = &'static [(u32, &'static [(Wait, Mode)])];
 
 #[derive(Clone, Copy)]
-struct World {
+pub struct World {
     /// Between the nodes.
     network: sharedfp_loom_tests::Network,
     has_servers: bool,
@@ -29,7 +29,7 @@ struct World {
     past: &'static [(usize, Mode)],
 }
 
-const SERVED: World = World {
+pub const SERVED: World = World {
     network: Sound,
     has_servers: true,
     policy: Policy { turns: 1, patience: Duration::ZERO },
@@ -44,10 +44,10 @@ const READ: World = World { past: &[(0, Read), (1, Read)], ..LONG_SHIFTS };
 const PATIENT: World =
     World { policy: Policy { turns: 2, patience: Duration::from_secs(1) }, ..READ };
 
-fn connect(world: World, script: Script) -> (Job<LoomFabric>, Vec<Rc<Lock>>) {
+pub fn connect(world: World, script: Script, value_len: usize) -> (Job<LoomFabric>, Vec<Rc<Lock>>) {
     let (ranks, node_of) = (script.len(), |rank: usize| script[rank].0);
     let nodes = (0..ranks).map(node_of).max().unwrap() + 1;
-    let shape = CohortShape { nodes, lanes: ranks as u32, value_len: size_of::<u64>() };
+    let shape = CohortShape { nodes, lanes: ranks as u32, value_len };
     let table = internals::TableShape::for_ranges(ranks, 8);
     let job = Job::new(world.network, shape.directory(), ranks);
     let on_each_node = |layout| -> Vec<_> {
@@ -90,7 +90,7 @@ fn turn(lock: &Lock, (wait, mode): (Wait, Mode), truth: &Cell<u64>, work: impl F
 
 /// Plays the script. `work` runs in each of its turns.
 fn play(world: World, script: Script, work: impl Fn(&Lock) + 'static) {
-    let ((job, sides), truth) = (connect(world, script), Rc::new(Cell::new(0)));
+    let ((job, sides), truth) = (connect(world, script, size_of::<u64>()), Rc::new(Cell::new(0)));
     for &(rank, mode) in world.past {
         assert!(turn(&sides[rank], (Forever, mode), &truth, || ()));
     }

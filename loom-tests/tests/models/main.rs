@@ -17,6 +17,7 @@ mod agreement;
 mod arena;
 mod cache;
 mod cohort;
+mod condition;
 mod cycle;
 mod deadlock;
 mod fabric;

@@ -102,7 +102,7 @@ impl Home {
             }
             return Ok(fabric.take_wake_up());
         }
-        inbox.take(None, [self.handle.key, self.stream], |words| value = words.first().copied())?;
+        self.handle.take(self.stream, |words| value = words.first().copied())?;
         Ok(value)
     }
 }
@@ -154,7 +154,7 @@ impl Fabric for Home {
     fn wake(&self, rank: usize, value: u64) -> Result<()> {
         match &self.window {
             AnyWindow::Memory(fabric) => fabric.wake(rank, value),
-            _ => self.handle.context.inbox.send(rank, [self.handle.key, self.stream], &[value]),
+            _ => self.handle.send(rank, self.stream, &[value]),
         }
     }
 

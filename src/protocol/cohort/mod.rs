@@ -75,15 +75,17 @@ impl<F: Fabric, M: Memory> CohortLock<F, M> {
         directory.transact_with(Deposit(*shape), Payload { input: value, output: &mut [] })
     }
 
-    /// Takes the lock, if that is possible within `timeout`. A `T` has the shape's length.
+    /// Takes the lock, if that is possible within `timeout`. The shape's length is that of a `T`, or has room for a
+    /// [version](Held::version) after it.
     #[inline]
     pub fn acquire<T: Pod>(
         &self,
         mode: Mode,
         timeout: Timeout,
     ) -> Result<Attempt<Held<'_, T, F, M>>> {
-        let mut value = bytemuck::zeroed_box::<T>();
-        let local = self.begin(mode, timeout, bytemuck::bytes_of_mut(&mut *value))?;
+        let len = self.network.shape.value_len;
+        let mut value = bytemuck::zeroed_slice_box(len.div_ceil(size_of::<T>().max(1)).max(1));
+        let local = self.begin(mode, timeout, &mut bytemuck::cast_slice_mut(&mut value)[..len])?;
         Ok(match local {
             Ok(it) => Ok(Held { lock: self, local: Some(it), mode, value, is_changed: false }),
             // What it waited behind may only be a waiter.
@@ -215,7 +217,8 @@ pub struct Held<'l, T: Pod, F: Fabric, M: Memory = Atomic<u64>> {
     lock: &'l CohortLock<F, M>,
     local: Option<Granted<'l, F, M>>,
     mode: Mode,
-    value: Box<T>,
+    /// The first is the value. The others only make room for the version, since there is no `Pod` pair.
+    value: Box<[T]>,
     is_changed: bool,
 }
 
@@ -225,14 +228,38 @@ impl<T: Pod, F: Fabric, M: Memory> Held<'_, T, F, M> {
     pub fn change(&mut self) -> &mut T {
         debug_assert_eq!(self.mode, Mode::Write);
         self.is_changed = true;
-        &mut self.value
+        &mut self.value[0]
+    }
+
+    /// Whether the turn goes on, and may have changed the value.
+    #[inline]
+    pub fn is_changed(&self) -> bool {
+        self.is_changed && self.local.is_some()
+    }
+
+    /// That of a [condition](super::condition). It is 0 where the shape has no room for one.
+    #[inline]
+    pub fn version(&self) -> u64 {
+        self.bytes()[size_of::<T>()..].try_into().map_or(0, u64::from_ne_bytes)
+    }
+
+    /// Only a writer may call this, and only where there is room.
+    pub fn set_version(&mut self, version: u64) {
+        self.is_changed |= version != self.version();
+        let after: &mut [u8] = bytemuck::cast_slice_mut(&mut self.value[1..]);
+        after[..size_of::<u64>()].copy_from_slice(&version.to_ne_bytes());
+    }
+
+    #[inline]
+    fn bytes(&self) -> &[u8] {
+        &bytemuck::cast_slice(&self.value)[..self.lock.network.shape.value_len]
     }
 
     /// Ends the turn, if that is still to do.
     #[inline]
     pub fn release(&mut self) -> Result<()> {
         let Some(mut local) = self.local.take() else { return Ok(()) };
-        let (caller, value) = (self.lock.caller(self.mode), bytemuck::bytes_of(&*self.value));
+        let (caller, value) = (self.lock.caller(self.mode), self.bytes());
         self.lock.leave(caller, value, self.is_changed).and(local.release())
     }
 }
@@ -242,7 +269,7 @@ impl<T: Pod, F: Fabric, M: Memory> Deref for Held<'_, T, F, M> {
 
     #[inline]
     fn deref(&self) -> &T {
-        &self.value
+        &self.value[0]
     }
 }
 

@@ -25,7 +25,10 @@ use std::time::{Duration, Instant};
 use sharedfp_rma::Backoff;
 use sharedfp_rma::sync::lock;
 
-use self::table::{ACCEPTED, GIVES_UP, LATER, LOOKS, PLACES, REPEATED, SequenceShape, Step};
+pub use self::table::Mark;
+use self::table::{
+    ACCEPTED, AtMark, GIVES_UP, LATER, LOOKS, PLACES, REPEATED, SequenceShape, Step,
+};
 use super::fabric::{Fabric, Layout, Registry};
 use super::pointer::MAX_RESERVATION;
 use super::words::WORD;
@@ -75,11 +78,14 @@ struct State {
     next: u64,
     /// The results of earlier sequences, which the table counts too.
     earlier: u64,
+    /// The index that this one began at.
+    first: u64,
 }
 
-/// Names the transaction to a server.
+/// Names the transactions to a server.
 pub fn register(registry: &mut impl Registry) {
     registry.add::<Step>();
+    registry.add::<AtMark>();
 }
 
 impl Sequence {
@@ -147,7 +153,8 @@ impl Sequence {
                 rank: fabric.rank() as u64,
                 action,
                 start,
-                index: index.map_or(u64::MAX, |index| index.saturating_add(state.earlier)),
+                index: index
+                    .map_or(u64::MAX, |index| (index - state.first).saturating_add(state.earlier)),
                 len: len.copied().unwrap_or(0),
                 offered: state.offered.len() as u64,
                 collected: state.collected,
@@ -192,7 +199,27 @@ impl Sequence {
     /// Starts a new sequence after one of `len` results, of which none waits. All ranks do this.
     pub fn restart(&self, len: u64) {
         let state = &mut *lock(&self.state);
-        (state.earlier, state.next) = (state.earlier + len, 0);
+        (state.earlier, state.next, state.first) = (state.earlier + len - state.first, 0, 0);
+    }
+
+    /// Has the file's first sequence begin at this index. All ranks do this.
+    pub fn begin_at(&self, first: u64) {
+        let state = &mut *lock(&self.state);
+        (state.first, state.next) = (first, first);
+    }
+
+    /// Does an `action` with the mark of the file's first sequence. Its index is 0 until a result is before it.
+    pub fn mark(&self, fabric: &impl Fabric, action: u64) -> Result<Mark> {
+        let mark = fabric.transact(AtMark { shape: self.shape, action })?;
+        let first = if mark.index == 0 { 0 } else { lock(&self.state).first };
+        Ok(Mark { index: mark.index + first, ..mark })
+    }
+
+    /// Whether the offsets of all this rank's results before `index` have been [taken](Self::take_placed).
+    pub fn has_given_before(&self, index: u64) -> bool {
+        let state = lock(&self.state);
+        state.offered.range(..index).next().is_none()
+            && state.placed.range(..index).next().is_none()
     }
 
     /// Once no rank can advance, fails if a result waits, or was found to be a repeat only after its
@@ -244,7 +271,7 @@ impl State {
     }
 
     fn note(&mut self, reply: &table::Reply) {
-        self.next = reply.next - self.earlier;
+        self.next = reply.next - self.earlier + self.first;
         match reply.verdict {
             ACCEPTED => self.offered.extend(self.held_back.pop_first().map(|it| it.0)),
             REPEATED => self.repeated.extend(self.held_back.pop_first().map(|it| it.0)),

@@ -1,4 +1,4 @@
-//! The sequence's part of the home's window, and the one transaction on it.
+//! The sequence's part of the home's window, and the transactions on it.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -12,7 +12,7 @@ const RANK_BITS: u32 = 24;
 /// The most offsets in one reply.
 const COLLECTED: usize = 8;
 
-/// Where the parts are: a [`Head`], the slots, and for each rank a count and a mailbox.
+/// Where the parts are: a [`Head`], a [`Mark`], the slots, and for each rank a count and a mailbox.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct SequenceShape {
@@ -24,7 +24,11 @@ pub struct SequenceShape {
 
 impl SequenceShape {
     fn slot(self, index: u64) -> usize {
-        self.start as usize + size_of::<Head>() + (index % self.slots) as usize * WORD
+        self.mark() + size_of::<Mark>() + (index % self.slots) as usize * WORD
+    }
+
+    fn mark(self) -> usize {
+        self.start as usize + size_of::<Head>()
     }
 
     /// How many offsets `rank` has ever been given. That of the rank after the last ends the table.
@@ -44,6 +48,48 @@ struct Head {
     next: u64,
     /// How many from there on the placer is reserving for, or 0 if there is no placer.
     claimed: u64,
+    /// Where the last result that has an offset ends.
+    end: u64,
+}
+
+/// A place in the sequence, up to which the ranks are making their results durable.
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Mark {
+    pub index: u64,
+    /// Where the results before that end.
+    pub end: u64,
+    /// How many ranks have done so.
+    pub confirmed: u64,
+}
+
+impl Mark {
+    pub const LOOKS: u64 = 0;
+    pub const CONFIRMS: u64 = 1;
+    /// Moves it to the first index that has no offset. All ranks must have confirmed it.
+    pub const RENEWS: u64 = 2;
+}
+
+/// Does one of those with the mark, and replies with it.
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct AtMark {
+    pub shape: SequenceShape,
+    pub action: u64,
+}
+
+impl Transaction for AtMark {
+    type Reply = Mark;
+
+    fn run(self, epoch: &mut impl Epoch, _: Payload<'_>) -> Result<Mark> {
+        let mut mark: Mark = epoch.load(self.shape.mark())?;
+        mark.confirmed += u64::from(self.action == Mark::CONFIRMS);
+        if self.action == Mark::RENEWS {
+            let head: Head = epoch.load(self.shape.start as usize)?;
+            mark = Mark { index: head.next, end: head.end, confirmed: 0 };
+        }
+        epoch.store(self.shape.mark(), mark).map(|()| mark)
+    }
 }
 
 /// What the caller does first.
@@ -88,7 +134,7 @@ pub struct Reply {
 }
 
 impl Step {
-    fn place(self, epoch: &mut impl Epoch, head: Head) -> Result<()> {
+    fn place(self, epoch: &mut impl Epoch, head: Head) -> Result<Head> {
         let mut offset = self.start;
         for index in head.next..head.next + head.claimed {
             let slot: u64 = epoch.load(self.shape.slot(index))?;
@@ -99,7 +145,7 @@ impl Step {
             epoch.store(self.shape.slot(index), 0_u64)?;
             offset += slot >> RANK_BITS;
         }
-        Ok(())
+        Ok(Head { next: head.next + head.claimed, claimed: 0, end: offset })
     }
 
     fn offer(self, epoch: &mut impl Epoch, next: u64) -> Result<u64> {
@@ -136,9 +182,7 @@ impl Transaction for Step {
     fn run(self, epoch: &mut impl Epoch, _: Payload<'_>) -> Result<Reply> {
         let before: Head = epoch.load(self.shape.start as usize)?;
         let mut head = match self.action {
-            PLACES => self
-                .place(epoch, before)
-                .map(|()| Head { next: before.next + before.claimed, claimed: 0 })?,
+            PLACES => self.place(epoch, before)?,
             GIVES_UP => Head { claimed: 0, ..before },
             _ => before,
         };

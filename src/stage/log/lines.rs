@@ -1,5 +1,6 @@
 //! Joins the pieces of many writers into whole lines.
 
+use std::collections::BTreeMap;
 use std::mem;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -9,9 +10,11 @@ use crate::{Error, Result};
 const LONGEST_UNFINISHED: usize = 64 << 20;
 /// A buffer that has grown past this is not used again.
 const LONGEST_SPARE: usize = 4 << 10;
+/// So many unfinished lines are searched one by one.
+const RECENT: usize = 64;
 
 /// Whose pieces belong together: those of a clone of the sink, or of a thread.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Writer(u64);
 
 impl Writer {
@@ -31,8 +34,9 @@ impl Writer {
 pub struct Lines {
     /// In the order in which they ended.
     pub whole: Vec<u8>,
-    /// There is about one for each thread at most, so a search is short.
+    /// There is about one for each thread, unless a program keeps many clones. The older ones are then parked.
     unfinished: Vec<Unfinished>,
+    parked: BTreeMap<Writer, Unfinished>,
     /// Kept, so that a line in pieces allocates nothing.
     spare: Vec<u8>,
 }
@@ -51,7 +55,7 @@ impl Lines {
     /// Adds to the unfinished line of `clone`, or if there is none to that of this thread.
     #[inline]
     pub fn push(&mut self, clone: Option<Writer>, bytes: &[u8]) -> Result<()> {
-        if self.unfinished.is_empty() && bytes.last() == Some(&b'\n') {
+        if self.unfinished.is_empty() && self.parked.is_empty() && bytes.last() == Some(&b'\n') {
             self.whole.extend_from_slice(bytes);
             return Ok(());
         }
@@ -60,6 +64,7 @@ impl Lines {
 
     fn push_piece(&mut self, clone: Option<Writer>, bytes: &[u8]) -> Result<()> {
         let thread = Writer::this_thread();
+        self.park_if_many();
         let begun = clone.and_then(|clone| self.place_of(clone)).or_else(|| self.place_of(thread));
         let place = begun.unwrap_or_else(|| self.begin(thread));
         let line = &mut self.unfinished[place];
@@ -84,8 +89,23 @@ impl Lines {
         Ok(())
     }
 
-    fn place_of(&self, writer: Writer) -> Option<usize> {
-        self.unfinished.iter().position(|line| line.writer == writer)
+    #[inline]
+    fn park_if_many(&mut self) {
+        if self.unfinished.len() > RECENT {
+            self.parked.extend(self.unfinished.drain(..).map(|line| (line.writer, line)));
+        }
+    }
+
+    #[inline]
+    fn place_of(&mut self, writer: Writer) -> Option<usize> {
+        let place = self.unfinished.iter().position(|line| line.writer == writer);
+        if place.is_none() && !self.parked.is_empty() { self.unpark(writer) } else { place }
+    }
+
+    #[cold]
+    fn unpark(&mut self, writer: Writer) -> Option<usize> {
+        self.unfinished.push(self.parked.remove(&writer)?);
+        Some(self.unfinished.len() - 1)
     }
 
     fn begin(&mut self, thread: Writer) -> usize {
@@ -96,6 +116,7 @@ impl Lines {
 
     /// Leaves the line of a dropped clone to its thread, which may go on with another clone.
     pub fn leave_to_thread(&mut self, clone: Writer) {
+        self.park_if_many();
         let Some(place) = self.place_of(clone) else { return };
         let other = self.place_of(self.unfinished[place].thread);
         self.unfinished[place].writer = self.unfinished[place].thread;
@@ -104,14 +125,19 @@ impl Lines {
 
     /// Marks the unfinished lines, and tells whether there are any.
     pub fn mark_idle(&mut self) -> bool {
-        self.unfinished.iter_mut().for_each(|line| line.is_idle = true);
-        !self.unfinished.is_empty()
+        let lines = self.unfinished.iter_mut().chain(self.parked.values_mut());
+        lines.map(|line| line.is_idle = true).count() > 0
     }
 
     /// Ends the lines that have not grown since they were marked.
     pub fn end_idle(&mut self) {
-        while let Some(place) = self.unfinished.iter().position(|line| line.is_idle) {
-            self.end(place);
+        for line in mem::take(&mut self.parked).into_values().chain(mem::take(&mut self.unfinished))
+        {
+            let is_idle = line.is_idle;
+            self.unfinished.push(line);
+            if is_idle {
+                self.end(self.unfinished.len() - 1);
+            }
         }
     }
 
@@ -121,7 +147,7 @@ impl Lines {
     }
 
     fn end(&mut self, place: usize) {
-        let mut bytes = self.unfinished.remove(place).bytes;
+        let mut bytes = self.unfinished.swap_remove(place).bytes;
         if !bytes.is_empty() {
             self.whole.append(&mut bytes);
             self.whole.push(b'\n');
@@ -174,6 +200,18 @@ mod tests {
         lines.push(busy, b"y\n").unwrap();
         assert_eq!(lines.whole, b"idle\nbusy\n");
         assert!(!lines.mark_idle());
+    }
+
+    #[test]
+    fn many_writers_are_not_searched_one_by_one() {
+        let (mut lines, writers) = (Lines::default(), [(); 1000].map(|()| Writer::unique()));
+        for piece in ["a", "b"] {
+            writers.iter().try_for_each(|&it| lines.push(Some(it), piece.as_bytes())).unwrap();
+            assert!(lines.unfinished.len() <= RECENT + 1);
+        }
+        writers[..500].iter().for_each(|&writer| lines.leave_to_thread(writer));
+        lines.end_all();
+        assert_eq!(lines.whole, b"ab\n".repeat(1000));
     }
 
     #[test]

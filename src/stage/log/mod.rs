@@ -1,18 +1,18 @@
 //! The lines that a rank's threads log, on their way to the file.
 //!
-//! Threads copy their lines into one *queue*. A *write-out* swaps that with a [`Batch`], which it
-//! writes with one reservation while the queue fills again. The timer does so at each tick, and
+//! Threads copy their lines into one *queue*. A *write-out* swaps that with the batch of its [`Output`],
+//! which it writes while the queue fills again. The timer does so at each tick, and
 //! when the queue has grown. Where that may not call MPI and would need to, the thread that made the
 //! log writes out after each of its own lines.
 //!
 //! The queue's lock is held only for a copy, and the output's is taken first.
 
 mod lines;
+mod output;
 
 use std::io::{self, ErrorKind, Write};
 use std::sync::Once;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
 use std::{fmt, mem, thread};
 
 use sharedfp_rma::Backoff;
@@ -20,18 +20,16 @@ use spin::mutex::{SpinMutex, SpinMutexGuard};
 
 use self::lines::Lines;
 pub use self::lines::Writer;
-use super::{Batch, Downstream, Occasion, Stage, lock_spinning};
+pub use self::output::{Output, Place};
+use super::{Downstream, Occasion, Stage, TICK, lock_spinning};
 use crate::context::IS_FAILING;
 use crate::context::server::is_progress_thread;
 use crate::error::say;
 use crate::protocol::fabric::Fabric;
-use crate::store::Severity;
+use crate::store::{Appender, Severity};
 use crate::tunables::LOG_BATCH;
 use crate::{Error, Result};
 
-/// How often the timer writes out. It is half of the time that a failing rank waits before it aborts
-/// the job, so that the others' lines are out by then.
-pub const TICK: Duration = Duration::from_millis(100);
 const ONLY_THE_MAKER: &str =
     "at this thread level only the thread that made the sink can write the file";
 /// At this length threads wait for room.
@@ -42,8 +40,12 @@ const OVERFULL: usize = 64 << 20;
 pub struct Log {
     queue: SpinMutex<Queue>,
     /// `None` once closed.
-    output: SpinMutex<Option<Batch>>,
+    output: SpinMutex<Option<Output>>,
+    /// From then until all ranks have closed, since others may yet make their sinks.
+    closed: SpinMutex<Option<Output>>,
     pub has_timer: bool,
+    /// Whether this rank is ready to leave the shared pointer, and with it the file that it has opened.
+    pub follows_name: bool,
     /// The thread that made this.
     maker: Writer,
     told_of_delay: Once,
@@ -56,17 +58,17 @@ struct Queue {
     refusal: Option<Error>,
     /// Why the last write-out failed. The next one tries again.
     failure: Option<Error>,
-    /// Whether lines have been written out since the timer last published.
-    is_unpublished: bool,
 }
 
 impl Log {
-    /// Unless the file `is_usable`, it refuses every line.
-    pub fn new(has_timer: bool, is_usable: Result<()>) -> Self {
+    /// With no `output`, it refuses every line.
+    pub fn new(has_timer: bool, output: Result<Output>) -> Self {
         Self {
-            has_timer: has_timer && is_usable.is_ok(),
-            queue: Queue { refusal: is_usable.err(), ..Queue::default() }.into(),
-            output: Some(Batch::default()).into(),
+            has_timer: has_timer && output.is_ok(),
+            follows_name: output.as_ref().is_ok_and(Output::follows_name),
+            queue: Queue { refusal: output.as_ref().err().cloned(), ..Queue::default() }.into(),
+            output: Some(output.unwrap_or_default()).into(),
+            closed: None.into(),
             maker: Writer::this_thread(),
             told_of_delay: Once::new(),
         }
@@ -108,6 +110,11 @@ impl Log {
         file.store().loss.check(Severity::Unreported)
     }
 
+    /// Runs `call` on the way to the end of a plain file, while no line is written.
+    pub fn with_appender<T>(&self, call: impl FnOnce(&mut Appender) -> T) -> Option<T> {
+        lock_spinning(&self.output).as_mut()?.appender().map(call)
+    }
+
     /// Whether this thread may write out.
     pub fn may_write_here(&self) -> bool {
         self.has_timer || self.is_maker()
@@ -125,14 +132,21 @@ impl Log {
     /// Writes out all that it holds, and prints what it cannot.
     fn close(&self, file: &dyn Downstream) -> Result<()> {
         let mut locked = lock_spinning(&self.output);
-        let Some(mut batch) = locked.take() else { return Ok(()) };
+        let Some(mut output) = locked.take() else { return Ok(()) };
         let mut queue = self.queue();
         queue.refusal.get_or_insert_with(|| Error::new(ErrorKind::Other, "the log is closed"));
         queue.lines.end_all();
         drop(queue);
-        let written = self.write_queue(file, &mut batch);
+        let written = self.write_queue(file, &mut output, Occasion::Close);
         let left = mem::take(&mut self.queue().lines).whole;
-        written.map_err(|error| refuse(file, error, &[batch.bytes, left].concat()))
+        let unwritten = mem::take(&mut output.batch).bytes;
+        *lock_spinning(&self.closed) = Some(output);
+        written.map_err(|error| refuse(file, error, &[unwritten, left].concat()))
+    }
+
+    /// Returns once the timer has nothing more to do with the file.
+    pub fn retire(&self) {
+        lock_spinning(&self.closed).take();
     }
 
     /// Writes out for a process that is about to end. Threads may still be logging, so it ends only
@@ -193,12 +207,19 @@ impl Log {
     }
 
     pub fn write_out(&self, file: &dyn Downstream) -> Result<()> {
-        lock_spinning(&self.output).as_mut().map_or(Ok(()), |batch| self.write_by(file, batch))
+        lock_spinning(&self.output)
+            .as_mut()
+            .map_or(Ok(()), |it| self.write_by(file, it, Occasion::Flush))
     }
 
     /// Prints the first of a run of failures, since there may be no call to return it from.
-    fn write_by(&self, file: &dyn Downstream, batch: &mut Batch) -> Result<()> {
-        let written = self.write_queue(file, batch).map_err(|error| named(file, error));
+    fn write_by(
+        &self,
+        file: &dyn Downstream,
+        output: &mut Output,
+        occasion: Occasion,
+    ) -> Result<()> {
+        let written = self.write_queue(file, output, occasion).map_err(|error| named(file, error));
         let earlier = mem::replace(&mut self.queue().failure, written.clone().err());
         if let (Err(error), None) = (&written, earlier) {
             say(format_args!("{error}; the lines are kept for another try"));
@@ -206,19 +227,19 @@ impl Log {
         written
     }
 
-    /// A batch that failed before goes first, into the place that it has.
-    fn write_queue(&self, file: &dyn Downstream, batch: &mut Batch) -> Result<()> {
-        // The node's buffer would keep the lines for long, and lose them in a failure.
-        let write = |offset, bytes: &[u8]| match file.mode().is_atomic {
-            true => file.write(offset, bytes),
-            false => file.viewed().write_at(offset, bytes),
-        };
-        batch.write(|len| file.reserve(len), write)?;
-        mem::swap(&mut batch.bytes, &mut self.queue().lines.whole);
-        let has_lines = !batch.bytes.is_empty();
-        let written = batch.write(|len| file.reserve(len), write);
-        self.queue().is_unpublished |= has_lines;
-        written.map(|()| batch.bytes.shrink_to(2 * FULL))
+    /// A batch that failed before goes first.
+    fn write_queue(
+        &self,
+        file: &dyn Downstream,
+        output: &mut Output,
+        occasion: Occasion,
+    ) -> Result<()> {
+        if occasion == Occasion::Tick {
+            output.let_others_in(file)?;
+        }
+        output.write(file, occasion)?;
+        mem::swap(&mut output.batch.bytes, &mut self.queue().lines.whole);
+        output.write(file, occasion).map(|()| output.batch.bytes.shrink_to(2 * FULL))
     }
 }
 
@@ -228,13 +249,12 @@ impl Stage for Log {
         match occasion {
             // Another thread may be writing out.
             Occasion::Tick if self.has_timer => match self.output.try_lock().as_deref_mut() {
-                Some(Some(batch)) => self.write_by(file, batch),
-                _ => Ok(()),
+                Some(Some(output)) => self.write_by(file, output, Occasion::Tick),
+                Some(None) => {
+                    lock_spinning(&self.closed).iter_mut().try_for_each(|it| it.let_others_in(file))
+                }
+                None => Ok(()),
             },
-            Occasion::Timeout => {
-                self.queue().is_unpublished = false;
-                Ok(())
-            }
             // Lines that came later would be lost. Now they go to standard error.
             Occasion::Rescue if IS_FAILING.load(SeqCst) => self.rescue(file).and(self.close(file)),
             Occasion::Rescue => self.rescue(file),
@@ -244,8 +264,7 @@ impl Stage for Log {
     }
 
     fn is_pending(&self, _: &dyn Downstream) -> bool {
-        let queue = self.queue();
-        queue.is_unpublished || !queue.lines.whole.is_empty()
+        !self.queue().lines.whole.is_empty()
     }
 }
 

@@ -1,13 +1,18 @@
 //! Results that are written in the order of their indices. Each stays with its rank, which writes it
 //! once the [sequence](crate::protocol::sequence) has given it an offset.
 
+mod progress;
 mod waiting;
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
+use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, OnceLock};
 
 use sharedfp_rma::sync::lock;
 
+pub use self::progress::{Digests, Progress};
 use self::waiting::Waiting;
 use super::{Downstream, Occasion, Reservation, Stage};
 use crate::context::closing::Need;
@@ -23,6 +28,11 @@ pub struct Results {
     unwritten: Mutex<Unwritten>,
     /// The timer holds this, so that the ranks never settle halfway through its turn.
     turn: Mutex<()>,
+    /// While the sequence can be resumed. The flag says so without a lock.
+    progress: Mutex<Option<Progress>>,
+    is_resumable: AtomicBool,
+    /// The path of rank 0's bookmark.
+    pub bookmark: OnceLock<PathBuf>,
 }
 
 #[derive(Debug, Default)]
@@ -34,7 +44,39 @@ struct Unwritten {
 
 impl Results {
     pub fn new(sequence: Sequence) -> Self {
-        Self { sequence, unwritten: Mutex::default(), turn: Mutex::default() }
+        let (unwritten, turn, progress, is_resumable, bookmark) = Default::default();
+        Self { sequence, unwritten, turn, progress, is_resumable, bookmark }
+    }
+
+    /// Begins at the index `first`, and notes its `progress` from there.
+    pub fn resume(&self, first: u64, progress: Progress) {
+        self.sequence.begin_at(first);
+        progress.path().map(|path| self.bookmark.get_or_init(|| path));
+        *lock(&self.progress) = Some(progress);
+        self.is_resumable.store(true, Relaxed);
+    }
+
+    #[inline]
+    pub fn is_resumable(&self) -> bool {
+        self.is_resumable.load(Relaxed)
+    }
+
+    /// Returns once no more progress is noted.
+    pub fn stop_noting(&self) {
+        if self.is_resumable.swap(false, Relaxed) {
+            lock(&self.progress).take();
+        }
+    }
+
+    pub fn note_progress(&self, file: &dyn Downstream) {
+        let has_written = |index| {
+            let unwritten = lock(&self.unwritten);
+            self.sequence.has_given_before(index)
+                && unwritten.offsets.range(..index).next().is_none()
+        };
+        if let Ok(Some(progress)) = self.progress.try_lock().as_deref_mut() {
+            progress.advance(file, &self.sequence, has_written);
+        }
     }
 
     /// Writes a result if it is due, and keeps it if it is not or if that fails.
@@ -142,7 +184,14 @@ impl Stage for Results {
     fn drain(&self, file: &dyn Downstream, occasion: &Occasion) -> Result<()> {
         let advance =
             || self.sequence.advance(&file.ranges().fabric, |len| file.reserve_on(occasion, len));
+        if *occasion == Occasion::Close {
+            self.stop_noting();
+        }
         match occasion {
+            Occasion::Tick if self.is_resumable() && file.timer_can_append() => {
+                self.note_progress(file);
+                Ok(())
+            }
             Occasion::Flush | Occasion::Sync | Occasion::Rescue | Occasion::Close => {
                 advance().and(self.write_placed(file, &mut lock(&self.unwritten)))
             }

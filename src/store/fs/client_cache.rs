@@ -71,9 +71,16 @@ impl ClientCache {
         self.unpublished.is_due()
     }
 
-    /// Notes that the file was synced, which publishes as well. No write ran meanwhile.
-    pub fn note_sync(&self) {
-        self.unpublished.cleared.fetch_max(self.unpublished.added.load(Acquire), AcqRel);
+    /// Runs a `sync`, which publishes as well.
+    pub fn syncing<T>(&self, sync: impl FnOnce() -> T) -> T {
+        let (added, synced) = (self.unpublished.added.load(Acquire), sync());
+        self.unpublished.cleared.fetch_max(added, AcqRel);
+        synced
+    }
+
+    /// The length that the last refresh got from the server. The kernel may not have kept it.
+    pub fn refreshed_len(&self) -> u64 {
+        self.refreshed_len.load(Relaxed)
     }
 
     /// Makes the next [`refresh`](Self::refresh) due.

@@ -10,6 +10,7 @@ pub const LOCAL: Driver = Driver {
     magic: &[0x2fc1_2fc1, 0x8584_58f6, 0xca45_1a4e, 0x4d44, 0x2011_bab0, 0x7371_7368, 0xe0f5_e1e2],
     mount_types: &["fuseblk", "fuse.fuse-overlayfs", "fuse.squashfuse", "fuse.squashfuse_ll"],
     is_local: true,
+    appends_atomically: true,
     has_layouts: false,
     ..COHERENT
 };

@@ -35,6 +35,8 @@ pub struct Driver {
     pub(in crate::store) is_local: bool,
     /// Every host sees a write once it has returned.
     pub(super) is_coherent: bool,
+    /// A write with `O_APPEND` lands whole at the end, whichever hosts write at once.
+    pub(in crate::store) appends_atomically: bool,
     /// Every host gives a file the same inode number.
     pub(in crate::store) has_common_inodes: bool,
     /// How the name starts that its client gives an open file, in place of removing it.
@@ -86,6 +88,7 @@ pub const GENERIC: Driver = Driver {
     mount_types: &[],
     is_local: false,
     is_coherent: false,
+    appends_atomically: false,
     has_common_inodes: false,
     hidden_prefix: None,
     confuses_files: false,

@@ -11,6 +11,7 @@ use super::driver::{Driver, Stripes};
 pub const LUSTRE: Driver = Driver {
     name: "Lustre",
     magic: &[0x0bd0_0bd0],
+    appends_atomically: true,
     // Each allocation takes an extent lock and a request.
     preallocates: false,
     stripes: read_stripes,

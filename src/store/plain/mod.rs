@@ -21,7 +21,7 @@ use super::fs::{ClientCache, Stripes};
 use super::preallocate::preallocate;
 use super::range_lock::Kind;
 use super::{Access, Folder, Identity, Permissions};
-use crate::hash::fingerprint;
+use crate::hash::checksum_of;
 use crate::{Error, Result};
 
 /// How much of two files is compared, to tell whether one is a copy of the other.
@@ -64,14 +64,15 @@ struct Locks {
 }
 
 impl PlainFile {
-    /// A number that is the same for copies of a file. It covers the length and the first bytes, and
-    /// the modification time in place of the rest.
+    /// A number that is the same for copies of a file, in every build. It covers the length and the first
+    /// bytes, and the modification time in place of the rest.
     pub fn digest(&self) -> Result<u64> {
         let metadata = self.file()?.metadata().map_err(Error::os)?;
         let mut head = vec![0; metadata.len().min(COMPARED) as usize];
         self.read_at(0, &mut head)?;
-        let time = (metadata.len() > COMPARED).then(|| (metadata.mtime(), metadata.mtime_nsec()));
-        Ok(fingerprint((metadata.len(), head, time)))
+        let time = (metadata.len() > COMPARED).then(|| [metadata.mtime(), metadata.mtime_nsec()]);
+        let [seconds, nanos] = time.unwrap_or_default().map(i64::cast_unsigned);
+        Ok(checksum_of([metadata.len(), crc32fast::hash(&head).into(), seconds, nanos]))
     }
 
     /// Whether other hosts' writes show only after [`publish`](Self::publish) there and
@@ -290,6 +291,17 @@ impl PlainFile {
         self.check_own(&metadata).map(|()| metadata.len())
     }
 
+    /// The server's length, which later reads go by too.
+    pub fn fetch_len(&self) -> Result<u64> {
+        self.invalidate(false);
+        let len = self.len()?;
+        Ok(self.client_cache.as_ref().map_or(len, ClientCache::refreshed_len))
+    }
+
+    pub fn has_size_limit(&self) -> bool {
+        self.size_limit != u64::MAX
+    }
+
     /// Fails if the file is known to be unable to reach `len` bytes, and changes nothing.
     pub fn check_len(&self, len: u64) -> Result<()> {
         if len > self.size_limit {
@@ -338,8 +350,9 @@ impl PlainFile {
     /// Makes this host's writes durable, and a new file's name too.
     pub fn sync(&self) -> Result<()> {
         if self.failed_sync.get().is_none() && self.is_regular {
-            self.note_sync(self.file()?.sync_data().map_err(Error::os));
-            self.client_cache.iter().for_each(ClientCache::note_sync);
+            let file = self.file()?;
+            let sync = || file.sync_data().map_err(Error::os);
+            self.note_sync(self.client_cache.as_ref().map_or_else(sync, |it| it.syncing(sync)));
         }
         if self.failed_sync.get().is_none() && !self.name_is_durable.load(Relaxed) {
             // Failing to open the folder loses nothing, so that may be tried again.

@@ -46,6 +46,11 @@ impl PlainFile {
             }
     }
 
+    /// The same for a file that stays, even if it is new.
+    pub fn has_lost_name(&self) -> bool {
+        self.was_replaced() || self.is_new && !self.path.try_exists().unwrap_or(false)
+    }
+
     /// Whether it has no name left. One that was only renamed has.
     pub fn was_removed(&self) -> bool {
         let Some(file) = self.file().ok().filter(|_| self.is_regular) else { return false };

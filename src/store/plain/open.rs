@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{self, Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use rustix::fs::{OFlags, fcntl_setfl};
+use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 use rustix::io::Errno;
 
 use super::{PlainFile, size_limit};
@@ -21,22 +21,47 @@ impl PlainFile {
         Self::open_as_cached(path, access, creation)
     }
 
+    /// Opens or makes it with `O_APPEND`. Unless that `is_atomic`, the kernel goes by the offsets of writes
+    /// and not by the length that it has cached, and only a server that heeds the flag appends.
+    pub fn open_to_append(path: &Path, access: Access, is_atomic: bool) -> Result<Self> {
+        refresh_name(path, access.coherence)?;
+        let opened = Self::open_with(path, (access, OFlags::APPEND), Creation::IfMissing)?;
+        if !opened.is_regular {
+            return Err(Error::invalid("its name has passed to something that is not a file"));
+        } else if !is_atomic {
+            let file = opened.file()?;
+            let flags = fcntl_getfl(&file).map_err(Error::os)?;
+            fcntl_setfl(&file, flags - OFlags::APPEND).map_err(Error::os)?;
+        }
+        // It is about to be changed, so it may be refreshed in the quick way.
+        opened.note_neighbours_write();
+        Ok(opened)
+    }
+
     /// Opens whatever this host takes `path` to lead to.
     pub(in crate::store) fn open_as_cached(
         path: &Path,
         access: Access,
         creation: Creation,
     ) -> Result<Self> {
+        Self::open_with(path, (access, OFlags::empty()), creation)
+    }
+
+    fn open_with(
+        path: &Path,
+        (access, flags): (Access, OFlags),
+        creation: Creation,
+    ) -> Result<Self> {
+        let open = || open_or_create(path, (access, flags), creation);
+
         let absolute = path::absolute(path).map_err(Error::os)?;
-        let opened = match open_or_create(path, access, creation) {
+        let opened = match open() {
             // Even a job on one node may follow another host's removal of the file.
             Err(error) if error.kind() == ErrorKind::StaleNetworkFileHandle => {
                 refresh_name(path, Coherence::AssumeCached)?;
-                open_or_create(path, access, creation)
+                open()
             }
-            Err(error) if error.kind() == ErrorKind::NotFound && forget_missing(path) => {
-                open_or_create(path, access, creation)
-            }
+            Err(error) if error.kind() == ErrorKind::NotFound && forget_missing(path) => open(),
             opened => opened,
         };
         let ((file, is_new), can_read) = opened.map_err(Error::os)?;
@@ -95,25 +120,29 @@ impl PlainFile {
 /// Also tells whether the file can be read. A writer reads where it may, to map the file or to fill holes.
 fn open_or_create(
     path: &Path,
-    access: Access,
+    (access, flags): (Access, OFlags),
     creation: Creation,
 ) -> io::Result<((File, bool), bool)> {
-    match open_for(path, Access { read: true, ..access }, creation) {
+    match open_for(path, (Access { read: true, ..access }, flags), creation) {
         Err(error) if error.kind() == ErrorKind::PermissionDenied && !access.read => {
-            Ok((open_for(path, access, creation)?, false))
+            Ok((open_for(path, (access, flags), creation)?, false))
         }
         opened => Ok((opened?, true)),
     }
 }
 
 /// Also tells whether it made the file.
-fn open_for(path: &Path, access: Access, creation: Creation) -> io::Result<(File, bool)> {
+fn open_for(
+    path: &Path,
+    (access, flags): (Access, OFlags),
+    creation: Creation,
+) -> io::Result<(File, bool)> {
     let mut options = File::options();
     // Without this flag, opening a pipe waits for its other end.
     options
         .read(access.read)
         .write(access.write)
-        .custom_flags(OFlags::NONBLOCK.bits().cast_signed());
+        .custom_flags((flags | OFlags::NONBLOCK).bits().cast_signed());
     if creation != Creation::Never {
         match options.clone().create_new(true).open(path) {
             Err(error)
@@ -123,7 +152,9 @@ fn open_for(path: &Path, access: Access, creation: Creation) -> io::Result<(File
     }
     match options.create(creation != Creation::Never).open(path) {
         // Only a regular file can have a lease, whose holder has now been told to give it up.
-        Err(error) if error.kind() == ErrorKind::WouldBlock => options.custom_flags(0).open(path),
+        Err(error) if error.kind() == ErrorKind::WouldBlock => {
+            options.custom_flags(flags.bits().cast_signed()).open(path)
+        }
         opened => opened,
     }
     .map(|file| (file, false))

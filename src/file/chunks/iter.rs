@@ -1,32 +1,20 @@
-//! Whole lines or records from the shared pointer, a chunk at a time.
+//! The iterator over any source.
 
-use std::cell::Cell;
 use std::fmt;
-use std::io::ErrorKind;
 use std::iter::FusedIterator;
-use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::File;
-use crate::layout::cutter::{Cutter, Records, Window};
-use crate::layout::end_of;
-use crate::protocol::chunks::Extent;
-use crate::protocol::pointer::MAX_RESERVATION;
-use crate::stage::Downstream;
+use sharedfp_rma::sync::lock;
+
+use super::Chunk;
+use super::cutting::{Cutting, next_line};
+use super::files::Files;
+use super::pointer::AtPointer;
+use super::streams::Streams;
+use crate::context::Team;
+use crate::file::File;
+use crate::stage::Digests;
 use crate::{Error, Result};
-
-const LONGEST_RECORD: u64 = 64 << 20;
-
-/// The lines or records that start in one range of a file.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Chunk {
-    /// Its place among the chunks of all ranks, from 0 and with no gap.
-    pub index: u64,
-    /// Where `bytes` start in the file.
-    pub offset: u64,
-    /// Whole lines or records, as they are in the file. There are none if the range lies within one.
-    pub bytes: Vec<u8>,
-}
 
 impl File {
     /// Hands out the lines from the shared pointer on, about `size` bytes at a time, to whichever
@@ -40,7 +28,7 @@ impl File {
     /// To skip a header or to read again, first call [`seek_shared`](Self::seek_shared). Another call
     /// that moves the pointer meanwhile takes nothing from the chunks, or is an error. The pointer ends
     /// up past the end of the file. If the file grows once its end was read, an error tells where to
-    /// seek to for the rest.
+    /// seek to for the rest. For several files, or for a stream, there is [`Input`](crate::Input).
     ///
     /// ```
     /// use sharedfp::File;
@@ -60,8 +48,7 @@ impl File {
     /// # Ok::<(), std::io::Error>(())
     /// ```
     pub fn line_chunks(&self, size: usize) -> Chunks<'_> {
-        let next_line = |bytes: &[u8]| memchr::memchr(b'\n', bytes).map(|at| at + 1);
-        Chunks::new(self, "line_chunks", size, next_line)
+        Chunks::at_pointer(self, "line_chunks", Cutting::new(size, false, next_line))
     }
 
     /// Like [`line_chunks`](Self::line_chunks), for records whose starts can be recognised, such as
@@ -88,7 +75,7 @@ impl File {
     where
         F: FnMut(&[u8]) -> Option<usize>,
     {
-        Chunks::new(self, "record_chunks", size, next_start)
+        Chunks::at_pointer(self, "record_chunks", Cutting::new(size, false, next_start))
     }
 
     /// Like [`line_chunks`](Self::line_chunks), for records that can only be found from the one
@@ -123,120 +110,116 @@ impl File {
     where
         F: FnMut(&[u8]) -> Option<usize>,
     {
-        Chunks { has_turns: true, ..Chunks::new(self, "parsed_chunks", size, record_len) }
+        Chunks::at_pointer(self, "parsed_chunks", Cutting::new(size, true, record_len))
     }
 }
 
-/// The chunks that this iterator takes of a file. See [`File::line_chunks`]. It ends after an error.
-/// No call is collective.
+/// The chunks that this iterator takes of a file or an [`Input`](crate::Input). See [`File::line_chunks`]. It
+/// ends after an error. No call is collective.
 #[must_use = "no chunk is taken until it is iterated"]
 pub struct Chunks<'f, F = fn(&[u8]) -> Option<usize>> {
-    file: &'f File,
-    call: &'static str,
-    size: u64,
-    cutter: Cutter<F>,
-    has_turns: bool,
-    /// Where the ranks began, once this has joined them.
-    origin: Option<u64>,
+    source: Source<'f, F>,
     is_over: bool,
 }
 
+pub(super) enum Source<'f, F> {
+    Pointer(AtPointer<'f, F>),
+    Files(Box<Files<F>>, Owned),
+    Streams(Streams, Owned),
+}
+
+/// A handle that is dropped as a file is.
+pub(super) struct Owned(pub Team);
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        self.0.leave();
+    }
+}
+
 impl<'f, F: FnMut(&[u8]) -> Option<usize>> Chunks<'f, F> {
-    fn new(file: &'f File, call: &'static str, size: usize, find: F) -> Self {
-        let (size, cutter) = (size as u64, Cutter::new(find, LONGEST_RECORD));
-        Self { file, call, size, cutter, has_turns: false, origin: None, is_over: false }
+    pub(super) fn of(source: Source<'f, F>) -> Self {
+        Self { source, is_over: false }
+    }
+
+    fn at_pointer(file: &'f File, call: &'static str, cutting: Cutting<F>) -> Self {
+        Self::of(Source::Pointer(AtPointer { file, call, cutting, origin: None }))
     }
 
     /// Sets the most bytes in a line or record, with its end. The default is 64 MiB. A longer one
     /// fails with [`InvalidData`](std::io::ErrorKind::InvalidData), and at most four times this is
     /// read to find that out.
     pub fn longest_record(mut self, bytes: usize) -> Self {
-        self.cutter.longest = bytes as u64;
+        *match &mut self.source {
+            Source::Pointer(it) => &mut it.cutting.cutter.longest,
+            Source::Files(it, _) => &mut it.cutting.cutter.longest,
+            Source::Streams(it, _) => &mut it.longest,
+        } = bytes as u64;
         self
     }
 
-    fn take_chunk(&mut self) -> Result<Option<Chunk>> {
-        let Self { file, size, .. } = *self;
-        let origin = self.origin.map_or_else(|| self.join(), Ok)?;
-        self.origin = Some(origin);
-        let start = file.engine.reserve(size)?;
-        if start.checked_sub(origin).is_none_or(|distance| distance % size != 0) {
-            return Err(Error::invalid("another call has moved the shared pointer between chunks")
-                .hint("to start elsewhere, all ranks call `seek_shared`"));
+    /// Passes over the first `count` chunks for all ranks, if the input has the `digest` of the run that did them.
+    pub(in crate::file) fn skip_to(&mut self, count: u64, digest: u64) -> Result<Digests> {
+        let is_second = match &self.source {
+            Source::Pointer(it) => it.file.engine.passes.is_resumed.swap(true, Relaxed),
+            Source::Files(it, _) => it.passes.is_resumed.swap(true, Relaxed),
+            Source::Streams(it, _) => it.feed.as_ref().is_some_and(|it| lock(it).is_resumed()),
+        };
+        if is_second {
+            return Err(Error::invalid("these chunks have been given to `resume` before")
+                .hint("a pipeline that resumes has one output"));
         }
-        let (engine, found) = (&file.engine, Cell::new(Extent::NONE));
-        let read = |offset, buffer: &mut [u8]| {
-            let read = file.checked_load(offset, buffer)?.bytes;
-            if read < buffer.len() {
-                found.set(Extent { end: offset + read as u64, ..Extent::NONE });
+        let constant = |digest| -> Digests { Box::new(move |_| Some(digest)) };
+        let (mut digests, has_turns) = match &mut self.source {
+            Source::Pointer(it) => (constant(it.digest()?), it.cutting.has_turns),
+            Source::Files(it, _) => (constant(it.digest()?), it.cutting.has_turns),
+            Source::Streams(Streams { feed: None, .. }, _) => {
+                return Err(Error::invalid("the input and the output must have the same rank 0"));
             }
-            Ok(read)
+            Source::Streams(Streams { feed: Some(feed), longest, .. }, _) => {
+                let mut feed = lock(feed);
+                feed.cutting.cutter.longest = *longest;
+                let digests = (feed.count == 0).then(|| feed.digests()).ok_or_else(begun)?;
+                while feed.count < count && feed.take()?.is_some() {}
+                (digests, false)
+            }
         };
-        let (index, records) = if self.has_turns {
-            self.take_turn(origin, read)?
-        } else {
-            let index = engine.passes.take_index(&engine.ranges.fabric)?;
-            (index, self.cutter.search(origin, self.range(origin, index)?, read)?)
+        if count > 0 && digests(count) != Some(digest) {
+            let cause =
+                "it is from an unfinished run on another input, or with another size of chunk";
+            return Err(Error::invalid(cause).hint("to start from the beginning, remove it"));
+        }
+        // Records that are found from the one before must be read to be passed over.
+        let jumped = if has_turns { 0 } else { count };
+        let first = match &mut self.source {
+            Source::Pointer(it) => it.jump(jumped)?,
+            Source::Files(it, _) => it.jump(jumped)?,
+            Source::Streams(..) => 0,
         };
-        let reached = records.as_ref().map_or(0, |(offset, bytes)| offset + bytes.len() as u64);
-        let extent =
-            engine.passes.note(&engine.ranges.fabric, Extent { reached, ..found.get() })?;
-        if extent.reached > extent.end {
-            return Err(has_grown(extent.end));
+        if first > 0 {
+            return Err(begun());
         }
-        Ok(records.map(|(offset, bytes)| Chunk { index, offset, bytes }))
-    }
-
-    fn range(&self, origin: u64, index: u64) -> Result<Range<u64>> {
-        end_of(origin, index.saturating_mul(self.size)).map(|start| start..start + self.size)
-    }
-
-    fn join(&self) -> Result<u64> {
-        let engine = &self.file.engine;
-        self.file.readable().and(engine.same_views())?;
-        if !(1..=MAX_RESERVATION).contains(&self.size) {
-            return Err(Error::invalid("a chunk's size must be from 1 byte to 1 TiB"));
-        }
-        let Extent { end, .. } = engine.passes.note(&engine.ranges.fabric, Extent::NONE)?;
-        if end != Extent::NONE.end && self.file.checked_load(end, &mut [0])?.bytes > 0 {
-            return Err(has_grown(end));
-        }
-        let position = engine.pointer.position()?;
-        engine.passes.join(&engine.ranges.fabric, position, (self.size, self.has_turns))
-    }
-
-    fn take_turn(
-        &mut self,
-        origin: u64,
-        read: impl Fn(u64, &mut [u8]) -> Result<usize>,
-    ) -> Result<(u64, Option<Records>)> {
-        let engine = &self.file.engine;
-        let turn = engine.passes.take_turn(&engine.ranges.fabric)?;
-        let (index, range) = (turn.index, self.range(origin, turn.index)?);
-        let window = Window::load(range.clone(), read)?;
-        let (records, next) = self.cutter.follow(turn.wait()?, range, window)?;
-        turn.finish(next).map(|()| (index, records))
+        self.take((count - jumped) as usize).try_for_each(|it| it.map(drop)).map(|()| digests)
     }
 }
 
-fn has_grown(end: u64) -> Error {
-    Error::new(
-        ErrorKind::Other,
-        format!("the file has grown past byte {end}, where the chunks ended"),
-    )
-    .hint("to read on from there, all ranks call `seek_shared`")
+fn begun() -> Error {
+    Error::invalid("some chunks have been taken already").hint("resume before that")
 }
 
 impl<F: FnMut(&[u8]) -> Option<usize>> Iterator for Chunks<'_, F> {
     type Item = Result<Chunk>;
 
     fn next(&mut self) -> Option<Result<Chunk>> {
-        if self.is_over {
-            return None;
-        }
-        let taken = self.file.independent(self.call, || self.take_chunk()).transpose();
-        self.is_over = !matches!(taken, Some(Ok(_)));
-        taken
+        const CALL: &str = "taking a chunk";
+        let taken = match &mut self.source {
+            _ if self.is_over => return None,
+            Source::Pointer(it) => it.file.independent(it.call, || it.take()),
+            Source::Files(it, Owned(team)) => team.independent(CALL, None, || it.take()),
+            Source::Streams(it, Owned(team)) => team.independent(CALL, None, || it.take(team)),
+        };
+        self.is_over = !matches!(taken, Ok(Some(_)));
+        taken.transpose()
     }
 }
 
@@ -244,9 +227,6 @@ impl<F: FnMut(&[u8]) -> Option<usize>> FusedIterator for Chunks<'_, F> {}
 
 impl<F> fmt::Debug for Chunks<'_, F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Chunks")
-            .field("file", self.file)
-            .field("size", &self.size)
-            .finish_non_exhaustive()
+        f.debug_struct("Chunks").field("is_over", &self.is_over).finish_non_exhaustive()
     }
 }
