@@ -149,6 +149,7 @@ impl LogSink {
         };
         let file = locked.as_mut().ok_or_else(closed)?;
         file.collective(Call::Sync, |file, call| {
+            // A rank may write its neighbours' lines, so it syncs only once all have flushed.
             file.team.agree(call, log.flush(&file.engine))?;
             file.team.agree(call, log.with_appender(|it| it.sync()).unwrap_or(Ok(())))
         })?;

@@ -6,7 +6,6 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{ErrorKind, Read, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -14,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::hash::checksum;
 use crate::store::lookup;
-use crate::store::staged::{folder, hidden_name};
+use crate::store::staged::{folder, hidden_beside};
 use crate::store::{Access, check_size_limit};
 use crate::subfiling::Parts;
 
@@ -43,8 +42,7 @@ impl Journal {
     }
 
     pub fn path(target: &Path) -> PathBuf {
-        let name = target.file_name().unwrap_or_default();
-        folder(target).join(hidden_name(checksum(name.as_bytes()), "journal"))
+        hidden_beside(target, "journal")
     }
 
     /// Makes the file, or returns `false` if there is one.

@@ -6,10 +6,9 @@
 
 use std::fs::File;
 use std::io::{ErrorKind, Read, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::staged::{folder, hidden_name};
+use super::staged::hidden_beside;
 use super::{Access, PlainFile, check_size_limit, lookup};
 use crate::hash::{checksum, checksum_of};
 use crate::{Error, Result};
@@ -31,9 +30,7 @@ pub struct Bookmark {
 
 impl Bookmark {
     pub fn path(output: &PlainFile) -> PathBuf {
-        let output = output.real_path();
-        let name = output.file_name().unwrap_or_default();
-        folder(&output).join(hidden_name(checksum(name.as_bytes()), "bookmark"))
+        hidden_beside(&output.real_path(), "bookmark")
     }
 
     /// The one at `path`, if the `output` still has what it speaks of.

@@ -10,7 +10,7 @@ use rustix::fs::{AtFlags, CWD, OFlags, linkat};
 use tempfile::{Builder, NamedTempFile, TempPath};
 
 use super::Folder;
-use crate::hash::unique_number;
+use crate::hash::{checksum, unique_number};
 use crate::{Error, Result};
 
 /// What the names of our temporary files start with.
@@ -102,6 +102,12 @@ fn link_to(file: &File) -> PathBuf {
 
 pub fn hidden_name(number: u64, ending: &str) -> String {
     format!("{HIDDEN}{number:016x}.{ending}")
+}
+
+/// The hidden file that belongs to `path`. It is found without listing the folder, by every release.
+pub fn hidden_beside(path: &Path, ending: &str) -> PathBuf {
+    let name = path.file_name().unwrap_or_default();
+    folder(path).join(hidden_name(checksum(name.as_bytes()), ending))
 }
 
 fn make_hidden<F>(

@@ -35,7 +35,9 @@ pub struct Output {
     place: Place,
     /// The end of a file that was opened to append, until this rank has written at the pointer.
     old_end: Option<u64>,
-    is_on_one_node: bool,
+    /// Whether a turn takes the job's own lock. That holds where the file system's do not reach, and leaves one
+    /// rank to wait for those. On one node they always reach, and the timer may not be able to call MPI.
+    locks_job: bool,
     combiner: Option<Combiner<Slots>>,
     joined: Vec<u8>,
 }
@@ -65,7 +67,7 @@ impl Output {
             appender: Some(appender),
             place,
             old_end,
-            is_on_one_node: team.nodes() == 1,
+            locks_job: team.nodes() > 1 || may_use_threads(),
             combiner: meet_neighbours(fabric, team, loggers)?,
             ..Self::default()
         };
@@ -90,8 +92,7 @@ impl Output {
         if !self.batch.bytes.is_empty() && !matches!(self.place, Place::End) {
             self.write_at_pointer(file)?;
         }
-        let Self { batch, appender: Some(appender), is_on_one_node, combiner, joined, .. } = self
-        else {
+        let Self { batch, appender: Some(appender), locks_job, combiner, joined, .. } = self else {
             return Ok(());
         };
         // A logger may flush each line. On a local disk, all else can afford to be sure of what it follows.
@@ -101,10 +102,10 @@ impl Output {
             if is_flush || !is_local {
                 appender.try_append(lines)?;
             }
-            if lines.is_empty() {
-                Ok(())
-            } else {
-                in_turn(file, *is_on_one_node, || appender.append(lines))
+            match (lines.is_empty(), *locks_job) {
+                (true, _) => Ok(()),
+                (false, true) => in_turn(file, || appender.append(lines)),
+                (false, false) => appender.append(lines),
             }
         };
         let (mut rest, mut appended) = (&batch.bytes[..], Ok(()));
@@ -136,7 +137,7 @@ impl Output {
 
     /// Writes the batch there, unless it finds that all ranks have joined.
     fn write_at_pointer(&mut self, file: &dyn Downstream) -> Result<()> {
-        let Self { batch, place, old_end, appender, is_on_one_node, .. } = self;
+        let Self { batch, place, old_end, appender, locks_job, .. } = self;
         let store = file.store();
         let mut write = || {
             if let Place::Joining(loggers) = *place
@@ -161,23 +162,14 @@ impl Output {
         };
         match appender {
             None => write(),
-            Some(appender) if *is_on_one_node && !may_use_threads() => appender.in_turn(write),
-            Some(_) => in_turn(file, *is_on_one_node, write),
+            Some(_) if *locks_job => in_turn(file, write),
+            Some(appender) => appender.in_turn(write),
         }
     }
 }
 
-/// The job's own lock holds where the file system's do not reach, and leaves one rank of the job to wait for
-/// those. On one node they always reach, and the timer may not be able to call MPI.
-fn in_turn(
-    file: &dyn Downstream,
-    is_on_one_node: bool,
-    work: impl FnOnce() -> Result<()>,
-) -> Result<()> {
-    match is_on_one_node && !may_use_threads() {
-        true => work(),
-        false => locked(file, LockRequest::new(TURN, TURN, Mode::Write), work),
-    }
+fn in_turn(file: &dyn Downstream, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    locked(file, LockRequest::new(TURN, TURN, Mode::Write), work)
 }
 
 /// The memory is made only now, so that a file that is no log takes none. If there is none to be had, the
