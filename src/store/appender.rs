@@ -5,6 +5,7 @@
 //! under the [claim](super::claim), in which it asks the server for the end and publishes. So the file
 //! never has a hole. A turn also *mends* a file, by adding its header or ending a killed job's last line.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -109,14 +110,11 @@ impl Appender {
         loop {
             let end = file.fetch_len()?;
             let (mut lacking, mut rest) = (this.lacking(file, end)?, *lines);
-            let (start, was_empty) = (end + lacking.len() as u64, end == 0);
+            let start = end + lacking.len() as u64;
             this.write(file, end, &mut lacking)?;
             let written = this.write(file, start, &mut rest);
             let len = (lines.len() - rest.len()) as u64;
-            if written.is_err()
-                || was_empty
-                || this.was_emptied_before(file, start, len) != Ok(true)
-            {
+            if written.is_err() || this.was_emptied_before(file, end..start, len) != Ok(true) {
                 *lines = rest;
                 return written;
             }
@@ -124,11 +122,18 @@ impl Appender {
         }
     }
 
-    /// Whether the `len` bytes that were to go at `start` now follow zeros, as a client that writes at an offset
-    /// leaves them, or stand in the header's place.
-    fn was_emptied_before(&self, file: &PlainFile, start: u64, len: u64) -> Result<bool> {
-        Ok(!self.is_atomic && byte_before(file, start)? == Some(0)
-            || !self.header.is_empty() && file.fetch_len()? == len)
+    /// Whether the `len` bytes that were to follow the `mending` now follow zeros, as a client that writes at an offset
+    /// leaves them, or are all that the file has where the header belongs. A read that meets the emptying finds
+    /// a zero, so a needless newline may be before them.
+    fn was_emptied_before(&self, file: &PlainFile, mending: Range<u64>, len: u64) -> Result<bool> {
+        let had_bytes = mending.start > 0;
+        if had_bytes && !self.is_atomic && byte_before(file, mending.end)? == Some(0) {
+            return Ok(true);
+        } else if self.header.is_empty() && mending.is_empty() {
+            return Ok(false);
+        }
+        let left = file.fetch_len()?;
+        Ok(left == len || had_bytes && left == mending.end - mending.start + len)
     }
 
     /// What must come before a line at `end`.

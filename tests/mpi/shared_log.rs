@@ -24,7 +24,9 @@ fn appending() -> OpenOptions {
 
 #[track_caller]
 fn body(content: &[u8]) -> &[u8] {
-    content.strip_prefix(HEADER).expect("the header comes first")
+    let start = &content[..content.len().min(80)];
+    assert!(start.starts_with(HEADER), "the header is not first in: {}", start.escape_ascii());
+    &content[HEADER.len()..]
 }
 
 /// Runs `work` while a thread reads the server's file as `tail -f` does, and gives what that has read.
