@@ -3,73 +3,55 @@
 use std::path::Path;
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
-use mpi::Threading;
+use anyhow::{Result, ensure};
 use mpi::collective::SystemOperation;
 use sharedfp::lock::Mode;
 use sharedfp::{File, OpenOptions};
 
+use crate::figures::beside;
 use crate::job::Job;
-use crate::results::median;
+use crate::series::Series;
 
 const STEPS: u64 = 100;
-const PAIRS: usize = 5;
 
 /// Takes all steps, and tells whether this rank read what the manual promises.
 type Work = fn(&Job, &OpenOptions, &Path) -> sharedfp::Result<bool>;
 
 const WORK: [(&str, Work); 5] = [
-    ("Open, read, write a record, close", reopen),
-    ("Write a record, `sync`, read another rank's", sync),
-    ("Add to a word under `lock_range`", lock),
-    ("Write and read a record in atomic mode", atomic),
-    ("`write_shared` of 64 B", append),
+    ("caches/reopen", reopen),
+    ("caches/sync", sync),
+    ("caches/lock_range", lock),
+    ("caches/atomic", atomic),
+    ("caches/write_shared", append),
 ];
 
-pub fn run(dir: &Path) -> Result<()> {
-    let (universe, _) =
-        mpi::initialize_with_threading(Threading::Multiple).context("MPI did not start")?;
-    let job = Job::new(universe.world());
-    if job.rank == 0 {
-        println!("| A step of all ranks | µs | Without care, µs | Ratio | Right without care |");
-        println!("|---|--:|--:|--:|---|");
-    }
-    for (index, (name, work)) in WORK.into_iter().enumerate() {
-        let row = job.or_abort(measure(&job, work, &dir.join(index.to_string())));
-        if job.rank == 0 {
-            println!("| {name} | {row} |");
-        }
-    }
-    job.barrier();
-    Ok(())
-}
-
-fn measure(job: &Job, work: Work, stem: &Path) -> Result<String> {
+pub fn table(series: &Series<'_>) -> Result<()> {
+    series.table(
+        "Steps of all ranks. The peer has `client_caches(false)`.",
+        &["Steps a second", "The peer's", "Ratio", "The peer read"],
+    );
     let mut careful = File::options();
     careful.read(true).write(true);
     let careless = careful.clone().client_caches(false).clone();
-    let mut files = 0;
-    let mut pass = |options: &OpenOptions| -> Result<(f64, bool)> {
-        files += 1;
-        let path = stem.with_extension(files.to_string());
-        File::create(&job.world, &path)?.close()?;
-        let started = Instant::now();
-        let is_right = work(job, options, &path)?;
-        let micros = job.reduce(started.elapsed().as_micros().try_into()?, SystemOperation::max());
-        let is_right = job.reduce(is_right.into(), SystemOperation::min()) == 1;
-        Ok((micros as f64 / STEPS as f64, is_right))
-    };
-    let (mut pairs, mut careless_is_right) = (Vec::new(), true);
-    for _ in 0..PAIRS {
-        let ((with, is_right), without) = (pass(&careful)?, pass(&careless)?);
-        ensure!(is_right, "a rank read stale bytes");
-        careless_is_right &= without.1;
-        pairs.push([with, without.0, with / without.0]);
+    for (case, work) in WORK.into_iter().filter(|(case, _)| series.wants(case)) {
+        let all =
+            series.rounds(&[&careful, &careless], |it| series.job.or_abort(pass(series, work, it)));
+        let [is_right, peer_is_right] = [0, 1].map(|side| all[side].iter().all(|it| it.1));
+        ensure!(is_right, "{case}: a rank read stale bytes");
+        let verdict = if peer_is_right { "the right bytes" } else { "**stale bytes**" };
+        series.line(case, &[&beside(&all[0], &all[1], |it| it.0)[..], &[verdict.into()]].concat());
     }
-    let [with, without, ratio] =
-        [0, 1, 2].map(|index| median(pairs.iter().map(|pair| pair[index])).unwrap_or(f64::NAN));
-    let verdict = if careless_is_right { "Yes" } else { "No" };
-    Ok(format!("{with:.0} | {without:.0} | {ratio:.1}× | {verdict}"))
+    Ok(())
+}
+
+/// Gives the steps a second, and whether all ranks read the right bytes.
+fn pass(series: &Series<'_>, work: Work, options: &OpenOptions) -> Result<(f64, bool)> {
+    let (job, path) = (series.job, series.settings.folder.fresh("steps"));
+    File::create(&job.world, &path)?.close()?;
+    let started = Instant::now();
+    let is_right = work(job, options, &path)?;
+    let rate = STEPS as f64 / job.slowest(started).as_secs_f64();
+    Ok((rate, job.reduce(is_right.into(), SystemOperation::min()) == 1))
 }
 
 fn word(file: &File, index: u64) -> sharedfp::Result<u64> {

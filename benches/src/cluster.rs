@@ -4,14 +4,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::collective::{self, Library};
+use crate::figures::{percentile, ratio, three_digits, times, typical};
 use crate::latency;
-use crate::pace::{Between, percentile};
+use crate::pace::Between;
 use crate::pass::Outcome;
 use crate::plot::{self, Point};
 use crate::rows::{Call, Row, Sparse};
-use crate::series::{Series, ratio, typical, verdict};
-use crate::table::three_digits;
+use crate::series::{Series, verdict};
 use crate::traffic::Traffic;
 
 const SMALL: Row = Row { sync: true, ..Row::HEADLINE };
@@ -29,9 +28,7 @@ pub fn tables(series: &Series<'_>) -> Result<()> {
     let points = rates(series);
     with_work(series);
     sparse(series);
-    let title = format!("{}, {} ranks on several hosts", SMALL.work(), series.job.ranks);
-    let path = series.settings.plot.as_ref().filter(|_| series.job.rank == 0);
-    path.map_or(Ok(()), |path| plot::by_size(path, &title, &points))
+    plot::by_size(series, &SMALL.work(), &points)
 }
 
 /// Gives those of `write_shared`.
@@ -60,7 +57,11 @@ fn rates(series: &Series<'_>) -> Vec<Point> {
             series.line(&pass.to_string(), &cells);
             if row.call == Call::WriteShared {
                 let bytes_a_second = typical(own, Outcome::rate) * row.size as f64;
-                points.push(Point { contender: pass.contender.name, x: row.size, bytes_a_second });
+                points.push(Point {
+                    contender: pass.contender.name,
+                    size: row.size,
+                    bytes_a_second,
+                });
             }
         }
     }
@@ -142,36 +143,4 @@ fn sparse(series: &Series<'_>) {
             series.line(&pass.to_string(), &cells);
         }
     }
-}
-
-/// A job of its own, since Open MPI has to be told at its start to use ROMIO.
-pub fn collective(series: &Series<'_>) -> Result<()> {
-    const BLOCK: u64 = 256;
-    series.table(
-        "One collective write of interleaved blocks, from open through sync to close.",
-        &["Blocks", "Thousands a second", "To ROMIO", "File"],
-    );
-    let (job, row) = (series.job, format!("write_at_all_sync/{BLOCK}B"));
-    let names = series.select(&row, &["romio"], &["auto"]);
-    let write = |&name: &&str| {
-        let library = if name == "romio" { Library::Stock } else { Library::Ours };
-        job.or_abort(collective::write_and_sync(job, &series.settings.folder, library, BLOCK))
-    };
-    // The first opening also loads the library's components.
-    names.iter().map(write).for_each(drop);
-    let all = series.rounds(&names, write);
-    for (name, own) in names.iter().zip(&all) {
-        let cells = [
-            own[0].records.to_string(),
-            three_digits(typical(own, Outcome::rate) / 1e3),
-            times(ratio(own, &all[0], Outcome::rate)),
-            verdict(own),
-        ];
-        series.line(&format!("{row}/{name}"), &cells);
-    }
-    Ok(())
-}
-
-fn times(ratio: f64) -> String {
-    format!("{}×", three_digits(ratio))
 }

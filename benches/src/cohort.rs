@@ -13,11 +13,11 @@ use serde::{Deserialize, Serialize};
 use sharedfp::lock::{Algorithm, LockOptions, RwGuarded};
 use sharedfp_rma::{LockKind, LockWindow};
 
+use crate::figures::{three_digits, typical};
 use crate::job::Job;
 use crate::locks::Counter;
 use crate::pace::{Between, Pacer, work_inside};
-use crate::series::{Series, typical};
-use crate::table::three_digits;
+use crate::series::Series;
 
 const INSIDE: Duration = Duration::from_nanos(500);
 const BETWEEN_NS: [u64; 3] = [500, 5_000, 50_000];

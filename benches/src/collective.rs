@@ -1,7 +1,7 @@
 //! Collective writes and reads of interleaved data, beside the MPI library's own.
 //!
-//! A *pass* opens the file, sets the view, makes one call and closes. A *pair* is a write and a
-//! read by each library, and ratios are taken within pairs. Each 8-byte word of the file holds a
+//! A *pass* opens the file, sets the view, makes one call and closes. A round has a write and a
+//! read by each library. Each 8-byte word of the file holds a
 //! value that follows from its place, so that every pass can be checked by itself.
 
 use std::fs;
@@ -16,10 +16,12 @@ use mpi::collective::SystemOperation;
 use sharedfp::{File, Order, View};
 use sharedfp_rma::stock::StockFile;
 
+use crate::figures::{beside, three_digits};
 use crate::folder::Folder;
 use crate::job::Job;
-use crate::pace::{Between, Pacer, percentile};
+use crate::pace::{Between, Pacer};
 use crate::pass::{Outcome, judge};
+use crate::series::Series;
 
 const MIB: u64 = 1 << 20;
 const WORD: u64 = 8;
@@ -28,12 +30,11 @@ pub const BYTES_A_RANK: u64 = 32 * MIB;
 const ROWS: u64 = 256;
 const COLUMNS: u64 = 128;
 
-/// Name, layout and number of pairs. Open MPI takes seconds over a pass of the finest blocks.
-const CASES: [(&str, Layout, usize); 4] = [
-    ("8 B blocks", Layout::Blocks(8), 1),
-    ("256 B blocks", Layout::Blocks(256), 5),
-    ("64 KiB blocks", Layout::Blocks(64 << 10), 5),
-    ("3-D subarray of `f64`", Layout::Subarray, 5),
+const CASES: [(&str, Layout); 4] = [
+    ("8B", Layout::Blocks(8)),
+    ("256B", Layout::Blocks(256)),
+    ("64KiB", Layout::Blocks(64 << 10)),
+    ("subarray", Layout::Subarray),
 ];
 
 #[derive(Clone, Copy)]
@@ -59,56 +60,53 @@ pub enum Direction {
 /// Runs the pass that it is given, and returns what that cost this rank.
 pub type Meter = fn(&mut dyn FnMut() -> Result<()>) -> Result<u64>;
 
-/// Starts MPI, and prints on rank 0 the table that `measure` makes.
-pub fn run(dir: &Path, measure: fn(&Job, &Path) -> Result<String>) -> Result<()> {
-    let universe = mpi::initialize().context("MPI did not start")?;
-    let job = Job::new(universe.world());
-    let table = job.or_abort(measure(&job, &dir.join("collective")));
-    if job.rank == 0 {
-        print!("{table}");
+pub fn memory(series: &Series<'_>) -> Result<()> {
+    let (job, path) = (series.job, &series.settings.folder.fresh("collective"));
+    series.table(
+        "Extra peak memory for so much data a rank in blocks of 8 B, on the rank with most.",
+        &["Write, MiB", "Read, MiB"],
+    );
+    for bytes in [BYTES_A_RANK, 10 * BYTES_A_RANK] {
+        let name = format!("memory/{}MiB", bytes / MIB);
+        if series.wants(&name) {
+            let case = Case { job, path, layout: Layout::Blocks(8), bytes, sync: false };
+            let peaks = case.costs(Library::Ours, extra_peak_kib)?;
+            series.line(&name, &peaks.map(|kib| three_digits(kib / 1024.0)));
+        }
     }
     Ok(())
 }
 
-pub fn memory(job: &Job, path: &Path) -> Result<String> {
-    let mut table = String::from(
-        "\nExtra peak memory of sharedfp at 8 B blocks, open to close, on the rank with most.\n\n\
-         | Data a rank, MiB | Write, MiB | Read, MiB |\n|--:|--:|--:|\n",
+pub fn rates(series: &Series<'_>) -> Result<()> {
+    let (job, path) = (series.job, &series.settings.folder.fresh("collective"));
+    series.table(
+        "32 MiB a rank in interleaved blocks or a 3-D array, from open to close, with no sync.",
+        &["MB/s", "Stock's", "Ratio"],
     );
-    for bytes in [BYTES_A_RANK, 10 * BYTES_A_RANK] {
-        let case = Case { job, path, layout: Layout::Blocks(8), bytes, sync: false };
-        let [write, read] = case.costs(Library::Ours, extra_peak_kib)?.map(|kib| kib / 1024.0);
-        table += &format!("| {} | {write:.1} | {read:.1} |\n", bytes / MIB);
+    for (name, layout) in CASES {
+        let case = Case { job, path, layout, bytes: BYTES_A_RANK, sync: false };
+        let cases = ["write", "read"].map(|call| format!("{call}_at_all/{name}"));
+        compare(series, cases, job.ranks * BYTES_A_RANK, |library| {
+            case.costs(library, nanoseconds)
+        });
     }
-    Ok(table)
+    Ok(())
 }
 
-pub fn rates(job: &Job, path: &Path) -> Result<String> {
-    let mut table = format!(
-        "\nCollective calls of {} ranks with {} MiB each, open to close, with no sync: medians.\n\n\
-         | Layout | Call | Pairs | sharedfp, MB/s | Stock, MB/s | Ratio |\n|---|---|--:|--:|--:|--:|\n",
-        job.ranks,
-        BYTES_A_RANK / MIB
-    );
-    let rate = |nanos| (job.ranks * BYTES_A_RANK) as f64 * 1e3 / nanos;
-    for (name, layout, count) in CASES {
-        let case = Case { job, path, layout, bytes: BYTES_A_RANK, sync: false };
-        let rates = |library| case.costs(library, nanoseconds).map(|times| times.map(rate));
-        let pairs = (0..count).map(|_| Ok((rates(Library::Ours)?, rates(Library::Stock)?)));
-        let pairs: Vec<_> = pairs.collect::<Result<_>>().context(name)?;
-        for (at, call) in ["write_at_all", "read_at_all"].into_iter().enumerate() {
-            let median = |of: fn(f64, f64) -> f64| {
-                let figures = pairs.iter().map(|(ours, stock)| of(ours[at], stock[at]));
-                percentile(&figures.collect::<Vec<_>>(), 50)
-            };
-            let (ours, stock) = (median(|ours, _| ours), median(|_, stock| stock));
-            let ratio = median(|ours, stock| ours / stock);
-            table += &format!(
-                "| {name} | `{call}` | {count} | {ours:.0} | {stock:.0} | {ratio:.2}× |\n"
-            );
+/// Adds the lines of a write and a read of so many `bytes`, whose `times` are in nanoseconds.
+pub fn compare(
+    series: &Series<'_>,
+    cases: [String; 2],
+    bytes: u64,
+    times: impl Fn(Library) -> Result<[f64; 2]>,
+) {
+    if cases.iter().any(|case| series.wants(case)) {
+        let all =
+            series.rounds(&[Library::Ours, Library::Stock], |&it| series.job.or_abort(times(it)));
+        for (at, case) in cases.iter().enumerate() {
+            series.line(case, &beside(&all[0], &all[1], |nanos| bytes as f64 * 1e3 / nanos[at]));
         }
     }
-    Ok(table)
 }
 
 /// One pass that writes blocks of `len` bytes and syncs. They are its records. Collective.

@@ -10,29 +10,14 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use bytemuck::{cast_slice, cast_slice_mut};
-use mpi::Threading;
 use mpi::collective::SystemOperation;
 use sharedfp::{File, View};
 use sharedfp_rma::stock::StockFile;
 
-use crate::collective::{Direction, Meter, extra_peak_kib, nanoseconds, word};
+use crate::collective::{Direction, Library, Meter, compare, extra_peak_kib, nanoseconds, word};
+use crate::figures::three_digits;
 use crate::job::Job;
-use crate::pace::percentile;
-
-const MIB: u64 = 1 << 20;
-
-#[derive(clap::Args)]
-pub struct Settings {
-    /// Where the file is written.
-    #[arg(long)]
-    dir: PathBuf,
-    /// The file's length.
-    #[arg(long, value_parser = clap::value_parser!(u64).range(1..=4096))]
-    file_mib: u64,
-    /// How many times each contender is timed.
-    #[arg(long, value_parser = clap::value_parser!(u64).range(1..))]
-    rounds: u64,
-}
+use crate::series::Series;
 
 #[derive(Clone, Copy, Debug)]
 enum Contender {
@@ -42,47 +27,33 @@ enum Contender {
     Stock,
 }
 
-/// Starts MPI, and prints on rank 0 the table that `measure` makes.
-pub fn run(settings: &Settings, measure: fn(&Job, &Settings) -> Result<String>) -> Result<()> {
-    Job::run(Threading::Multiple, |job| {
-        let table = measure(job, settings)?;
-        if job.rank == 0 {
-            print!("{table}");
+pub fn rates(series: &Series<'_>) -> Result<()> {
+    series.table(
+        "Items by shuffled ids, from open to close, with no sync.",
+        &["MB/s", "Stock's", "Ratio"],
+    );
+    Case::<1>::new(series).rates(series);
+    Case::<5>::new(series).rates(series);
+    Case::<32>::new(series).rates(series);
+    Ok(())
+}
+
+pub fn memory(series: &Series<'_>) -> Result<()> {
+    let case = Case::<1>::new(series);
+    series.table(
+        "Extra peak memory for items of 8 B, on the rank with most. `View::blocks` counts the program's sorted copies.",
+        &["Its items, MiB", "Write, MiB", "Read, MiB"],
+    );
+    let own_kib = size_of_val(&case.ids[..]) as f64 / 1024.0;
+    for (name, contender) in
+        [("memory/indexed", Contender::Indexed), ("memory/blocks", Contender::Blocks)]
+    {
+        if series.wants(name) {
+            let [write, read] = case.costs(contender, extra_peak_kib)?;
+            series.line(name, &[own_kib, write, read].map(|kib| three_digits(kib / 1024.0)));
         }
-        Ok(())
-    })
-}
-
-pub fn rates(job: &Job, settings: &Settings) -> Result<String> {
-    let heading = format!(
-        "\nShuffled ids of {} ranks in a file of {} MiB, open to close, with no sync: medians of {}.\n\n\
-         | Item, B | Call | sharedfp, MB/s | Stock, MB/s | Ratio |\n|--:|---|--:|--:|--:|\n",
-        job.ranks, settings.file_mib, settings.rounds
-    );
-    let rows = [
-        Case::<1>::new(job, settings).rates(settings)?,
-        Case::<5>::new(job, settings).rates(settings)?,
-        Case::<32>::new(job, settings).rates(settings)?,
-    ];
-    Ok(heading + &rows.concat())
-}
-
-pub fn memory(job: &Job, settings: &Settings) -> Result<String> {
-    let case = Case::<1>::new(job, settings);
-    let mut table = format!(
-        "\nExtra peak memory of {} ranks with {:.1} MiB of 8 B items each, open to close, on the rank with most.\n\n\
-         | Way | Write, MiB | Read, MiB |\n|---|--:|--:|\n",
-        job.ranks,
-        settings.file_mib as f64 / job.ranks as f64
-    );
-    for (name, contender) in [
-        ("Indexed calls", Contender::Indexed),
-        ("`View::blocks`, with the program's sorted copies", Contender::Blocks),
-    ] {
-        let [write, read] = case.costs(contender, extra_peak_kib)?.map(|kib| kib / 1024.0);
-        table += &format!("| {name} | {write:.1} | {read:.1} |\n");
     }
-    Ok(table)
+    Ok(())
 }
 
 /// An array whose items have `WORDS` words.
@@ -97,35 +68,24 @@ struct Case<'j, const WORDS: usize> {
 impl<'j, const WORDS: usize> Case<'j, WORDS> {
     const SIZE: u64 = size_of::<[u64; WORDS]>() as u64;
 
-    fn new(job: &'j Job, settings: &Settings) -> Self {
-        let count = settings.file_mib * MIB / Self::SIZE;
+    fn new(&Series { job, settings, .. }: &Series<'j>) -> Self {
+        let count = settings.length.largest() / Self::SIZE;
         let mut all: Vec<u64> = (0..count).collect();
         fastrand::Rng::with_seed(1).shuffle(&mut all);
         let ids = all.into_iter().skip(job.rank as usize).step_by(job.ranks as usize).collect();
-        Self { job, path: settings.dir.join("indexed"), count, ids }
+        Self { job, path: settings.folder.fresh("indexed"), count, ids }
     }
 
     fn item(id: u64) -> [u64; WORDS] {
         std::array::from_fn(|at| word(id * WORDS as u64 + at as u64))
     }
 
-    /// Two rows of the table.
-    fn rates(&self, settings: &Settings) -> Result<String> {
-        let rate = |nanos| (self.count * Self::SIZE) as f64 * 1e3 / nanos;
-        let rates = |contender| self.costs(contender, nanoseconds).map(|times| times.map(rate));
-        let pair = |_| Ok((rates(Contender::Indexed)?, rates(Contender::Stock)?));
-        let pairs: Vec<_> = (0..settings.rounds).map(pair).collect::<Result<_>>()?;
-        let mut rows = String::new();
-        for (at, call) in ["write_indexed_all", "read_indexed_all"].into_iter().enumerate() {
-            let median = |of: fn(f64, f64) -> f64| {
-                let figures = pairs.iter().map(|(ours, stock)| of(ours[at], stock[at]));
-                percentile(&figures.collect::<Vec<_>>(), 50)
-            };
-            let (ours, stock) = (median(|ours, _| ours), median(|_, stock| stock));
-            let (size, ratio) = (Self::SIZE, median(|ours, stock| ours / stock));
-            rows += &format!("| {size} | `{call}` | {ours:.0} | {stock:.0} | {ratio:.2}× |\n");
-        }
-        Ok(rows)
+    fn rates(&self, series: &Series<'_>) {
+        let cases = ["write", "read"].map(|call| format!("{call}_indexed_all/{}B", Self::SIZE));
+        compare(series, cases, self.count * Self::SIZE, |library| match library {
+            Library::Ours => self.costs(Contender::Indexed, nanoseconds),
+            Library::Stock => self.costs(Contender::Stock, nanoseconds),
+        });
     }
 
     /// Writes a new file and reads it back. Returns the highest cost of each on any rank.

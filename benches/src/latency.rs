@@ -12,7 +12,6 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use mpi::Threading;
 use mpi::collective::SystemOperation;
 use mpi::traits::{Communicator, Destination, Source};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
@@ -22,10 +21,10 @@ use nix::unistd::Pid;
 use sharedfp::{File, OpenOptions, Strategy, Transport};
 
 use crate::collective::word;
+use crate::figures::percentile;
 use crate::job::Job;
-use crate::locks::OURS;
-use crate::pace::percentile;
 use crate::records::{Order, Records, stamp};
+use crate::series::Series;
 
 const RECORD: Records = Records { size: 64, ranks: 1, rounds: 1 };
 const SECOND: Duration = Duration::from_secs(1);
@@ -36,33 +35,19 @@ const BLOCKS: usize = 9;
 const IDLE_FILES: usize = 100;
 const NO_WINDOW: &str = "no window";
 
-pub fn run(dir: &Path) -> Result<()> {
-    with_bench(dir, |bench| {
-        bench.writes().and_then(|()| bench.reserves()).and_then(|()| bench.idle())
-    })
+pub fn tables(series: &Series<'_>) -> Result<()> {
+    let bench = Bench::new(series)?;
+    bench.writes().and_then(|()| bench.reserves()).and_then(|()| bench.idle())
 }
 
 /// Each rank is bound to a core, as launchers do, and so shares that with its progress thread.
-pub fn run_bound(dir: &Path) -> Result<()> {
-    with_bench(dir, |bench| {
-        let allowed = sched_getaffinity(Pid::from_raw(0))?;
-        let mut cores = (0..CpuSet::count()).filter(|&core| allowed.is_set(core) == Ok(true));
-        let mut own = CpuSet::new();
-        own.set(cores.nth(bench.job.rank as usize).context("there are more ranks than cores")?)?;
-        sched_setaffinity(Pid::from_raw(0), &own)?;
-        bench.busy().and_then(|()| bench.idle())
-    })
-}
-
-pub fn run_locks(dir: &Path) -> Result<()> {
-    with_bench(dir, |bench| bench.locks())
-}
-
-fn with_bench(dir: &Path, tables: impl FnOnce(&Bench<'_>) -> Result<()>) -> Result<()> {
-    Job::run(Threading::Multiple, |job| {
-        ensure!(job.ranks > 1, "a remote call needs at least two ranks");
-        tables(&Bench { job, dir })
-    })
+pub fn bound(series: &Series<'_>) -> Result<()> {
+    let allowed = sched_getaffinity(Pid::from_raw(0))?;
+    let mut cores = (0..CpuSet::count()).filter(|&core| allowed.is_set(core) == Ok(true));
+    let mut own = CpuSet::new();
+    own.set(cores.nth(series.job.rank as usize).context("there are more ranks than cores")?)?;
+    sched_setaffinity(Pid::from_raw(0), &own)?;
+    Bench::new(series)?.busy()
 }
 
 /// Its methods are collective. Only the remote rank has times, so it prints.
@@ -71,7 +56,11 @@ struct Bench<'a> {
     dir: &'a Path,
 }
 
-impl Bench<'_> {
+impl<'a> Bench<'a> {
+    fn new(series: &Series<'a>) -> Result<Self> {
+        ensure!(series.job.ranks > 1, "a remote call needs at least two ranks");
+        Ok(Self { job: series.job, dir: &series.settings.folder.dir })
+    }
     fn writes(&self) -> Result<()> {
         self.print("\nA remote `write_shared` of 64 B while rank 0 computes, in µs.\n");
         self.print("| Calls | Count | Median | 99th percentile | Max | Description |");
@@ -181,23 +170,6 @@ impl Bench<'_> {
                 medians(&blocks),
                 percentile(&shares, 50)
             ));
-        }
-        Ok(())
-    }
-
-    fn locks(&self) -> Result<()> {
-        self.print("\nAn uncontended remote lock and unlock while rank 0 sleeps, and an 8-byte");
-        self.print("ping-pong, in µs. A ratio is the median over pairs of adjacent blocks.\n");
-        self.print("| Lock | Lock and unlock | Ping-pong | Round trips |\n|---|--:|--:|--:|");
-        for (name, lock) in OURS {
-            let mut blocks = Vec::new();
-            for _ in 0..BLOCKS {
-                let times = lock.with(self.job, self.dir, |repeat| {
-                    self.while_away(sleep, BLOCK, Duration::ZERO, |_| repeat(&mut || false))
-                })?;
-                blocks.push(self.beside_ping_pong(times)?);
-            }
-            self.print(&format!("| {name} | {} |", medians(&blocks)));
         }
         Ok(())
     }

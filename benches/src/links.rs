@@ -4,10 +4,10 @@ use anyhow::Result;
 
 use crate::collective::{self, BYTES_A_RANK, Library};
 use crate::contenders::Contender;
+use crate::figures::{ratio, three_digits, typical};
 use crate::pass::{Outcome, Pass};
 use crate::rows::{Call, Row};
-use crate::series::{Series, ratio, typical, verdict};
-use crate::table::three_digits;
+use crate::series::{Series, verdict};
 
 const SHARED: Row = Row { sync: true, size: 4 << 10, ..Row::HEADLINE };
 

@@ -1,18 +1,15 @@
-//! Locks under contention on one node, beside `MPI_Win_lock` and `fcntl`.
+//! Our locks and their peers, `MPI_Win_lock` and `fcntl`.
 //!
-//! In a *block*, all ranks take one lock over and over for a fixed time. Inside it they add one to
-//! a shared word by a load and a store, so a lock that lets two in loses counts. A *round* has one
-//! block of each contender, and ratios are taken within rounds.
+//! Inside a lock, ranks add one to a shared word by a load and a store, so a lock that lets two in
+//! loses counts.
 
+use std::fs;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
-use anyhow::{Context, Result, ensure};
-use mpi::Threading;
-use mpi::collective::SystemOperation;
+use anyhow::{Result, ensure};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 use sharedfp::File;
@@ -23,15 +20,8 @@ use sharedfp_rma::{LockKind, LockWindow};
 
 use crate::folder::Folder;
 use crate::job::Job;
-use crate::pace::{Between, Pacer, percentile, work_inside};
+use crate::pace::{Between, Pacer, work_inside};
 use crate::pass::Outcome;
-
-const BLOCK: Duration = Duration::from_millis(100);
-const ROUNDS: usize = 11;
-
-/// Places in the shared memory, far enough apart to share no cache line.
-const TOTAL: usize = 0;
-const STOP: usize = 16;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Lock {
@@ -48,22 +38,20 @@ pub enum Lock {
     Fcntl,
 }
 
-pub const OURS: [(&str, Lock); 5] = [
-    ("`Mutex`, FIFO", Lock::Mutex(Algorithm::Fifo)),
-    ("`Mutex`, waitlist", Lock::Mutex(Algorithm::Waitlist)),
-    ("`RwLock::write`", Lock::Writer),
-    ("`LockTable`, one key", Lock::TableKey),
-    ("`File::lock_range`", Lock::Range),
+pub const OURS: [Lock; 6] = [
+    Lock::Mutex(Algorithm::Fifo),
+    Lock::Mutex(Algorithm::Waitlist),
+    Lock::Writer,
+    Lock::TableKey,
+    Lock::Range,
+    Lock::Reader,
 ];
 
-const PEERS: [(&str, Lock); 3] = [
-    ("`MPI_Win_lock`, shared window", Lock::Window { shared: true }),
-    ("`MPI_Win_lock`, allocated window", Lock::Window { shared: false }),
-    ("`fcntl`", Lock::Fcntl),
-];
+const PEERS: [Lock; 3] =
+    [Lock::Window { shared: true }, Lock::Window { shared: false }, Lock::Fcntl];
 
 /// Runs `work` under a lock again and again, until it returns `false`.
-pub type Repeat<'a> = &'a mut dyn FnMut(&mut dyn FnMut() -> bool) -> Result<()>;
+type Repeat<'a> = &'a mut dyn FnMut(&mut dyn FnMut() -> bool) -> Result<()>;
 
 /// The peers that work where the ranks are.
 pub fn peers(counter: &Counter) -> Result<Vec<Lock>> {
@@ -72,7 +60,7 @@ pub fn peers(counter: &Counter) -> Result<Vec<Lock>> {
         (Lock::Window { shared }, Counter::File(_)) => !shared && has_remote_windows,
         _ => true,
     };
-    Ok(PEERS.into_iter().map(|(_, lock)| lock).filter(works).collect())
+    Ok(PEERS.into_iter().filter(works).collect())
 }
 
 /// The word that ranks add to under the lock.
@@ -86,7 +74,12 @@ impl Counter {
     /// Collective.
     pub fn new(job: &Job, folder: &Folder) -> Result<Self> {
         if job.hosts()?.iter().all(|&host| host == 0) {
-            return Ok(Self::Memory(shared_memory(job, &Comm::duplicate(&job.world)?)?));
+            let own = SharedMemory::create(1)?;
+            let memory =
+                SharedMemory::attach(Comm::duplicate(&job.world)?.broadcast(0, own.key())?)?;
+            // The segment goes when the last rank lets go of it.
+            job.barrier();
+            return Ok(Self::Memory(memory));
         }
         let mut options = fs::File::options();
         Ok(Self::File(options.read(true).write(true).create(true).open(folder.fresh("count"))?))
@@ -95,7 +88,7 @@ impl Counter {
     pub fn load(&self) -> Result<u64> {
         let mut word = [0; 8];
         match self {
-            Self::Memory(memory) => return Ok(memory[TOTAL].load(Relaxed)),
+            Self::Memory(memory) => return Ok(memory[0].load(Relaxed)),
             Self::File(file) => file.read_exact_at(&mut word, 0)?,
         }
         Ok(u64::from_ne_bytes(word))
@@ -103,7 +96,7 @@ impl Counter {
 
     pub fn store(&self, count: u64) -> Result<()> {
         match self {
-            Self::Memory(memory) => memory[TOTAL].store(count, Relaxed),
+            Self::Memory(memory) => memory[0].store(count, Relaxed),
             Self::File(file) => file.write_all_at(&count.to_ne_bytes(), 0)?,
         }
         Ok(())
@@ -178,7 +171,7 @@ impl Lock {
     }
 
     /// Makes the lock, lends it to `body` and frees it. Collective.
-    pub fn with<T>(
+    fn with<T>(
         self,
         job: &Job,
         dir: &Path,
@@ -258,107 +251,4 @@ impl Lock {
             }
         }
     }
-}
-
-struct Block {
-    lock: Lock,
-    pairs_by_rank: Vec<u64>,
-    pairs_a_second: f64,
-}
-
-pub fn run(dir: &Path) -> Result<()> {
-    // No more than the timer needs, since a higher level slows the library's own calls.
-    let (universe, _) =
-        mpi::initialize_with_threading(Threading::Funneled).context("MPI did not start")?;
-    let job = Job::new(universe.world());
-    let rounds = job.or_abort(measure(&job, dir));
-    if job.rank == 0 {
-        print(&rounds, job.ranks);
-    }
-    Ok(())
-}
-
-fn shared_memory(job: &Job, comm: &Comm) -> Result<SharedMemory> {
-    let own = job.or_abort(SharedMemory::create(STOP + 1));
-    let memory = SharedMemory::attach(comm.broadcast(0, own.key())?);
-    let memory = job.or_abort(memory.context("the ranks must be on one node"));
-    // The segment goes when the last rank lets go of it.
-    job.barrier();
-    Ok(memory)
-}
-
-fn measure(job: &Job, dir: &Path) -> Result<Vec<Vec<Block>>> {
-    let comm = Comm::duplicate(&job.world)?;
-    let memory = shared_memory(job, &comm)?;
-    let block = |&(name, lock): &(&str, Lock)| {
-        let timed = lock.with(job, dir, |repeat| contend(job, &memory, repeat));
-        let (pairs, pairs_a_second) = job.or_abort(timed.with_context(|| name.to_owned()));
-        Ok(Block { lock, pairs_by_rank: comm.all_gather(pairs)?, pairs_a_second })
-    };
-    (0..ROUNDS).map(|_| OURS.iter().chain(&PEERS).map(block).collect()).collect()
-}
-
-/// One block. Returns this rank's pairs, and all ranks' pairs a second.
-fn contend(job: &Job, memory: &SharedMemory, repeat: Repeat<'_>) -> Result<(u64, f64)> {
-    let (total, stop) = (&memory[TOTAL], &memory[STOP]);
-    if job.rank == 0 {
-        total.store(0, Relaxed);
-        stop.store(0, Relaxed);
-    }
-    job.barrier();
-    let (start, mut pairs) = (Instant::now(), 0);
-    thread::scope(|scope| {
-        // Reading a clock in the loop would cost as much as the faster locks do.
-        if job.rank == 0 {
-            scope.spawn(|| {
-                thread::sleep(BLOCK);
-                stop.store(1, Relaxed);
-            });
-        }
-        repeat(&mut || {
-            total.store(total.load(Relaxed) + 1, Relaxed);
-            pairs += 1;
-            stop.load(Relaxed) == 0
-        })
-    })?;
-    let nanos = job.reduce(start.elapsed().as_nanos().try_into()?, SystemOperation::max());
-    let (all, counted) = (job.reduce(pairs, SystemOperation::sum()), total.load(Relaxed));
-    ensure!(counted == all, "{all} turns left a count of {counted}: two ranks held the lock");
-    Ok((pairs, all as f64 * 1e9 / nanos as f64))
-}
-
-fn print(rounds: &[Vec<Block>], ranks: u64) {
-    println!("\nLock-and-unlock pairs of {ranks} contending ranks: medians of {ROUNDS} rounds.");
-    println!("`MPI_Win_lock` includes a get and a flush; a ratio is to a round's faster window.");
-    println!("Shares are over all rounds, and the lowest is of any rank in any one round.\n");
-    println!(
-        "| Lock | Thousands a second | To `MPI_Win_lock` | To `fcntl` | Shares, % | Lowest, % |"
-    );
-    println!("|---|--:|--:|--:|---|--:|");
-    let best = |round: &[Block], among: fn(Lock) -> bool| {
-        let blocks = round.iter().filter(|block| among(block.lock));
-        blocks.map(|block| block.pairs_a_second).fold(0.0, f64::max)
-    };
-    for (at, (name, _)) in OURS.iter().chain(&PEERS).enumerate() {
-        let median_over = |base: &dyn Fn(&[Block]) -> f64| {
-            let ratios = rounds.iter().map(|round| round[at].pairs_a_second / base(round));
-            percentile(&ratios.collect::<Vec<_>>(), 50)
-        };
-        let rate = median_over(&|_| 1e3);
-        let window = median_over(&|round| best(round, |lock| matches!(lock, Lock::Window { .. })));
-        let fcntl = median_over(&|round| best(round, |lock| lock == Lock::Fcntl));
-
-        let pairs = || rounds.iter().map(|round| &round[at].pairs_by_rank);
-        let sums: Vec<u64> =
-            (0..ranks as usize).map(|rank| pairs().map(|pairs| pairs[rank]).sum()).collect();
-        let shares: Vec<_> = percentages(&sums).map(|share| format!("{share:.1}")).collect();
-        let shares = shares.join(" ");
-        let lowest = pairs().flat_map(|pairs| percentages(pairs)).fold(100.0, f64::min);
-        println!("| {name} | {rate:.0} | {window:.2}× | {fcntl:.2}× | {shares} | {lowest:.1} |");
-    }
-}
-
-fn percentages(counts: &[u64]) -> impl Iterator<Item = f64> {
-    let sum = counts.iter().sum::<u64>() as f64;
-    counts.iter().map(move |&count| 100.0 * count as f64 / sum)
 }

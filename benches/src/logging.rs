@@ -10,15 +10,14 @@ use anyhow::{Context, Result, ensure};
 use sharedfp::{File, LogSink};
 use tracing_subscriber::fmt::MakeWriter;
 
-use crate::series::{Series, ratio, typical};
-use crate::table::three_digits;
+use crate::series::Series;
 
 /// A line is its writer and its index, in hexadecimal, and then this and a newline.
 const TEXT: &str = "has made one more step of the work that it was due";
 const LINE: usize = 4 + 1 + 7 + 1 + TEXT.len() + 1;
 
 const CAPTION: &str = "\
-The time from open to close on the slowest rank, for each of its lines of 64 B. The peer gives each rank
+Lines of 64 B of each rank, from open to close on the slowest. The peer gives each rank
 a file of its own, through a `BufWriter` behind a mutex. `env_logger` flushes either after each line.";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -46,10 +45,10 @@ const FRONTS: [(&str, Front); 7] = [
 ];
 
 pub fn table(series: &Series<'_>) -> Result<()> {
-    series.table(CAPTION, &["Sink, ns", "Peer, ns", "Ratio"]);
+    series.sampled_table(CAPTION, "Thousands a second");
     for ((name, front), threads) in FRONTS.into_iter().flat_map(|it| [(it, 1), (it, 4)]) {
         let row = format!("{name}/{threads}-threads");
-        if series.select(&row, &[], &["sink"]).is_empty() {
+        if !series.wants(&row) {
             continue;
         }
         let time = |is_ours, lines| {
@@ -58,11 +57,8 @@ pub fn table(series: &Series<'_>) -> Result<()> {
         };
         let size = LINE * threads as usize;
         let lines = series.settings.length.calibrate(series.job, &row, size, |it| time(true, it));
-        let nanos =
-            |&is_ours: &bool| time(is_ours, lines).as_nanos() as f64 / (lines * threads) as f64;
-        let all = series.rounds(&[true, false], nanos);
-        let [ours, peer] = [0, 1].map(|side| three_digits(typical(&all[side], |it| *it)));
-        series.line(&row, &[ours, peer, format!("{:.2}×", ratio(&all[0], &all[1], |it| *it))]);
+        let rate = |is_ours| (lines * threads) as f64 / time(is_ours, lines).as_secs_f64() / 1e3;
+        series.sample(&row, || rate(true), || rate(false));
     }
     Ok(())
 }

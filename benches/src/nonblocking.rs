@@ -7,9 +7,9 @@ use std::{fs, thread};
 use anyhow::{Result, ensure};
 use sharedfp::File;
 
+use crate::figures::{three_digits, typical};
 use crate::job::Job;
-use crate::series::{Series, typical};
-use crate::table::three_digits;
+use crate::series::Series;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Call {

@@ -4,17 +4,14 @@ use std::fs;
 use std::path::Path;
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
-use mpi::Threading;
-use mpi::collective::SystemOperation;
+use anyhow::{Result, ensure};
 use sharedfp::File;
 use sharedfp_rma::stock::StockFile;
 
 use crate::job::Job;
-use crate::results::median;
+use crate::series::Series;
 
 const FILES: usize = 200;
-const PAIRS: usize = 9;
 const RECORD: usize = 64;
 
 /// Opens a file, making it if need be, adds a record at the shared pointer, and closes it.
@@ -32,29 +29,22 @@ fn stock(job: &Job, path: &Path, record: &[u8]) -> Result<()> {
     Ok(file.close()?)
 }
 
-pub fn run(dir: &Path) -> Result<()> {
-    let (universe, _) =
-        mpi::initialize_with_threading(Threading::Multiple).context("MPI did not start")?;
-    let job = Job::new(universe.world());
-    let mut rows = Vec::new();
-    for (name, exists) in [("New", false), ("Existing", true)] {
-        let mut pairs = Vec::new();
-        for _ in 0..PAIRS {
-            let [ours, stock] = [ours, stock].map(|it| job.or_abort(pass(&job, it, dir, exists)));
-            pairs.push([ours, stock, stock / ours]);
+pub fn table(series: &Series<'_>) -> Result<()> {
+    series.sampled_table(
+        "Open, write a record and close. The peer is the stock library.",
+        "Files a second",
+    );
+    let (job, dir) = (series.job, &series.settings.folder.dir);
+    for (case, exists) in [("opening/new", false), ("opening/existing", true)] {
+        let rate = |cycle| job.or_abort(pass(job, cycle, dir, exists));
+        if series.wants(case) {
+            series.sample(case, || rate(ours), || rate(stock));
         }
-        let [ours, stock, ratio] =
-            [0, 1, 2].map(|it| median(pairs.iter().map(|pair| pair[it])).unwrap_or(f64::NAN));
-        rows.push(format!("| {name} | {ours:.0} | {stock:.0} | {ratio:.1}× |"));
     }
-    if job.rank == 0 {
-        println!("\n| Files | µs | Stock, µs | Ratio |\n|---|--:|--:|--:|\n{}", rows.join("\n"));
-    }
-    job.barrier();
     Ok(())
 }
 
-/// Returns the microseconds for one file.
+/// Returns the files a second.
 fn pass(job: &Job, cycle: Cycle, dir: &Path, exists: bool) -> Result<f64> {
     let paths: Vec<_> = (0..FILES).map(|index| dir.join(format!("opening-{index}"))).collect();
     let own = if job.rank == 0 { &paths[..] } else { &[] };
@@ -62,7 +52,7 @@ fn pass(job: &Job, cycle: Cycle, dir: &Path, exists: bool) -> Result<f64> {
     job.barrier();
     let started = Instant::now();
     paths.iter().try_for_each(|path| cycle(job, path, &[job.rank as u8; RECORD]))?;
-    let micros = job.reduce(started.elapsed().as_micros().try_into()?, SystemOperation::max());
+    let time = job.slowest(started);
     for path in own {
         let mut records: Vec<_> = fs::read(path)?.chunks(RECORD).map(<[u8]>::to_vec).collect();
         records.sort();
@@ -70,5 +60,5 @@ fn pass(job: &Job, cycle: Cycle, dir: &Path, exists: bool) -> Result<f64> {
         ensure!(expected.eq(records), "{path:?} lacks a record");
         fs::remove_file(path)?;
     }
-    Ok(micros as f64 / FILES as f64)
+    Ok(FILES as f64 / time.as_secs_f64())
 }

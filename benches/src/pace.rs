@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
 
+use crate::figures::percentile;
 use crate::job::Job;
 
 /// The time from one reading of the clock to the next.
@@ -21,7 +21,7 @@ static READING: LazyLock<Duration> = LazyLock::new(|| {
 });
 
 /// What a rank does after each call.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Between {
     /// It does not even read the clock, so only the mean time of a call is known.
     Nothing,
@@ -160,12 +160,4 @@ pub struct CallTimes {
     pub interrupted: f64,
     /// How many calls there were.
     pub count: f64,
-}
-
-/// By nearest rank, and NaN if there are no values.
-pub fn percentile(values: &[f64], percent: usize) -> f64 {
-    let mut sorted = values.to_vec();
-    sorted.sort_by(f64::total_cmp);
-    let place = (sorted.len() * percent).div_ceil(100);
-    sorted[..place].last().copied().unwrap_or(f64::NAN)
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use mpi::collective::SystemOperation;
 
-use crate::contenders::{CONTENDERS, Contender, Site, Transfer};
+use crate::contenders::{Contender, Site, Transfer};
 use crate::folder::Folder;
 use crate::job::Job;
 use crate::pace::{Between, CallTimes, Pacer, micros};
@@ -59,18 +59,6 @@ impl fmt::Display for Pass {
 }
 
 impl Pass {
-    /// The pass as rank 0 broadcasts it. All zeros stand for no pass.
-    pub fn encode(self) -> [u64; 3] {
-        let row = Row::all().take_while(|&row| row != self.row).count();
-        let contender = CONTENDERS.iter().take_while(|c| c.name != self.contender.name).count();
-        [row as u64, contender as u64, self.rounds]
-    }
-
-    pub fn decode([row, contender, rounds]: [u64; 3]) -> Option<Self> {
-        let (row, contender) = (Row::all().nth(row as usize)?, &CONTENDERS[contender as usize]);
-        (rounds > 0).then_some(Self { row, contender, rounds })
-    }
-
     /// Collective.
     pub fn run(self, job: &Job, folder: &Folder) -> Result<Outcome> {
         self.run_and_check(job, folder).with_context(|| self.to_string())

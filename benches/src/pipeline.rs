@@ -7,27 +7,22 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use mpi::Threading;
 use mpi::traits::CommunicatorCollectives;
 use sharedfp::File;
 
 use crate::job::Job;
-use crate::results::median;
+use crate::series::Series;
 
 const LINES: u64 = 1 << 19;
 const CHUNK: usize = 256 << 10;
-const PAIRS: usize = 7;
 
 /// How often a line is hashed, by its number.
 type Cost = fn(u64) -> u64;
 
-/// A chunk has 4,096 lines. The skewed costs have about the same sum as the even ones.
+/// A chunk has 4,096 lines. Skewed, every eighth costs 25 times as much, for about the same sum.
 const COSTS: [(&str, Cost); 2] = [
-    ("Even", |_| 16),
-    (
-        "Every eighth chunk costs 25 times as much",
-        |line| if line / 4096 % 8 == 0 { 100 } else { 4 },
-    ),
+    ("pipeline/even", |_| 16),
+    ("pipeline/skewed", |line| if line / 4096 % 8 == 0 { 100 } else { 4 }),
 ];
 
 /// Each line of 64 bytes starts with its cost, and becomes its hash.
@@ -62,49 +57,46 @@ fn parallel(job: &Job, input: &Path, output: &Path) -> Result<()> {
     Ok(output.close()?)
 }
 
-/// Gives the seconds of the serial program and of all ranks, and their ratio.
-fn pair(job: &Job, [input, expected, output]: [&Path; 3]) -> Result<[f64; 3]> {
+/// Gives rank 0's time. The others sleep, so that they take nothing from it.
+fn alone(job: &Job, work: impl FnOnce() -> Result<()>) -> Duration {
     let started = Instant::now();
     if job.rank == 0 {
-        serial(input, expected)?;
+        job.or_abort(work());
     }
-    let serial = started.elapsed().as_secs_f64();
-    // The others sleep, so that they take nothing from the serial program.
-    let mut done = job.world.immediate_barrier();
+    let (time, mut done) = (started.elapsed(), job.world.immediate_barrier());
     while let Err(pending) = done.test() {
         done = pending;
         thread::sleep(Duration::from_millis(1));
     }
-    job.barrier();
-    let started = Instant::now();
-    parallel(job, input, output)?;
-    let parallel = job.slowest(started).as_secs_f64();
-    if job.rank == 0 {
-        ensure!(fs::read(output)? == fs::read(expected)?, "{output:?} is not the serial output");
-    }
-    Ok([serial, parallel, serial / parallel])
+    time
 }
 
-pub fn run(dir: &Path) -> Result<()> {
-    Job::run(Threading::Multiple, |job| {
-        let paths = ["input", "expected", "output"].map(|name| dir.join(name));
-        let mut table = format!("| Costs | Serial, ms | {} ranks, ms | Ratio |\n", job.ranks);
-        table += "|---|--:|--:|--:|\n";
-        for (name, cost) in COSTS {
-            if job.rank == 0 {
-                let line = |number| format!("{:03} {number:059}\n", cost(number));
-                fs::write(&paths[0], (0..LINES).map(line).collect::<String>())?;
-            }
-            let pairs = (0..PAIRS).map(|_| pair(job, paths.each_ref().map(|path| &**path)));
-            let pairs = pairs.collect::<Result<Vec<_>>>()?;
-            let [serial, parallel, ratio] =
-                [0, 1, 2].map(|it| median(pairs.iter().map(|pair| pair[it])).unwrap_or(f64::NAN));
-            let (serial, parallel) = (1e3 * serial, 1e3 * parallel);
-            table += &format!("| {name} | {serial:.0} | {parallel:.0} | {ratio:.2}× |\n");
-        }
-        if job.rank == 0 {
-            println!("\n{table}");
-        }
-        Ok(())
-    })
+pub fn table(series: &Series<'_>) -> Result<()> {
+    series.sampled_table("Lines hashed in input order. The peer is a serial program.", "MB/s");
+    let job = series.job;
+    let [input, expected, output] =
+        ["input", "expected", "output"].map(|name| series.settings.folder.dir.join(name));
+    let rate = |time: Duration| 64.0 * LINES as f64 / time.as_secs_f64() / 1e6;
+    let one_rank = || rate(alone(job, || serial(&input, &expected)));
+    let all_ranks = || {
+        job.barrier();
+        let started = Instant::now();
+        job.or_abort(parallel(job, &input, &output));
+        let time = job.slowest(started);
+        alone(job, || {
+            ensure!(
+                fs::read(&output)? == fs::read(&expected)?,
+                "{output:?} is not the serial output"
+            );
+            Ok(())
+        });
+        rate(time)
+    };
+    for (case, cost) in COSTS.into_iter().filter(|(case, _)| series.wants(case)) {
+        let line = |number| format!("{:03} {number:059}\n", cost(number));
+        alone(job, || Ok(fs::write(&input, String::from_iter((0..LINES).map(line)))?));
+        one_rank();
+        series.sample(case, all_ranks, one_rank);
+    }
+    Ok(())
 }

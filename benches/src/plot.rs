@@ -1,7 +1,6 @@
-//! The results as SVG plots.
+//! Rates against record size, as an SVG plot.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use anyhow::Result;
 use plotters::coord::combinators::WithKeyPoints;
@@ -11,58 +10,31 @@ use plotters::style::full_palette::{
 };
 
 use crate::contenders::CONTENDERS;
-use crate::results::{Figure, Line};
-use crate::rows::{Row, size_name};
+use crate::rows::size_name;
+use crate::series::Series;
 
 /// In the order of the contenders. All stand out on white.
 const COLOURS: [RGBColor; 9] =
     [BLACK, BLUE_700, ORANGE_800, GREY_500, PURPLE_400, GREEN_700, TEAL_500, RED_700, BROWN_500];
 
-/// A contender's rate at a place on the x axis.
 pub struct Point {
     pub contender: &'static str,
-    pub x: usize,
+    pub size: usize,
     pub bytes_a_second: f64,
 }
 
-/// Draws each plot for which there are at least two places.
-pub fn draw_all(figures: &[Figure], out: &Path) -> Result<()> {
-    let Some(first) = figures.first() else { return Ok(()) };
-    let points = |place: &dyn Fn(&Figure) -> Option<usize>| -> Vec<_> {
-        let point = |line: &Line<'_>, contender| {
-            let bytes_a_second = line.rate(contender)? * line.0[0].row.size as f64;
-            Some(Point { contender, x: place(&line.0[0])?, bytes_a_second })
-        };
-        let of_line = |line| CONTENDERS.iter().filter_map(move |it| point(&line, it.name));
-        Line::all(figures).flat_map(of_line).collect()
-    };
-    let work = first.row.work();
-    let sizes =
-        points(&|f| (f.layout == first.layout && f.row.work() == work).then_some(f.row.size));
-    by_size(&out.join("rate-by-size.svg"), &format!("{work}, {} ranks", first.ranks), &sizes)?;
-
-    let ranks = points(&|f| (f.row == Row::HEADLINE).then_some(f.ranks as usize));
-    let title = Row::HEADLINE.to_string();
-    draw(&out.join("rate-by-ranks.svg"), &title, "Ranks", |n| n.to_string(), &ranks)
-}
-
-/// Draws `points` whose places are record sizes.
-pub fn by_size(path: &Path, title: &str, points: &[Point]) -> Result<()> {
-    draw(path, title, "Record size", size_name, points)
-}
-
-fn draw(
-    path: &Path,
-    title: &str,
-    x_title: &str,
-    x_label: fn(usize) -> String,
-    points: &[Point],
-) -> Result<()> {
-    let ticks = Vec::from_iter(BTreeSet::from_iter(points.iter().map(|point| point.x)));
+/// Draws on rank 0, if there are at least two sizes.
+pub fn by_size(series: &Series<'_>, work: &str, points: &[Point]) -> Result<()> {
+    let Series { job, settings, .. } = series;
+    let Some(path) = settings.plot.as_ref().filter(|_| job.rank == 0) else { return Ok(()) };
+    let place = if settings.hosts.is_some() { "several hosts" } else { "one node" };
+    let title = format!("{work}, {} ranks on {place}", job.ranks);
+    let ticks = Vec::from_iter(BTreeSet::from_iter(points.iter().map(|point| point.size)));
     let [left, .., right] = ticks[..] else { return Ok(()) };
     let curve = |name| -> Vec<(usize, f64)> {
-        let at = |&x: &usize| points.iter().find(|point| (point.contender, point.x) == (name, x));
-        ticks.iter().filter_map(at).map(|point| (point.x, point.bytes_a_second / 1e6)).collect()
+        let at =
+            |&x: &usize| points.iter().find(|point| (point.contender, point.size) == (name, x));
+        ticks.iter().filter_map(at).map(|point| (point.size, point.bytes_a_second / 1e6)).collect()
     };
     let curves: Vec<_> = CONTENDERS.iter().map(|c| (c.name, curve(c.name))).collect();
     let rates = || curves.iter().flat_map(|(_, points)| points).map(|point| point.1);
@@ -84,8 +56,8 @@ fn draw(
         .configure_mesh()
         .max_light_lines(0)
         .label_style(("sans-serif", 16))
-        .x_desc(x_title)
-        .x_label_formatter(&|&x| x_label(x))
+        .x_desc("Record size")
+        .x_label_formatter(&|&x| size_name(x))
         .y_desc("MB/s, all ranks together")
         .y_label_formatter(&f64::to_string)
         .draw()?;

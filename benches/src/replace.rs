@@ -1,17 +1,17 @@
 //! `replace` and `commit`, beside writing another file, syncing it and renaming it by hand.
 
+use std::cell::Cell;
 use std::fs;
 use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use mpi::Threading;
 use sharedfp::File;
 
 use crate::job::Job;
-use crate::results::median;
+use crate::rows::size_name;
+use crate::series::Series;
 
-const PAIRS: u8 = 9;
 /// The bytes of each rank.
 const SIZES: [usize; 3] = [4 << 10, 1 << 20, 32 << 20];
 
@@ -39,28 +39,26 @@ fn by_hand(job: &Job, path: &Path, bytes: &[u8]) -> Result<()> {
     Ok(())
 }
 
-pub fn run(dir: &Path) -> Result<()> {
-    Job::run(Threading::Multiple, |job| {
-        let mut rows = String::new();
-        for size in SIZES {
-            let mut pairs = Vec::new();
-            for pair in 0..PAIRS {
-                let ours = pass(job, ours, &dir.join("ours"), size, pair)?;
-                let by_hand = pass(job, by_hand, &dir.join("by-hand"), size, pair)?;
-                pairs.push([ours, by_hand, by_hand / ours]);
-            }
-            let [ours, by_hand, ratio] =
-                [0, 1, 2].map(|it| median(pairs.iter().map(|pair| pair[it])).unwrap_or(f64::NAN));
-            rows += &format!("| {} | {ours:.1} | {by_hand:.1} | {ratio:.2}× |\n", size >> 10);
+pub fn table(series: &Series<'_>) -> Result<()> {
+    series.sampled_table(
+        "Replacing a file with so much from each rank. The peer renames by hand.",
+        "Files a second",
+    );
+    let (job, dir, generation) = (series.job, &series.settings.folder.dir, Cell::new(0u8));
+    for size in SIZES {
+        let case = format!("replace/{}", size_name(size));
+        let rate = |cycle, name| {
+            generation.update(|it| it.wrapping_add(1));
+            job.or_abort(pass(job, cycle, &dir.join(name), size, generation.get()))
+        };
+        if series.wants(&case) {
+            series.sample(&case, || rate(ours, "ours"), || rate(by_hand, "by-hand"));
         }
-        if job.rank == 0 {
-            print!("\n| KiB a rank | ms | By hand, ms | Ratio |\n|--:|--:|--:|--:|\n{rows}");
-        }
-        Ok(())
-    })
+    }
+    Ok(())
 }
 
-/// Returns the milliseconds.
+/// Returns the files a second.
 fn pass(job: &Job, cycle: Cycle, path: &Path, size: usize, generation: u8) -> Result<f64> {
     let bytes = vec![(job.rank as u8).wrapping_add(generation); size];
     job.barrier();
@@ -71,5 +69,5 @@ fn pass(job: &Job, cycle: Cycle, path: &Path, size: usize, generation: u8) -> Re
     file.read_exact_ordered(&mut found)?;
     ensure!(found == bytes && file.len()? == size as u64 * job.ranks, "{path:?} is wrong");
     file.close()?;
-    Ok(taken.as_secs_f64() * 1e3)
+    Ok(taken.as_secs_f64().recip())
 }

@@ -3,8 +3,6 @@
 use std::fmt;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use crate::pace::Between;
 
 const SIZES: [usize; 3] = [64, 4 << 10, 1 << 20];
@@ -17,14 +15,14 @@ const WORK: [(Call, bool); 4] = [
     (Call::WriteShared, true),
 ];
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Call {
     WriteShared,
     ReadShared,
     WriteOrdered,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Row {
     pub call: Call,
     pub sync: bool,
@@ -38,7 +36,7 @@ pub struct Row {
 }
 
 /// The only rank that pauses between its calls. The other hosts' ranks write back to back.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Sparse {
     /// Rank 0.
     Home,
@@ -47,7 +45,7 @@ pub enum Sparse {
 }
 
 impl Row {
-    /// The row that is also measured on other numbers of ranks.
+    /// The row from which the others are made.
     pub const HEADLINE: Self = Self {
         call: Call::WriteShared,
         sync: false,

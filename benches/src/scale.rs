@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use crate::figures::three_digits;
 use crate::pace::Between;
 use crate::pass::Pass;
 use crate::rows::Row;
 use crate::series::Series;
-use crate::table::three_digits;
 use crate::traffic::Traffic;
 
 const PAUSE: Duration = Duration::from_micros(100);
@@ -21,8 +21,12 @@ const CASES: [(Between, &str); 4] = [
     (Between::Sleep(PAUSE), "buffered"),
 ];
 
-/// Prints lines of the table whose heading `benches/run` has.
-pub fn lines(series: &Series<'_>) -> Result<()> {
+pub fn table(series: &Series<'_>) -> Result<()> {
+    series.table(
+        "Counts for 1,000 records of all ranks together, less those of opening and closing an empty file.\n\
+         Messages are what rank 0's process receives, and one-sided calls. The home's host is the first.",
+        &["Hosts x ranks", "Records", "Messages", "Writes on each host", "Bytes a write", "Messages to open and close"],
+    );
     let (job, layout) = (series.job, series.settings.hosts.clone().unwrap_or_default());
     for (between, name) in CASES {
         let row = Row { between, ..Row::HEADLINE };

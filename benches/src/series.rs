@@ -1,8 +1,8 @@
-//! Series of passes in which all ranks take the same steps, for tables that are printed at once.
+//! A series of passes in which all ranks take the same steps, and its tables.
 //!
 //! A *round* has one pass of each contender in a row, and a ratio is the median over the rounds.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -15,7 +15,6 @@ use crate::folder::Folder;
 use crate::job::Job;
 use crate::length::Length;
 use crate::pass::{Outcome, Pass};
-use crate::results::median;
 use crate::rows::Row;
 
 #[derive(clap::Args)]
@@ -27,7 +26,7 @@ pub struct Settings {
     /// Runs only the cases whose names match, and their peers.
     #[arg(long)]
     filter: Regex,
-    /// Passes of each case.
+    /// Passes of each case. Criterion takes ten at least.
     #[arg(long, value_parser = value_parser!(u16).range(1..))]
     pub rounds: u16,
     /// The layout of the hosts, if there are several. Asks for `MPI_THREAD_MULTIPLE`.
@@ -43,21 +42,36 @@ pub struct Series<'a> {
     pub job: &'a Job,
     pub settings: &'a Settings,
     heading: Cell<Option<String>>,
+    /// Printed at the end, since criterion has standard output until then.
+    text: RefCell<String>,
 }
 
 /// Starts MPI, and makes the tables.
-pub fn run(settings: &Settings, tables: fn(&Series<'_>) -> Result<()>) -> Result<()> {
-    let level = if settings.hosts.is_some() { Threading::Multiple } else { Threading::Single };
-    Job::run(level, |job| tables(&Series { job, settings, heading: None.into() }))
+pub fn run(
+    settings: &Settings,
+    level: Threading,
+    tables: fn(&Series<'_>) -> Result<()>,
+) -> Result<()> {
+    Job::run(level, |job| {
+        let series = Series { job, settings, heading: None.into(), text: RefCell::default() };
+        tables(&series)?;
+        print!("{}", series.text.take());
+        Ok(())
+    })
 }
 
 impl Series<'_> {
     /// The row's contenders that the filter selects, with their `peers` first. None if it selects none.
     pub fn select<'n>(&self, row: &str, peers: &[&'n str], others: &[&'n str]) -> Vec<&'n str> {
-        let wanted = |name: &&str| self.settings.filter.is_match(&format!("{row}/{name}"));
+        let wanted = |name: &&str| self.wants(&format!("{row}/{name}"));
         let others: Vec<_> = others.iter().copied().filter(wanted).collect();
         let is_skipped = others.is_empty() && !peers.iter().any(wanted);
         if is_skipped { others } else { [peers, &others].concat() }
+    }
+
+    /// Whether the filter selects a case that stands alone.
+    pub fn wants(&self, case: &str) -> bool {
+        self.settings.filter.is_match(case)
     }
 
     /// A pass of each contender that [`select`](Self::select) gives, long enough to be timed.
@@ -102,20 +116,10 @@ impl Series<'_> {
     pub fn line(&self, case: &str, cells: &[String]) {
         let heading = self.heading.take().unwrap_or_default();
         if self.job.rank == 0 {
-            println!("{heading}| {case} | {} |", cells.join(" | "));
+            eprintln!("Measured {case}");
+            *self.text.borrow_mut() += &format!("{heading}| {case} | {} |\n", cells.join(" | "));
         }
     }
-}
-
-/// The median of a figure over the rounds.
-pub fn typical<T>(rounds: &[T], figure: impl Fn(&T) -> f64) -> f64 {
-    median(rounds.iter().map(figure)).unwrap_or(f64::NAN)
-}
-
-/// The median ratio of a figure to the peer's in the same round.
-pub fn ratio<T>(rounds: &[T], peer: &[T], figure: impl Fn(&T) -> f64) -> f64 {
-    median(rounds.iter().zip(peer).map(|(own, peer)| figure(own) / figure(peer)))
-        .unwrap_or(f64::NAN)
 }
 
 /// Whether the files of all passes were right. Only rank 0 knows.

@@ -5,17 +5,14 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use mpi::Threading;
-use mpi::collective::SystemOperation;
 use mpi::topology::SimpleCommunicator;
 use sharedfp::{Buffering, Concentrators, File, OpenOptions, Subfiling};
 
 use crate::job::Job;
-use crate::pace::percentile;
 use crate::records::{self, Order, Records};
+use crate::series::Series;
 
 const MIB: u64 = 1 << 20;
-const PAIRS: usize = 9;
 
 #[derive(Clone, Copy)]
 struct Work {
@@ -28,7 +25,7 @@ struct Work {
 }
 
 const LARGE: Work = Work {
-    name: "`write_shared`, 1 MiB",
+    name: "write_shared/1MiB",
     size: MIB,
     bytes: 256 * MIB,
     order: Order::WithinRank,
@@ -36,50 +33,34 @@ const LARGE: Work = Work {
 };
 const WORK: [Work; 4] = [
     LARGE,
-    Work { name: "`write_ordered`, 1 MiB", order: Order::Total, ..LARGE },
-    Work { name: "`write_shared`, 64 B", size: 64, bytes: 8 * MIB, ..LARGE },
-    Work { name: "The same, buffered", size: 64, buffering: Buffering::Node, ..LARGE },
+    Work { name: "write_ordered/1MiB", order: Order::Total, ..LARGE },
+    Work { name: "write_shared/64B", size: 64, bytes: 8 * MIB, ..LARGE },
+    Work { name: "write_shared/64B/buffered", size: 64, buffering: Buffering::Node, ..LARGE },
 ];
 
-/// Starts MPI, and prints the table on rank 0.
-pub fn run(dir: &Path) -> Result<()> {
-    let started = mpi::initialize_with_threading(Threading::Multiple);
-    let (universe, _) = started.context("MPI did not start")?;
-    let job = Job::new(universe.world());
-    let table = job.or_abort(table(&job, &dir.join("subfiled")));
-    if job.rank == 0 {
-        print!("{table}");
-    }
-    Ok(())
-}
-
-fn table(job: &Job, path: &Path) -> Result<String> {
+pub fn table(series: &Series<'_>) -> Result<()> {
+    series.sampled_table(
+        "A subfile for each rank, from open to close. The peer is one plain file.",
+        "MB/s",
+    );
+    let (job, path) = (series.job, &series.settings.folder.dir.join("subfiled"));
     let each_rank = Subfiling::new().concentrators(Concentrators::EveryNthRank(1));
     let fine = each_rank.clone().stripe_size(MIB);
-    let ways = [fine.clone(), each_rank.stripe_size(32 * MIB), fine.always_concentrate(true)];
-    let mut table = format!(
-        "\nMB/s of {} ranks with a subfile each, open to close, and the ratio to one plain file: \
-         medians of {PAIRS} pairs.\n\n\
-         | Work | Plain | Direct, 1 MiB stripes | Direct, 32 MiB stripes | Concentrators, 1 MiB stripes |\n\
-         |---|--:|--:|--:|--:|\n",
-        job.ranks
-    );
-    for work in WORK {
-        let (mut plain, mut cells) = (Vec::new(), String::new());
-        for way in &ways {
-            let mut rates = [Vec::new(), Vec::new()];
-            // Neither should always be the one to run after the other's writes.
-            for side in (0..PAIRS).flat_map(|pair| [pair % 2, 1 - pair % 2]) {
-                rates[side].push(work.rate(job, path, [None, Some(way)][side]).context(work.name)?);
-            }
-            let ratios: Vec<_> = rates[1].iter().zip(&rates[0]).map(|(a, b)| a / b).collect();
-            cells +=
-                &format!(" {:.0} ({:.2}×) |", percentile(&rates[1], 50), percentile(&ratios, 50));
-            plain.append(&mut rates[0]);
+    let ways = [
+        ("1MiB-stripes", fine.clone()),
+        ("32MiB-stripes", each_rank.stripe_size(32 * MIB)),
+        ("concentrators", fine.always_concentrate(true)),
+    ];
+    for (work, (name, way)) in
+        WORK.into_iter().flat_map(|work| ways.iter().map(move |way| (work, way)))
+    {
+        let case = format!("{}/{name}", work.name);
+        let rate = |subfiling| job.or_abort(work.rate(job, path, subfiling).context(work.name));
+        if series.wants(&case) {
+            series.sample(&case, || rate(Some(way)), || rate(None));
         }
-        table += &format!("| {} | {:.0} |{cells}\n", work.name, percentile(&plain, 50));
     }
-    Ok(table)
+    Ok(())
 }
 
 impl Work {
@@ -102,7 +83,7 @@ impl Work {
             });
         }
         file.close()?;
-        let nanos = job.reduce(started.elapsed().as_nanos().try_into()?, SystemOperation::max());
+        let time = job.slowest(started);
 
         if job.rank == 0 {
             let mut reading = options(subfiling.map(|_| Subfiling::new()));
@@ -110,7 +91,7 @@ impl Work {
             let file = reading.read(true).delete_on_close(true).open(&alone, path)?;
             records.check(BufReader::with_capacity(MIB as usize, file), self.order)?;
         }
-        Ok((records.count() * self.size) as f64 * 1e3 / nanos as f64)
+        Ok((records.count() * self.size) as f64 / time.as_secs_f64() / 1e6)
     }
 }
 

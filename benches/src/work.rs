@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use crate::figures::{ratio, three_digits, typical};
 use crate::locks::{self, Counter, Lock};
 use crate::pace::{Between, micros};
 use crate::pass::{Outcome, Pass};
 use crate::rows::{Call, Row};
-use crate::series::{Series, ratio, typical, verdict};
-use crate::table::three_digits;
+use crate::series::{Series, verdict};
 
 const WORK_NS: [u64; 4] = [0, 500, 5_000, 100_000];
 /// More cases for the locks: the work inside a turn, and between turns.
@@ -78,7 +78,7 @@ fn locks(series: &Series<'_>) -> Result<()> {
     );
     start_table(series, &caption, "the peer");
     let names = |locks: &[Lock]| locks.iter().map(|lock| lock.name()).collect::<Vec<_>>();
-    let ours: Vec<_> = locks::OURS.iter().map(|it| it.1).chain([Lock::Reader]).collect();
+    let ours = locks::OURS;
     for spans in WORK_NS.map(|between| [0, between]).into_iter().chain(TURNS_NS) {
         let [inside, work] = spans.map(Duration::from_nanos);
         let row = format!("lock/inside-{}us{}", micros(inside), Between::Work(work));

@@ -14,12 +14,9 @@ use crate::rows::Call;
 
 const EVERY_CALL: &[Call] = &[Call::WriteShared, Call::ReadShared, Call::WriteOrdered];
 
-/// The library's own shared pointer, to which all ratios refer.
-pub const STOCK: Contender = Contender::peer("stock", EVERY_CALL, stock::shared_pointer);
-
-/// In the order of the table's columns.
+/// The first is the library's own shared pointer, to which ratios refer.
 pub static CONTENDERS: &[Contender] = &[
-    STOCK,
+    Contender::peer("stock", EVERY_CALL, stock::shared_pointer),
     Contender::ours("auto", EVERY_CALL, |site, body| ours::calls(site, body, &mut File::options())),
     Contender::ours("queue-lock", EVERY_CALL, |site, body| {
         ours::calls(site, body, File::options().strategy(Strategy::QueueLock))
