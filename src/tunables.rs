@@ -47,6 +47,8 @@ table! {
         "A server's longest nap, with which it takes under 2% of a core where waking takes 30 µs.";
     SERVER_SOCKET_NAP: Time "server-socket-nap" Nanoseconds 5 * MS, US, 100 * MS,
         "A server's nap while TCP wakes it for requests. Past the kernel's next tick, a timer is cheap to set.";
+    DEADLOCK_SEARCH: Time "deadlock-search" Nanoseconds 20 * MS, MS, 3_600_000 * MS,
+        "A wait this long starts to look for a deadlock, which takes messages.";
     LOCK_TRY: Time "lock-try" Nanoseconds 2 * US, 0, 10 * MS,
         "On one node, a lock is tried this long before queueing. A hand-over costs about as much.";
     POINTER_TRY: Time "pointer-try" Nanoseconds 500 * US, 0, 100 * MS,

@@ -1,17 +1,13 @@
 //! Calls through the shared pointer allocate nothing. What the MPI library does inside its own
 //! calls is not counted.
 
-use std::array;
 use std::hint::black_box;
 use std::io::SeekFrom;
 
-use sharedfp::mpi::collective::SystemOperation;
-use sharedfp::mpi::traits::CommunicatorCollectives;
 use sharedfp::{File, Strategy};
-use sharedfp_testkit::{Rank, on_ranks};
+use sharedfp_testkit::{Job, Rank};
 
 const CALLS: usize = 100;
-const TRIES: usize = 20;
 const RECORD: usize = 64;
 
 /// Counts this thread's allocations while it repeats `call`.
@@ -37,30 +33,21 @@ fn allocations_by_call(this: &Rank, strategy: Strategy) -> [u64; 4] {
     [write_shared, write_ordered, read_shared, read_ordered]
 }
 
-/// The search for a deadlock allocates, and starts when a rank is held up for 20 ms, as on a busy
-/// machine. So each call has several tries. One that allocates by itself fails them all.
-fn calls_do_not_allocate(this: &Rank, strategy: Strategy) {
-    let control = allocations(|| black_box(vec![0u8; RECORD]).len());
-    assert_eq!(control, CALLS as u64, "the counter misses allocations");
-
-    let mut fewest = [u64::MAX; 4];
-    for _ in 0..TRIES {
-        let (own, mut most) = (allocations_by_call(this, strategy), [0; 4]);
-        this.world.all_reduce_into(&own, &mut most, SystemOperation::max());
-        fewest = array::from_fn(|call| fewest[call].min(most[call]));
-        if fewest == [0; 4] {
-            return;
-        }
-    }
-    panic!("the calls allocate: {fewest:?}");
+fn calls_do_not_allocate(strategy: Strategy) {
+    // The search allocates, and would start whenever a busy machine holds a rank up.
+    Job::new(&[1, 2, 4]).variable("SHAREDFP_TUNE", "deadlock-search=3600s").run(|this| {
+        let control = allocations(|| black_box(vec![0u8; RECORD]).len());
+        assert_eq!(control, CALLS as u64, "the counter misses allocations");
+        assert_eq!(allocations_by_call(this, strategy), [0; 4]);
+    });
 }
 
 #[test]
 fn auto_does_not_allocate() {
-    on_ranks(&[1, 2, 4], |this| calls_do_not_allocate(this, Strategy::Auto));
+    calls_do_not_allocate(Strategy::Auto);
 }
 
 #[test]
 fn the_queue_lock_does_not_allocate() {
-    on_ranks(&[1, 2, 4], |this| calls_do_not_allocate(this, Strategy::QueueLock));
+    calls_do_not_allocate(Strategy::QueueLock);
 }

@@ -59,13 +59,23 @@ fn on_any_hosts_it_passes_and_tells_what_the_file_system_does() {
     assert_eq!(step(&report, "bytes")["verdict"], is_coherent);
     assert_eq!(step(&report, "range_lock")["verdict"], "ok");
     assert_eq!(step(&report, "close")["verdict"], "ok");
-    for name in ["unbuffered", "buffered", "stock"] {
+    let assert_pass = |name, loses: bool| {
         let pass = step(&report, name);
-        // Where clients cache, the stock pointer loses records, or its calls fail.
-        if name == "stock" && cluster::is_running() && pass["verdict"] == "failed" {
-            continue;
+        let [records, lost] = ["records", "lost"].map(|it| pass[it].as_u64().expect(&job.output));
+        assert!(records > 1 && lost < records && (lost > 0) == loses, "{pass}");
+        assert_eq!(pass["verdict"], if loses { "failed" } else { "ok" }, "{pass}");
+    };
+    assert_pass("unbuffered", false);
+    assert_pass("buffered", false);
+    // Where a client's cache outlasts a lock, the stock pointer goes wrong, and the check must see it.
+    let stock = step(&report, "stock");
+    match cluster::file_system().as_deref() {
+        // A stale length of the pointer's file can fail the call itself.
+        Some("caching") if stock["records"].is_null() => {
+            assert!(stock["detail"].as_str().unwrap().contains("MPI_File_write_shared"), "{stock}");
+            assert_eq!(stock["verdict"], "failed");
         }
-        assert!(pass["records"].as_u64() > Some(1) && pass["lost"] == 0, "{pass}");
+        name => assert_pass("stock", matches!(name, Some("gluster" | "caching" | "nfs3-nolock"))),
     }
 }
 

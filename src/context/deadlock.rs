@@ -28,11 +28,10 @@ use super::handle::DEPARTED_EARLY;
 use super::{Context, Handle, threads};
 use crate::error::say;
 use crate::hash::{fingerprint, unique_number};
+use crate::tunables::DEADLOCK_SEARCH;
 use crate::{Error, Result};
 use sharedfp_rma::Backoff;
 
-/// A shorter wait is not worth a look for a deadlock.
-const LONG_WAIT: Duration = Duration::from_millis(20);
 /// Threads often wait for each other for a moment, which is not worth a message.
 const TELL_AFTER: Duration = Duration::from_secs(1);
 /// Ranks may close in any order, also beside a pool of threads. That fails no call, so after this long
@@ -50,7 +49,8 @@ impl Handle {
         mut poll: impl FnMut(&Backoff) -> Result<Option<T>>,
     ) -> Result<T> {
         let mut watch = None;
-        let is_long = |it: &Backoff| it.waited() >= LONG_WAIT || DEPARTED_EARLY.load(Relaxed) > 0;
+        let is_long =
+            |it: &Backoff| it.waited() >= DEADLOCK_SEARCH.get() || DEPARTED_EARLY.load(Relaxed) > 0;
         let mut step = |backoff: &Backoff| match backoff.is_spinning() || !is_long(backoff) {
             true => poll(backoff),
             false => {
