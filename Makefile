@@ -1,7 +1,8 @@
-# Every target first installs what it lacks. MPICC chooses the library: make test MPICC=mpicc.mpich
+# Every target but `install` first installs what it lacks, or with NO_INSTALL=1 only names that.
+# MPICC chooses the library: make test MPICC=mpicc.mpich
 #
 #   make demo [FILE=...] [PATTERN=...] [RANKS=...]   a parallel search, checked against grep
-#   make install [PREFIX=/usr/local] [DESTDIR=...]   the drop-in, and the sharedfp command
+#   make install [PREFIX=/usr/local] [DESTDIR=...] [MODULEDIR=...]   the drop-in, and the sharedfp command
 #   make test             the tests, as real MPI jobs
 #   make test-hosts [CONTRACT=...] [SUITES=contract]   the MPI tests across network namespaces; needs root
 #   make test-cluster [FILE_SYSTEMS=...] [CONTRACT=...]   the contract and the examples on GlusterFS
@@ -12,7 +13,7 @@
 #   make test-slurm       the guide's job script, a time limit and a crash under Slurm, in that emulator
 #   make test-applications   HDF5, PnetCDF and h5py under the drop-in; needs one of Debian's MPIs
 #   make test-libraries   both on Open MPI and MPICH 4 and 5, and HDF5's h5fuse; needs micromamba too
-#   make test-package     the README's example, from the packaged crates and from git
+#   make test-package     installs from the packaged crates and from git, and runs jobs; needs both of Debian's MPIs
 #   make mutants          cargo-mutants on the protocols and policies; takes hours
 #   make test-valgrind    the MPI tests under valgrind's memcheck, on Open MPI
 #   make soak [RECORDS=100000000] [RANKS=8] [SEED=1]   mixed calls, with every record checked
@@ -35,9 +36,7 @@ override $1 := $$(value $1)
 export $1
 endif
 endef
-PREFIX ?= /usr/local
-CARGO ?= cargo
-$(foreach name,FILE PATTERN PREFIX DESTDIR MPICC,$(eval $(call keep_as_text,$(name))))
+$(foreach name,FILE PATTERN PREFIX DESTDIR MODULEDIR MPICC,$(eval $(call keep_as_text,$(name))))
 
 # Cargo rebuilds nothing when MPICC changes, so each library builds in a folder of its own.
 ifdef MPICC
@@ -48,12 +47,8 @@ endif
 demo: setup
 	@scripts/demo
 
-install: built = "$${CARGO_TARGET_DIR:-target}"
-install: setup
-	@case $$DESTDIR$$PREFIX in '~'*) echo 'install: your shell left a ~ in the path; use $$HOME' >&2; exit 1 ;; esac
-	$(CARGO) build --release --target-dir $(built) -p sharedfp-preload -p sharedfp-cli
-	install -D -- $(built)/release/libsharedfp_preload.so "$$DESTDIR$$PREFIX/lib/libsharedfp_preload.so"
-	install -D -t "$$DESTDIR$$PREFIX/bin" -- $(built)/release/sharedfp
+install:
+	@scripts/install
 
 test:
 	@scripts/setup tests
@@ -99,7 +94,9 @@ test-applications:
 test-libraries:
 	@scripts/test-libraries
 
-test-package: setup
+test-package:
+	@MPICC=mpicc.openmpi scripts/setup package
+	@MPICC=mpicc.mpich scripts/setup package
 	scripts/test-package
 
 mutants: setup

@@ -3,7 +3,8 @@
 fn main() -> Result<(), String> {
     println!("cargo::rerun-if-changed=src/constants.c");
     println!("cargo::rustc-check-cfg=cfg(large_counts, open_mpi)");
-    println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libsharedfp_preload.so");
+    // Its interface is MPI's, so the number stays from release to release.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libsharedfp_preload.so.0");
     let library = build_probe_mpi::probe().map_err(|reasons| {
         format!("no MPI library found; install one, or set MPICC to its mpicc: {reasons:?}")
     })?;

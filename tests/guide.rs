@@ -19,12 +19,8 @@ fn blocks<'t>(text: &'t str, language: &'t str) -> impl Iterator<Item = &'t str>
 
 /// A home as `make install` leaves it. Its commands are this build's MPI.
 fn make_home(home: &Path, built: &Path) {
-    // Make copies what cargo has built, which here is the debug build.
-    symlink(built, home.join("release")).unwrap();
-    let mut make = Command::new("make");
-    make.args(["-C", ROOT, "install", "--assume-old=setup", "CARGO=true"]).env_remove("MAKEFLAGS");
-    make.env_remove("MPICC").env("CARGO_TARGET_DIR", home).env("PREFIX", home.join(".local"));
-    build::run(&mut make);
+    let mut install = Command::new(format!("{ROOT}/scripts/install"));
+    build::run(install.arg(built).env("PREFIX", home.join(".local")));
     for (name, command) in [
         ("mpicc", r#"PATH=$OWN_PATH exec "$MPICC" "$@""#),
         ("mpiexec", r#"PATH=$OWN_PATH exec "$LAUNCH" "$@""#),
@@ -80,7 +76,8 @@ fn the_guides_commands_print_what_it_shows() {
 #[test]
 fn every_link_leads_to_a_file_and_a_heading() {
     let pages = fs::read_dir(format!("{ROOT}/docs")).unwrap().map(|entry| entry.unwrap().path());
-    let pages = pages.chain([Path::new(ROOT).join("README.md")]);
+    let pages = pages
+        .chain(["README.md", "CHANGELOG.md", "CONTRIBUTING.md"].map(|it| Path::new(ROOT).join(it)));
     let anchor = |line: &str| {
         let heading = line.strip_prefix('#')?.trim_start_matches('#').trim().to_lowercase();
         Some(

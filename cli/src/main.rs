@@ -1,6 +1,7 @@
 //! The `sharedfp` command.
 
 mod check;
+mod generate;
 mod run;
 mod subfiles;
 
@@ -8,11 +9,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// Runs programs under the drop-in, checks a cluster, and works with sets of subfiles.
 #[derive(Parser)]
-#[command(name = "sharedfp", version)]
+#[command(name = "sharedfp", version, long_version = long_version())]
 enum Command {
     /// Run an MPI program with its MPI-IO on sharedfp
     ///
@@ -36,6 +37,16 @@ enum Command {
     },
     #[command(flatten)]
     Subfiles(subfiles::Command),
+    /// Write this command's manual pages and its completions for bash, fish and zsh
+    Generate {
+        /// The folder that holds `man`, such as ~/.local/share
+        share: PathBuf,
+    },
+}
+
+/// scripts/install names the module by this.
+fn long_version() -> String {
+    format!("{} for {}", env!("CARGO_PKG_VERSION"), check::library())
 }
 
 fn main() -> ExitCode {
@@ -43,6 +54,7 @@ fn main() -> ExitCode {
         Command::Check { dir, json, time_limit } => {
             check::main(&dir, json, Duration::from_secs(time_limit.into()))
         }
+        Command::Generate { share } => generate::main(Command::command(), &share),
         Command::Run(arguments) => run::main(arguments),
         Command::Subfiles(command) => subfiles::main(command),
     }

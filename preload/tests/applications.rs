@@ -110,3 +110,19 @@ fn h5py() {
     let script = format!("{}/datasets.py", support::PROGRAMS);
     compare("/usr/bin/python3".as_ref(), &[&script], "data.h5", &["h5diff"]);
 }
+
+#[cfg(open_mpi)]
+#[test]
+fn the_readmes_python_program() {
+    let (_, rest) = include_str!("../../README.md").split_once("```python\n").unwrap();
+    let (python, arguments) =
+        (Path::new("/usr/bin/python3"), ["-c", rest.split_once("```").unwrap().0]);
+    compare(python, &arguments, "ranks.h5", &["h5diff"]);
+    let report = Job::on_any_hosts(2).run(python, &arguments);
+    report.assert_served("py.log", &[1, 1]);
+    let log = std::fs::read_to_string(report.path("py.log")).unwrap();
+    assert!(
+        ["rank 0 is up\nrank 1 is up\n", "rank 1 is up\nrank 0 is up\n"].contains(&&*log),
+        "{log}"
+    );
+}

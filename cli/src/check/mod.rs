@@ -10,6 +10,8 @@ mod records;
 mod report;
 mod supervisor;
 
+pub use report::library;
+
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;

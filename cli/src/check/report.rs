@@ -137,13 +137,10 @@ pub struct Report {
 impl Report {
     pub fn new(job: &Job<'_>, folder: &Path, as_json: bool) -> Self {
         const HOSTS_NAMED: usize = 8;
-        let library = library_version().unwrap_or_default();
-        let words: Vec<_> =
-            library.split([',', '\n']).next().unwrap_or_default().split_whitespace().collect();
         let report = Self {
             passed: true,
             version: env!("CARGO_PKG_VERSION"),
-            library: words.join(" "),
+            library: library(),
             folder: folder.display().to_string(),
             ranks: job.size,
             hosts: job.hosts(),
@@ -271,4 +268,11 @@ impl Topic {
             }
         }
     }
+}
+
+/// The MPI library's name and version. MPI need not have started.
+pub fn library() -> String {
+    let text = library_version().unwrap_or_default();
+    Vec::from_iter(text.split([',', '\n', '\0']).next().unwrap_or_default().split_whitespace())
+        .join(" ")
 }

@@ -1,18 +1,20 @@
 //! Programs that are linked with the drop-in, and run with no `LD_PRELOAD`.
 
+use std::os::unix::fs::symlink;
+
 use crate::fortran;
 use crate::support::{Job, compile, library};
 
 /// Calls `test` with the flags that the manual gives.
 fn with_link_flags(test: impl FnOnce(&[&str])) {
-    let library = library();
-    let folder = library.parent().unwrap().to_str().unwrap();
+    let installed = tempfile::tempdir().unwrap();
+    for name in ["libsharedfp_preload.so", "libsharedfp_preload.so.0"] {
+        symlink(library(), installed.path().join(name)).unwrap();
+    }
+    let folder = installed.path().display();
     // A Fortran program names none of the drop-in's symbols, so the linker would leave it out.
     let keep = "-Wl,--no-as-needed";
-    let (search, rpath) = (format!("-L{folder}"), format!("-rpath={folder}"));
-    // Only for the test: cargo's `LD_LIBRARY_PATH` may lead to an older build.
-    let rpath_first = "-Wl,--disable-new-dtags";
-    test(&[&search, "-Xlinker", &rpath, keep, "-lsharedfp_preload", rpath_first]);
+    test(&[&format!("-L{folder}"), &format!("-Wl,-rpath,{folder}"), keep, "-lsharedfp_preload"]);
 }
 
 fn without_preload(ranks: usize) -> Job {
