@@ -22,6 +22,45 @@
 //! must make such a call, in the same order, and it fails on all of them or on none.
 //!
 #![doc = include_str!("../docs/buffered-bytes.md")]
+//!
+//! # Ranks that wait for each other
+//!
+//! Where no process in a cycle has another thread that could make the missing call, this gives way:
+//!
+//! | The ranks wait in | Result |
+//! |---|---|
+//! | A cycle with a lock, a held pointer or `Turns::wait` in it | At least one of those waits fails with `Deadlock`. The lock stays usable. |
+//! | Collective calls on different files or locks | They fail, and so do their later collective calls. Independent calls and `close` work. |
+//! | A collective call or an opening, while another rank closes something else | The call fails. A failed opening fails on that rank too, when it next opens on the communicator. |
+//! | The closes of different files or locks | Each returns with its own bytes written, except an unfinished `OrderedWriter`'s. A rank's last close waits for all. |
+//!
+//! Beside another thread, the last takes 5 s, and works only if no other thread has used them and no write is left that
+//! needs all ranks. Whatever has given way keeps its windows and its communicator until `MPI_Finalize`.
+//!
+//! A rank that is stopped, by `SIGSTOP` or a debugger, holds up those that need its lock, the bytes that it is writing
+//! out, or its part in a collective call. Across nodes it also holds up:
+//!
+//! | If it is | Who waits |
+//! |---|---|
+//! | The home | All |
+//! | The server of a node that has a buffered file's pointer, or had it when they last asked | All |
+//! | On a node that has yet to write its run, or to buffer the last ordered call | A flush |
+//! | The server of the node that last had a cohort lock | That lock |
+//! | Sending its node's request, or in a transfer to a concentrator | That node, or that concentrator |
+//!
+//! # Events
+//!
+//! The crate emits [`tracing`] events, the first two at the debug level.
+//!
+//! | Event | When |
+//! |---|---|
+//! | `opened` | A file or lock has been made. It has the route, and the reason. |
+//! | `still waiting for another rank` | A wait in a collective call or for a lock has lasted 1, 2, 4, … seconds. |
+//! | `collective calls send messages within nodes` | A warning: there is too little shared memory for their exchange. |
+//! | `a request was not served` | An error: the progress thread could not receive or answer a request. |
+//!
+//! A [`LogSink`] can take all of them. Independent reads and writes emit nothing, so a file behind a mutex can be a
+//! subscriber's sink too. Leave the debug events out if the program makes other calls while it holds that mutex.
 #![forbid(unsafe_code)]
 
 // In layers, each of which uses only those before it. tests/layers.rs checks that.

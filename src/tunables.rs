@@ -70,7 +70,7 @@ table! {
     UNCONTENDED: Time "uncontended" Nanoseconds 20 * MS, 0, 60_000 * MS,
         "A node that alone moves the pointer this long borrows it. A rank can lose its core for less.";
     BUFFER: Number "buffer" Bytes 8 * MIB, 2 * MIB, 256 * MIB,
-        "The default `buffer_size` less three chunks a rank. Only several nodes use it all, to hide hand-overs.";
+        "The default `buffer_size` less three times `chunk` for each rank. Only several nodes use it all, to hide hand-overs.";
     CHUNK: Number "chunk" Bytes 256 * KIB, 4 * KIB, 16 * MIB,
         "The buffer's longest write, rounded down to a power of two. It fits a core's cache.";
     FORWARD: Number "forward" Bytes 16 * KIB, 64, 4 * MIB,

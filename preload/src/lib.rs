@@ -7,6 +7,8 @@
 //! An error handler is the program's code. It may call MPI again, or throw a C++ exception, so we
 //! raise errors with no lock held, and unwinding is allowed through every call.
 //!
+//! `docs/drop-in.md` and this crate's README say what a program sees.
+//!
 //! # Safety
 //!
 //! Each `unsafe fn` here takes the arguments of an MPI call, and needs what the standard asks of

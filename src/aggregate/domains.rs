@@ -2,6 +2,8 @@
 //!
 //! A domain is a whole stripe, or a part of one that is too long for the buffer. A *row* has one
 //! domain of each lane, so all owners have work in the same rows.
+//!
+//! A stripe is a whole number of the file system's blocks, so no two hosts write into one block.
 
 use std::ops::Range;
 

@@ -3,6 +3,15 @@
 //! Most calls of real programs are tiny. Their bytes ride on this round, and rank 0 moves them while it
 //! decides. Such a call takes one round and as a rule one system call, and still fails on all ranks or on
 //! none. Of other calls only a [`Survey`] of a fixed size travels, however many ranks there are.
+//!
+//! | Way | When, by default | Rounds |
+//! |---|---|--:|
+//! | Rank 0 moves all bytes | Each rank has up to 16 KiB and all up to 128 KiB, in eight runs at most | 1 |
+//! | The exchange | Spans overlap, and some blocks are under 256 KiB or `aggregators` is set; or a write has holes to fill | 3 or more |
+//! | Each rank does its own I/O | Otherwise, and in atomic mode where ranks overlap and views stay with them | 2 |
+//!
+//! The first way leaves a rank's bytes in rank 0's cache. So a rank with unpublished writes of its own declines
+//! it, since those could land later, and so does one that has just had to ask rank 0 to publish.
 
 use std::ops::{ControlFlow, Range};
 

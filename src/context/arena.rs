@@ -3,6 +3,9 @@
 //! It starts as one small System V segment, and grows by further ones. None is part of a core dump.
 //! The node's leader hands blocks out. Each rank counts itself out of a block as it drops it, and the
 //! last one zeroes it, which frees it for the leader's next use.
+//!
+//! An MPI shared window would not do: `MPI_Finalize` unmaps it under any handle that still exists. A segment
+//! can also be marked for removal before it is used, so a kill leaves nothing.
 
 use std::collections::BTreeMap;
 use std::iter::repeat_with;

@@ -15,6 +15,9 @@
 //!
 //! The waits of one [`Kind`] give way. A lock or a departure just fails. A round must fail on all
 //! ranks, so the rank that is absent from it [breaks](Break) its handle.
+//!
+//! The kernel counts the threads. Ours are listed as they start, and MPI's are those that appear while a
+//! lone thread is in `MPI_Init_thread`. Any other is the program's.
 
 use std::io::ErrorKind;
 use std::sync::atomic::Ordering::Relaxed;

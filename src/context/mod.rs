@@ -9,6 +9,9 @@
 //! | [`server`] | Objects that one rank keeps for the others, and the procedures on them |
 //! | [`transport`] | The three fabrics, and the choice among them |
 //! | [`deadlock`] | Finds ranks that wait for each other |
+//!
+//! The first opening on a communicator makes its context, and caches it there as an attribute. The private
+//! communicator keeps our messages and errors from the program's.
 
 mod arena;
 mod call;

@@ -4,6 +4,10 @@
 //!
 //! A lock knows of no file, so its [`Fence`] covers all of the process's files that need one: those
 //! with buffers, client caches or requests. While there is none, it costs a few loads.
+//!
+//! Every caller drains the whole list of stages, and each stage decides what is due, since a caller with a
+//! list of its own would miss the next stage that is added. No stage writes into one before it, so one pass
+//! empties all. Acquiring only raises a counter, since another thread may be using the read-ahead.
 
 use std::io::ErrorKind;
 use std::sync::Arc;

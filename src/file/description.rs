@@ -4,7 +4,7 @@ use crate::layout::Striping;
 use crate::store::{Access, FileSystem, Reach, Store};
 use crate::{Buffering, Route, Strategy};
 
-/// The path that a file's shared calls take, and why. Its text is one line for a log. No call
+/// The route that a file's shared calls take, and why. Its text is one line for a log. No call
 /// is collective.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Description {

@@ -64,6 +64,33 @@ use crate::stage::Downstream;
 /// file.close()?;
 /// # Ok::<(), std::io::Error>(())
 /// ```
+///
+/// # Drops
+///
+/// | A drop with | Waits |
+/// |---|---|
+/// | Requests pending, or bytes that need a lock which another rank holds | 2 s at most, and then leaves them to a thread. Below `MPI_THREAD_MULTIPLE`, for the lock. |
+/// | An unfinished `OrderedWriter`, or results that wait for a lower index | The same. Below that level, for all ranks. |
+/// | A set-aside rank whose `Workers` is gone, below that level | For all ranks |
+///
+/// Across nodes and below that level, a file that was dropped or closed out of order refuses an appender on another
+/// communicator until its close is complete. Once a rank has dropped it at that level, `close` notices a removed file
+/// but not an emptied one. If a panic that dropped it is caught, or ends only its thread, the other ranks' collective
+/// calls on it fail and name the rank; `close` works.
+///
+/// # Resources
+///
+/// | Who | Descriptors |
+/// |---|---|
+/// | Each rank | One, or one for each subfile that it reaches directly, and two more while it opens a set |
+/// | A concentrator | Two for each of its subfiles |
+/// | Rank 0 | One or two more for a file that is open to write, and a further one if that appends |
+/// | A rank with a `LogSink` | Up to three more |
+/// | A process that serves others | One more in all |
+///
+/// A node with several ranks has System V segments for each communicator, until that is freed. They start at 1 MiB,
+/// grow by a quarter or by what a file needs, and are left out of core dumps. A file that has made a collective
+/// exchange keeps half a `collective_buffer` there for each rank.
 pub struct File {
     pub(super) team: Team,
     pub(super) engine: Engine,
@@ -104,7 +131,7 @@ impl File {
         self.description.route()
     }
 
-    /// The path that shared calls take, and why it was chosen.
+    /// The route that shared calls take, and why it was chosen.
     pub fn description(&self) -> &Description {
         &self.description
     }

@@ -56,6 +56,13 @@ use crate::{Error, Result};
 /// Until then lines go to the shared pointer, among the other ranks' records. They do so for good in a set of
 /// subfiles, under a view, with `delete_on_close`, or if the pointer was short of the file's end.
 ///
+/// An append asks for the length, writes and publishes under a lock, which on GlusterFS takes about eight
+/// requests. Each `flush` pays that too. Jobs keep apart as far as [those locks](crate::OpenOptions::append) reach.
+///
+/// A renaming or removal is noticed at once on a local disk or Lustre, and elsewhere within a second. Where hosts
+/// cache the file, a program that appends by itself, as `>>` does, can split our lines, and we its. A reader on
+/// another host sees a line once its client looks at the length again, which on NFS can take the mount's `acregmax`.
+///
 /// # When lines are written
 ///
 /// | Occasion | What happens |

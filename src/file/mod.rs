@@ -29,6 +29,7 @@ mod request;
 mod resume;
 mod sequence;
 mod shared;
+mod tuning;
 
 mod transfer;
 mod views;

@@ -2,12 +2,12 @@ use crate::aggregate::Tuning;
 use crate::context::Routing;
 use crate::store::gather::LEAST_GATHERED;
 use crate::store::{Access, Coherence, Creation, Role};
-use crate::{Buffering, Error, Result, Strategy, Subfiling, Transport};
+use crate::{Buffering, Error, Result, Strategy, Subfiling};
 
 /// How to open a [`File`](crate::File). All ranks must give the same options.
 ///
 /// The switches mean what they do in [`std::fs::OpenOptions`], and start off. Only
-/// [`open`](Self::open) is collective.
+/// [`open`](Self::open) is collective. Most programs need none of those under [Tuning](#tuning).
 ///
 /// ```
 /// use sharedfp::{Buffering, File};
@@ -81,6 +81,32 @@ impl OpenOptions {
     /// does, or has made or emptied the file, this one waits 10 s at most, fails with `ResourceBusy` and changes
     /// nothing. But any number of openings can append through a [`LogSink`](crate::LogSink). One that finds
     /// such logs can only become one too, and its other writes fail with `ResourceBusy`.
+    ///
+    /// # Two openings of one file
+    ///
+    /// | While the file is open | `append` | `truncate` | Any other opening |
+    /// |---|---|---|---|
+    /// | With `append` | Fails | Fails | Works |
+    /// | As a `LogSink` on all its ranks | Works, as another sink | Fails | Works |
+    /// | By an opening that emptied it, or made it and will keep it | Fails | Works, and starts it afresh | Works |
+    /// | In any other way | Works | Works | Works |
+    ///
+    /// For this, rank 0 of every opening that writes holds `fcntl` locks. None is on the file, so the program may
+    /// `flock` or `lockf` that.
+    ///
+    /// | File system | The locks are on | They reach |
+    /// |---|---|---|
+    /// | Local | The folder | All |
+    /// | NFS, GlusterFS, Lustre, GPFS, CephFS, GFS2 | A hidden `.sharedfp-*.lock` in the folder | All hosts |
+    /// | Any other shared one | Both | Hosts that share locks and inode numbers |
+    /// | Mounted with `nolock`, `local_lock`, `localflock` or `noflock`; or a folder that cannot be written | The folder | Rank 0's host |
+    ///
+    /// The [description](crate::File::description) says where the refusal is not certain. Openings do not meet if
+    /// they reach the file by hard links in different folders, or if one runs on the file server itself.
+    ///
+    /// Closing removes the lock file. After a kill, an exit or a renaming of the folder it stays, holds up nothing, and
+    /// goes with the next such opening. Only a FUSE mount that forwards locks, as bindfs can, may keep a killed
+    /// job's: remove the file then.
     pub fn append(&mut self, append: bool) -> &mut Self {
         self.append = append;
         self
@@ -176,7 +202,7 @@ impl OpenOptions {
     }
 
     /// Sets how ranks take turns at the shared pointer. Unless it is called, `SHAREDFP_STRATEGY`
-    /// decides.
+    /// decides. Only [`hold_pointer`](crate::File::hold_pointer) needs another than the default.
     pub fn strategy(&mut self, strategy: Strategy) -> &mut Self {
         self.strategy = Some(strategy);
         self
@@ -185,17 +211,6 @@ impl OpenOptions {
     /// Sets whether small transfers at the shared pointer go through memory.
     pub fn buffering(&mut self, buffering: Buffering) -> &mut Self {
         self.buffering = buffering;
-        self
-    }
-
-    /// Sets the most memory, in bytes, that [`Buffering::Node`] takes for this file on each node.
-    /// The least is 6 KiB for each rank of a node. The default is 8 MiB plus 768 KiB for each such rank.
-    /// Only what is used takes memory.
-    ///
-    /// The buffer is written in *chunks* of 256 KiB, or of at most `bytes` / (3 × the node's ranks + 6).
-    /// The ranks share it, and one that finds it full writes it out before it goes on.
-    pub fn buffer_size(&mut self, bytes: usize) -> &mut Self {
-        self.buffer_size = Some(bytes);
         self
     }
 
@@ -234,95 +249,10 @@ impl OpenOptions {
         self
     }
 
-    /// Sets how many [range locks](crate::File::lock_range) can be held or waited for at once, by all ranks
-    /// together: from 1 to 2²⁴. The default is 1,024 plus 16 for each rank.
-    pub fn range_lock_capacity(&mut self, locks: usize) -> &mut Self {
-        self.range_lock_capacity = Some(locks);
-        self
-    }
-
     /// Gives the file a [`MetadataCache`](crate::MetadataCache) for `bytes` of its content, from
     /// 8 KiB to 1 GiB, counted in aligned blocks of 64. The home needs 1.4 times that in memory.
     pub fn metadata_cache(&mut self, bytes: usize) -> &mut Self {
         self.metadata_cache = Some(bytes);
-        self
-    }
-
-    /// Sets how many ranks, evenly spread, do the I/O of [`File::write_at_all`](crate::File::write_at_all) and
-    /// [`File::read_at_all`](crate::File::read_at_all). The default is four for each node, and none for blocks of 256 KiB or
-    /// more. No more are used than there are ranks. On Lustre each storage target has one, unless this
-    /// is at least twice their number.
-    pub fn aggregators(&mut self, count: usize) -> &mut Self {
-        self.tuning.aggregators = Some(count);
-        self
-    }
-
-    /// Sets the size of the collective buffer, in bytes, up to 1 GiB. An aggregator moves half of it
-    /// in a round, and a rank uses about twice it. Across nodes, a rank also passes on its node's
-    /// bytes for some aggregators, up to half of it for each. The default is 1 MiB on a local disk and 4 MiB elsewhere, or
-    /// more if that gives an aggregator a whole block of the file system.
-    pub fn collective_buffer(&mut self, bytes: usize) -> &mut Self {
-        self.tuning.buffer = Some(bytes);
-        self
-    }
-
-    /// Makes aggregators' domains start at multiples of this many bytes, such as the file system's
-    /// stripe size. The default is the stripe size on Lustre and with subfiling, and otherwise the file's
-    /// `st_blksize`.
-    pub fn collective_alignment(&mut self, bytes: usize) -> &mut Self {
-        self.tuning.alignment = Some(bytes);
-        self
-    }
-
-    /// Says whether [`write_at_all`](crate::File::write_at_all) and [`write_indexed_all`](crate::File::write_indexed_all)
-    /// write the holes between fine blocks too, with their old contents, in place of a request for each block.
-    /// Holes past the file's end are not read, and those of a sparse file are filled in. This opening's own
-    /// writes are safe, of any kind and from any rank.
-    ///
-    /// Unless it is called, they do while no other opening of sharedfp, in any job, has the file open to write.
-    /// One that comes meanwhile waits for the call, as does a program that locks the bytes, like the stock libraries.
-    /// That needs a plain file with one name, and locks that reach all hosts.
-    ///
-    /// | Give | If |
-    /// |---|---|
-    /// | `false` | A program writes the holes during such a call with neither sharedfp nor a lock. Its bytes could be lost. |
-    /// | `true` | Nothing else writes the file during such a call, and that cannot be checked. |
-    pub fn rewrite_holes(&mut self, rewrite_holes: bool) -> &mut Self {
-        self.tuning.fills_holes = Some(rewrite_holes);
-        self
-    }
-
-    /// Forces how ranks reach the shared pointer. Unless it is called, `SHAREDFP_TRANSPORT` decides.
-    pub fn transport(&mut self, transport: Transport) -> &mut Self {
-        self.routing.transport = Some(transport);
-        self
-    }
-
-    /// Allows or forbids a progress thread on rank 0 and on concentrators. Unless it is called,
-    /// `SHAREDFP_PROGRESS_THREAD` decides. By default one is used where the route needs it and MPI
-    /// gives `MPI_THREAD_MULTIPLE`.
-    pub fn progress_thread(&mut self, allowed: bool) -> &mut Self {
-        self.routing.progress_thread = Some(allowed);
-        self
-    }
-
-    /// Takes an `fcntl` lock around each transfer. Unless it is called, `SHAREDFP_FILE_LOCKS` decides.
-    ///
-    /// It is off by default, also on NFS. It is for a file that other programs read or write under such
-    /// locks. A transfer then waits for their locks, and for this program's own.
-    pub fn file_locks(&mut self, file_locks: bool) -> &mut Self {
-        self.file_locks = Some(file_locks);
-        self
-    }
-
-    /// Says whether hosts have caches of the file that the file system does not keep coherent.
-    /// Unless it is called, `SHAREDFP_CLIENT_CACHES` decides.
-    ///
-    /// By default they are assumed, unless the file system is local, Lustre, GPFS, CephFS or GFS2.
-    /// `true` assumes them there too. `false` is a promise that the file system is coherent, which NFS
-    /// and GlusterFS are not.
-    pub fn client_caches(&mut self, client_caches: bool) -> &mut Self {
-        self.client_caches = Some(client_caches);
         self
     }
 

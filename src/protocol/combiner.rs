@@ -7,6 +7,9 @@
 //!
 //! The request is sent after each of its calls began, and answered before any returns. So a call that
 //! returned before another began has the lower value.
+//!
+//! The served node's own ranks use CPU atomics instead. Over RMA every node combines, since MPI's atomics
+//! are not atomic beside the CPU's.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 

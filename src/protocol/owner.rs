@@ -12,6 +12,10 @@
 //!
 //! A unit that is complete still waits for its slot to be needed. So the rank that is furthest ahead does the
 //! writing, and the others catch up. Otherwise it would run on, and push out units that lack their bytes.
+//!
+//! A write returns only once its owner has it, since programs order their ranks by barriers and messages that
+//! we do not see. The owners lie under all stages, so every kind of write keeps its order. Their stripes are
+//! the aggregators', so an aggregator writes on its own node.
 
 use std::io;
 use std::ops::Range;

@@ -6,6 +6,9 @@
 //! target's neighbours send their own. Replies go back the same way.
 //!
 //! A message's length goes ahead of it, and an empty one is left out. Each parcel has a `Frame`.
+//!
+//! A rank sends to the other nodes in turn, starting with the next. With all its messages at once, a link's
+//! queue overflows and TCP stalls.
 
 use std::ops::Range;
 

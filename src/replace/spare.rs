@@ -2,6 +2,8 @@
 //!
 //! If its host has the old file open, an NFS or FUSE client first renames that away, and does not undo
 //! it if the rest fails. So meanwhile the old file has a *spare* name, from which to get it back.
+//!
+//! The spare name is a hard link, or else a rename. A lock file keeps other commits of that name out meanwhile.
 
 use std::fs;
 use std::io::ErrorKind;

@@ -1,4 +1,12 @@
 //! A set's config file, and the names of its parts.
+//!
+//! `docs/subfiling.md` has the format. The id, in decimal, takes the inode's place in the names if another set
+//! has those, if the subfiles are in another folder or in one that not all ranks see, or if `replace` made the
+//! set. Inodes get reused, and clearing an old set must never hit a newer one.
+//!
+//! `h5fuse` writes over the stub without truncating it. So closing extends the subfiles over any hole in the
+//! first 30 bytes, and empties the stub of a shorter set. On a file system without extended attributes the
+//! mark stays, and `h5fuse` leaves its end after such a set's bytes.
 
 use std::ffi::{OsStr, OsString};
 use std::io::{ErrorKind, Read};

@@ -1,5 +1,8 @@
 //! The models. A test's name says how far it searches: `bounded` ones limit preemptions, and the
 //! others are exhaustive. Those that must panic show that a model or a check can fail.
+//!
+//! The code under test is generic over `Fabric`, or over the `Memory` and `Monitor` traits of `rma/src/sync.rs`.
+//! State that is only ever behind a `std` mutex is left to the MPI tests.
 
 /// Declares one test per line: its attributes, its name, its search and its model.
 macro_rules! models {

@@ -9,6 +9,9 @@
 //!
 //! As in [`rounds`](super::rounds), an aggregator that fails goes on with its exchanges, and the
 //! caller has the ranks agree on their results.
+//!
+//! An indexed write sends its ids once by themselves first, so that a repeated one is found before anything
+//! is written.
 
 mod parcel;
 mod rows;

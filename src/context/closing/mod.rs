@@ -15,6 +15,11 @@
 //! | `Closing`, `Delegated` | The last round | `Closed` |
 //! | | The handle is broken: by a deadlock, a panic, or a round that a `Dropped` rank will not join | `Departed` |
 //! | `Departed` | All ranks have departed | `Closed` |
+//!
+//! A drop must not wait for either round, since another rank may be waiting for this one in a call of the
+//! program's. A rank whose results wait for lower indices writes them before it departs, and gives up 2 s
+//! after all are leaving and no index has come. On one node, ranks also count themselves out in shared
+//! memory, so a dropped file is free for another opening with no MPI call.
 
 mod close;
 mod exit;

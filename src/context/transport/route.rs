@@ -5,6 +5,13 @@ use std::fmt;
 use crate::{Error, Result};
 
 /// How ranks reach the home's window.
+///
+/// Across nodes, the first fetch-and-add window of which a process is the home is timed both served and by RMA.
+/// RMA is chosen from then on if it is 1.5 times as fast, as it should be where the network does atomics, and for at most
+/// 256 windows at once. Locks are always served, since an epoch takes one round trip that way and at least two by RMA.
+/// On Open MPI 5 that trial may print a harmless `osc_ucx` line.
+///
+/// Ranks are on one node if they have the same kernel, host name and IPC namespace. Any placement works.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Transport {

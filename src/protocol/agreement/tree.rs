@@ -5,6 +5,8 @@
 //!
 //! A scan goes by rank, so a subtree reports one amount for each *run* of
 //! consecutive ranks in it. That is a single amount, unless the ranks were dealt out round-robin.
+//!
+//! Within a node the messages go through shared memory, for a file up to 8 KiB each, so only leaders use MPI.
 
 use std::iter;
 use std::ops::Range;

@@ -8,6 +8,14 @@
 //! The node whose turn it is *recalls* the rights that are in its way, through their node's server.
 //! Idle ones it carries home itself. Those in use come home with the last of their node's waiters, or
 //! after [`Policy::turns`] more turns. A node with no server acts as if it were always recalled.
+//!
+//! | Choice | Reason |
+//! |---|---|
+//! | Idle rights stay on the node | With work between turns a node often has no waiter, and the lock would cross the network on most turns. |
+//! | The waiter carries the rights home | A server never waits, and the directory works over plain RMA. |
+//! | Rights are counted | Some can be on their way home while their node is granted more, and they arrive in any order. |
+//! | Readers wake each other in a chain | No step grows with the nodes. |
+//! | The pause before a recall grows with the node's last shift | Busy nodes take long shifts, and one that takes single turns hardly waits. |
 
 mod directory;
 mod fetch;

@@ -3,6 +3,15 @@
 //! A [`Fabric`] is a window at the *home*, rank 0, and a way to wake a rank. The window has two
 //! parts that never mix: words for atomic operations, and bytes for exclusive epochs. Protocols are
 //! written once against this trait, so the models check the code that ships.
+//!
+//! | Operation | Shared memory | MPI RMA | Served | Side file |
+//! |---|---|---|---|---|
+//! | `atomic` | A CPU atomic | `MPI_Fetch_and_op` | One request | Under an `fcntl` lock |
+//! | `transact` | Under a spin lock | In an exclusive `MPI_Win_lock` epoch | One request | The same |
+//! | `wake`, `wait` | A flag per rank | A message | A message | A message |
+//!
+//! One node takes shared memory by default. MPICH sends the target a request for each `MPI_Win_lock` even
+//! there, so a lock would wait for a busy home.
 
 #[cfg(test)]
 pub mod local;

@@ -27,6 +27,14 @@
 //!
 //! A failed write is noted at its station, and at each one from there to the holder. Every reply
 //! carries that note, and every later transfer asks the holder, so it reaches all ranks.
+//!
+//! | Choice | Reason |
+//! |---|---|
+//! | The bytes stay when the pointer moves | A node fills its ring at the speed of memory, and two hosts share a block only where their runs meet. |
+//! | In a collective call each node writes only its own bytes | The call's round covers the rest, and no node asks all others. |
+//! | Each chunk is published at once | The next write of those bytes may come from another host. |
+//! | Runs and batches are not cut at stripes | Each is one long write that shares at most two blocks. The cost under stripe locks is not measured. |
+//! | An ordered call's pieces go to the holder's first rank, with no round after that | It is in the call anyway. A flush first asks that node whether it has them all. |
 
 mod agent;
 mod client;

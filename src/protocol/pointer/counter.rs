@@ -5,6 +5,8 @@
 //! the adds that came meanwhile. Their callers saw an invalid word, so they wait for a valid one
 //! and try again. Each of them has added at most [`MAX_RESERVATION`](super::MAX_RESERVATION), so
 //! the word cannot wrap round to a valid offset with fewer than 2²³ callers.
+//!
+//! MPI does not promise that a swap is atomic beside an add, so a test checks that on each library.
 
 use sharedfp_rma::Backoff;
 

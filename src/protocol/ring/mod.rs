@@ -17,6 +17,12 @@
 //! The rank whose record passes the middle of a chunk drains the chunks before it, but for a
 //! [lag](Geometry::lag), which by then are almost always whole. A [lazy](Ring::set_lazy) ring leaves them
 //! until no page is empty.
+//!
+//! | Choice | Reason |
+//! |---|---|
+//! | The lag is a chunk for every 8 ranks, within half the spare pages | Each rank may have an offset and not yet have copied its record. |
+//! | A rank makes room after its record, not before the next | It would wait with an offset in hand, and leave a gap in that chunk. |
+//! | A timer does not flush soon after another rank has | With 128 timers no chunk would fill. |
 
 mod failure;
 mod geometry;

@@ -10,6 +10,9 @@
 //! A result that the table has no room for is *held back*, and offered again in its rank's next
 //! calls. The next in order always has room, so calls of all ranks in turn get as far as there is no
 //! gap.
+//!
+//! Passing a turn from index to index would let that rank hold up all later results. Sending early results
+//! to one writer would copy every byte, and put the whole backlog in one rank's memory.
 
 mod table;
 #[cfg(test)]

@@ -1,5 +1,7 @@
 //! BeeGFS, whose client has a buffer for each file, and by default has each sync reach the servers' disks.
 //! This follows the client's source, and has not met a real BeeGFS.
+//!
+//! So we publish by an `lseek` to the end, which empties that buffer and waits for no disk.
 
 use std::fs::File;
 use std::io;

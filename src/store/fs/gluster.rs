@@ -7,6 +7,10 @@
 //! | `quick-read` | The content of a file that had at most 64 KiB when it was looked up | The clock's next second, or a change through this client |
 //!
 //! `fsync` gets past the first two only. `O_DIRECT` and `fcntl` locks get past none.
+//!
+//! To publish, we `fallocate` the first byte, which waits for no disk. A rank that has not written refreshes by
+//! `fdatasync` and a listing of the folder. An opening to read instead reads the last byte, or lists the folder if
+//! `quick-read` may have the file; it syncs only such a file that is not among its folder's first 64.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};

@@ -2,6 +2,9 @@
 //! costly to pass around, so a target should have one writer.
 //!
 //! The layouts are those of Lustre's `lustre_user.h`. None of this has met a real Lustre.
+//!
+//! A file's stripes come from its `lustre.lov` attribute; in a progressive layout, from the widest component.
+//! Until a component that asks for all targets has got them, only its stripe size counts.
 
 use std::fs::File;
 

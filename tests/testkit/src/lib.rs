@@ -2,6 +2,16 @@
 //!
 //! The test launches its own binary under `mpiexec`, filtered to itself. In each rank the same
 //! call then runs the body and leaves a marker file, and the launching process counts those.
+//!
+//! | Variable | Sets |
+//! |---|---|
+//! | `TESTKIT_SIZE` | `smallest` or `largest`: only that one of a test's jobs, and one rank only if it has no other |
+//! | `TESTKIT_HOSTS=1` | Jobs run on test hosts |
+//! | `TESTKIT_TIME_LIMIT` | Each job's limit, in seconds |
+//! | `TESTKIT_WRAPPER` | A program to run each rank in |
+//!
+//! Under `scripts/cluster`, a job's `dir` is on its host's own mount, and set-up goes through rank 0's. Check
+//! bytes at [`stored`], and let ranks signal each other in `coherent_dir`, which no host caches.
 
 pub mod build;
 pub mod cluster;
