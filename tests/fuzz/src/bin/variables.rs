@@ -33,7 +33,8 @@ fuzz_target!(|bytes: &[u8]| {
     }
     if let Some(choice) = parse(&SELECTION, bytes) {
         let spelled = text.split_once(':').map(|it| format!("{}:{}", number(it.0), number(it.1)));
-        assert_eq!(choice.map(spelling), spelled);
+        // As in HDF5, rule 0 takes its count from the other variable.
+        assert_eq!(choice.map(spelling), spelled.filter(|it| !it.starts_with("0:")));
     }
 });
 
