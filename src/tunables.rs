@@ -54,9 +54,9 @@ table! {
     POINTER_TRY: Time "pointer-try" Nanoseconds 500 * US, 0, 100 * MS,
         "On one node, the pointer's queue lock is tried this long: time to schedule some dozens of ranks that lack cores.";
     COHORT_TURNS: Number "cohort-turns" Count 64, 1, 1 << 20,
-        "A node's turns at a cohort lock once another waits. They hide a hand-over's three round trips.";
+        "How often a node takes a cohort lock once another waits. That hides a hand-over's three round trips.";
     COHORT_PAUSE: Time "cohort-pause" Nanoseconds 4 * US, 0, MS,
-        "A node waits this long for each turn that it last had, so that busy nodes get equal shifts.";
+        "A node waits this long for each time that it last took one, so that busy nodes get equal shifts.";
     GROUP_TRY: Time "group-try" Nanoseconds 4 * MS, 100 * US, 1000 * MS,
         "A group of keys on several nodes first waits this long before it lets go. Most queues are shorter.";
     CONTENTION_GAP: Time "contention-gap" Nanoseconds 400, 0, MS,
@@ -86,7 +86,7 @@ table! {
     ORDERED_WRITERS: Number "ordered-writers" Count 16, 2, 1 << 10,
         "Up to this many nodes write such runs at once. More add nothing to what one link takes in.";
     BATCH: Number "batch" Bytes MIB, 64, 1024 * MIB,
-        "A `BatchWriter`'s default across nodes. It hides a round trip and a request to a file server.";
+        "A `BatchWriter`'s default across nodes. It hides a round trip and a request to the file system.";
     LOCAL_BATCH: Number "local-batch" Bytes 64 * KIB, 64, 1024 * MIB,
         "A `BatchWriter`'s default on one node, where it hides a system call.";
     LOG_BATCH: Number "log-batch" Bytes 256 * KIB, 64, MIB,
@@ -110,13 +110,13 @@ table! {
     SEND_WINDOW: Number "send-window" Bytes 256 * KIB, 1, 1024 * MIB,
         "An exchange starts no further send while this much is on its way. More overflows a link's queue.";
     SMALL_PIECE: Number "small-piece" Bytes 16 * KIB, 0, MIB,
-        "Rank 0 makes a collective transfer for ranks with up to this much, which saves a round.";
+        "Rank 0 makes a collective transfer for ranks with up to this much, which saves a meeting of all ranks.";
     SMALL_CALL: Number "small-call" Bytes 128 * KIB, 0, 16 * MIB,
-        "Rank 0 moves up to this much in one such transfer, beyond which the copies cost more than the round.";
+        "Rank 0 moves up to this much in one such transfer, beyond which the copies cost more than that meeting.";
     LONG_BLOCK: Number "long-block" Bytes 256 * KIB, 1, 1024 * MIB,
         "From this length each rank moves its own blocks, which is faster than through an aggregator.";
     REMOTE_CALL: Number "remote-call" Bytes 32 * KIB, 1, 16 * MIB,
-        "A request to a file server costs as much as moving this, so narrower holes are read or filled.";
+        "A request to a shared file system costs as much as moving this, so narrower holes are read or filled.";
     LOCAL_CALL: Number "local-call" Bytes 4 * KIB, 2, 16 * MIB,
         "A read from a local disk costs as much as moving this. Filling a hole moves it twice, so half as much counts.";
 }

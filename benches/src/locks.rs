@@ -50,8 +50,8 @@ pub const OURS: [Lock; 6] = [
 const PEERS: [Lock; 3] =
     [Lock::Window { shared: true }, Lock::Window { shared: false }, Lock::Fcntl];
 
-/// Runs `work` under a lock again and again, until it returns `false`.
-type Repeat<'a> = &'a mut dyn FnMut(&mut dyn FnMut() -> bool) -> Result<()>;
+/// Runs `work` under a lock.
+type Locked<'a> = &'a mut dyn FnMut(&mut dyn FnMut()) -> Result<()>;
 
 /// The peers that work where the ranks are.
 pub fn peers(counter: &Counter) -> Result<Vec<Lock>> {
@@ -152,15 +152,12 @@ impl Lock {
         };
         job.barrier();
         let started = Instant::now();
-        self.with(job, dir, |repeat| {
+        self.with(job, dir, |locked| {
             // Not every lock is made collectively.
             job.barrier();
             pacer.run_with_work(rounds, |_| {
                 let mut worked = Duration::ZERO;
-                repeat(&mut || {
-                    worked = job.or_abort(turn());
-                    false
-                })?;
+                locked(&mut || worked = job.or_abort(turn()))?;
                 Ok(worked)
             })
         })?;
@@ -175,7 +172,7 @@ impl Lock {
         self,
         job: &Job,
         dir: &Path,
-        body: impl FnOnce(Repeat<'_>) -> Result<T>,
+        body: impl FnOnce(Locked<'_>) -> Result<T>,
     ) -> Result<T> {
         let (world, path) = (&job.world, dir.join("locked"));
         // The ranks' ranges differ, and all overlap.
@@ -185,14 +182,9 @@ impl Lock {
             ($lock:ident = $make:expr, $take:expr) => {{
                 let $lock = $make?;
                 let outcome = body(&mut |work| {
-                    loop {
-                        let guard = job.or_abort($take);
-                        let again = work();
-                        job.or_abort(guard.release());
-                        if !again {
-                            return Ok(());
-                        }
-                    }
+                    let guard = $take?;
+                    work();
+                    Ok(guard.release()?)
                 });
                 // Closing is collective, so a rank that failed alone must not get there.
                 let value = job.or_abort(outcome);
@@ -212,17 +204,16 @@ impl Lock {
             }
             Self::Window { shared } => {
                 let mut window = StockLock::new(world, shared)?;
-                let value = body(&mut |work| Ok(window.repeat(work)?))?;
+                let value = body(&mut |work| Ok(window.locked(work)?))?;
                 window.free()?;
                 Ok(value)
             }
             Self::WindowReader => {
                 let mut window = LockWindow::<u64>::allocate(world, 1)?;
                 let value = body(&mut |work| {
-                    while window.lock(0, LockKind::Shared, |epoch| {
+                    Ok(window.lock(0, LockKind::Shared, |epoch| {
                         epoch.read(0, 0, &mut [0]).map(|()| work())
-                    })? {}
-                    Ok(())
+                    })?)
                 })?;
                 window.free()?;
                 Ok(value)
@@ -239,14 +230,9 @@ impl Lock {
                 };
                 let [lock, unlock] = [libc::F_WRLCK, libc::F_UNLCK].map(request);
                 body(&mut |work| {
-                    loop {
-                        fcntl(&file, FcntlArg::F_SETLKW(&lock))?;
-                        let again = work();
-                        fcntl(&file, FcntlArg::F_SETLK(&unlock))?;
-                        if !again {
-                            return Ok(());
-                        }
-                    }
+                    fcntl(&file, FcntlArg::F_SETLKW(&lock))?;
+                    work();
+                    Ok(fcntl(&file, FcntlArg::F_SETLK(&unlock)).map(drop)?)
                 })
             }
         }

@@ -18,8 +18,7 @@ enum Command {
     /// Run an MPI program with its MPI-IO on sharedfp
     ///
     /// It goes after the launcher, as in `mpiexec -n 8 sharedfp run --report -- ./app input`. The
-    /// program must use the MPI library that sharedfp was built for, or it ends in MPI_Init with a
-    /// message. Each flag sets the variable that it names.
+    /// program must use the MPI library that `sharedfp --version` names. Each flag sets the variable that it names.
     Run(run::Arguments),
     /// Test and time sharedfp and the MPI library's shared pointer in a folder
     ///

@@ -234,29 +234,23 @@ impl StockLock {
         Ok(Self { raw, landing: Box::into_raw(Box::new(0)) })
     }
 
-    /// Runs `work` under the lock again and again, until it returns `false`.
+    /// Runs `work` under the lock.
     ///
-    /// `MPI_Win_lock` may return before the lock is held, so a get and a flush come first. The loop
-    /// is in here so that a round is only the library's four calls and their return codes.
-    pub fn repeat(&mut self, mut work: impl FnMut() -> bool) -> Result<()> {
+    /// `MPI_Win_lock` may return before the lock is held, so a get and a flush come first.
+    pub fn locked(&mut self, work: impl FnOnce()) -> Result<()> {
         let (window, landing) = (self.raw, self.landing.cast());
         let permit = Permit::get()?;
-        loop {
-            // SAFETY: see `raw` and `landing`.
-            unsafe {
-                permit.call("MPI_Win_lock", || {
-                    ffi::MPI_Win_lock(ffi::SHAREDFP_LOCK_EXCLUSIVE, 0, 0, window)
-                })?;
-                permit.call("MPI_Get", || ffi::MPI_Get(landing, 8, BYTE, 0, 0, 8, BYTE, window))?;
-                permit.call("MPI_Win_flush", || ffi::MPI_Win_flush(0, window))?;
-            }
-            let again = work();
-            // SAFETY: see `raw`; the epoch is open.
-            permit.call("MPI_Win_unlock", || unsafe { ffi::MPI_Win_unlock(0, window) })?;
-            if !again {
-                return Ok(());
-            }
+        // SAFETY: see `raw` and `landing`.
+        unsafe {
+            permit.call("MPI_Win_lock", || {
+                ffi::MPI_Win_lock(ffi::SHAREDFP_LOCK_EXCLUSIVE, 0, 0, window)
+            })?;
+            permit.call("MPI_Get", || ffi::MPI_Get(landing, 8, BYTE, 0, 0, 8, BYTE, window))?;
+            permit.call("MPI_Win_flush", || ffi::MPI_Win_flush(0, window))?;
         }
+        work();
+        // SAFETY: see `raw`; the epoch is open.
+        permit.call("MPI_Win_unlock", || unsafe { ffi::MPI_Win_unlock(0, window) })
     }
 
     /// `MPI_Win_free`. Collective.

@@ -260,7 +260,7 @@ impl Topic {
     fn heading(self) -> &'static str {
         match self {
             Self::Folder => "The folder",
-            Self::Paths => "The paths that sharedfp chose",
+            Self::Paths => "The routes that sharedfp chose",
             Self::FileSystem => "The file system by itself, where a \"no\" is no failure",
             Self::Guarantees => "sharedfp's guarantees",
             Self::Speed => {
