@@ -15,6 +15,8 @@ use super::report::{Finding, INTERRUPTED, Report, STOCK, Step, Topic, Verdict};
 
 const TIME_FOR_STOCK: Duration = Duration::from_secs(15);
 const TIME_FOR_REMOVING: Duration = Duration::from_secs(5);
+/// At an abort, a launcher drops what it has not yet read of the report.
+const TIME_FOR_OUTPUT: Duration = Duration::from_millis(500);
 
 const REMOVAL: Step = Step { topic: Topic::Folder, name: "removal", title: "remove what was made" };
 
@@ -76,14 +78,15 @@ impl Supervisor {
     }
 
     fn watch(&self, mut signals: Signals) {
-        let abort = |status| SimpleCommunicator::world().abort(status);
         loop {
             thread::sleep(Duration::from_millis(20));
             let (is_interrupted, mut state) = (signals.pending().next().is_some(), self.state());
             let is_over = |state: &mut State| is_interrupted || Instant::now() >= state.deadline;
             // The lock is kept, so that the main thread cannot go on to end MPI.
             if let Some(cut_short) = state.take_if(is_over) {
-                abort(i32::from(!cut_short.give_up(is_interrupted)));
+                let has_passed = cut_short.give_up(is_interrupted);
+                thread::sleep(TIME_FOR_OUTPUT);
+                SimpleCommunicator::world().abort(i32::from(!has_passed));
             } else if is_interrupted && state.is_none() {
                 // Otherwise the launcher would kill rank 0 before that is done.
                 thread::sleep(TIME_FOR_REMOVING);
