@@ -1,6 +1,7 @@
 //! Ranks that wait for each other get an error, and ranks that only seem to do not.
 
 use std::io::ErrorKind::Deadlock;
+use std::path::Path;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 use std::{fs, hint, io, mem, thread};
@@ -208,13 +209,19 @@ fn a_thread_that_is_woken_from_outside_is_no_deadlock() {
     });
 }
 
-/// Runs `body` with standard error in a file, and returns the lines that it got.
+/// Our lines in a file of standard error, where the MPI library may print too.
+fn own_lines(path: &Path) -> Vec<String> {
+    let text = fs::read_to_string(path).unwrap();
+    text.lines().filter(|line| line.starts_with("sharedfp: ")).map(Into::into).collect()
+}
+
+/// Runs `body` with standard error in a file, and returns our lines.
 fn stderr_of(job: &Rank, body: impl FnOnce()) -> Vec<String> {
     let (path, before) = (job.private_dir.join(job.rank.to_string()), dup(io::stderr()).unwrap());
     dup2_stderr(fs::File::create(&path).unwrap()).unwrap();
     body();
     dup2_stderr(before).unwrap();
-    fs::read_to_string(path).unwrap().lines().map(Into::into).collect()
+    own_lines(&path)
 }
 
 #[test]
@@ -224,7 +231,7 @@ fn a_cycle_that_a_thread_may_end_is_told_once() {
         let stderr = job.private_dir.join(job.rank.to_string());
         let delay = move || {
             while !told.exists() {
-                if fs::metadata(&stderr).unwrap().len() > 0 {
+                if !own_lines(&stderr).is_empty() {
                     thread::sleep(LATE);
                     fs::write(&told, "").unwrap();
                 }

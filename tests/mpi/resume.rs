@@ -8,7 +8,7 @@ use std::{env, fs, process, thread};
 
 use mpi::Threading;
 use mpi::topology::SimpleCommunicator;
-use mpi::traits::Communicator;
+use mpi::traits::{Communicator, Source};
 use sharedfp::{Buffering, Chunks, File, Input, LogSink};
 use sharedfp_testkit::cluster::{self, shared_dir};
 use sharedfp_testkit::{Job, Launch, Rank, arguments, setting, signals, stored};
@@ -262,7 +262,11 @@ fn copy(job: &Rank, size: usize, finishes: bool) -> sharedfp::Result<u64> {
         if !finishes && noted(&job.dir) > 0 {
             break;
         }
-        thread::sleep(Duration::from_millis(if finishes { 0 } else { 20 }));
+        // By RMA with no server, the others' calls end only while rank 0 is in MPI.
+        for _ in 0..if finishes { 0 } else { 20 } {
+            job.world.any_process().immediate_probe();
+            thread::sleep(Duration::from_millis(1));
+        }
     }
     output.finish_sequence()?;
     output.write_ordered(b".")?;

@@ -11,7 +11,8 @@ const LENS: [usize; 6] = [1, 60, 900, 4096, 9000, 70_000];
 
 /// Each row of the manual's table at one end of its range. The longest times would only make this slow.
 fn all_at(end: usize) -> String {
-    let rows = include_str!("../../docs/tuning.md").lines().filter(|line| line.starts_with("| `"));
+    let (_, table) = include_str!("../../docs/tuning.md").split_once("| Name |").unwrap();
+    let rows = table.lines().filter(|line| line.starts_with("| `"));
     let setting = |row: &str| {
         let cells = Vec::from_iter(row.split('|').map(|cell| cell.trim_matches([' ', '`'])));
         let value = cells[3].split(" to ").nth(end).unwrap();

@@ -8,7 +8,7 @@ use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
 use sharedfp::{File, Order, View};
 use sharedfp_testkit::shapes::{Shape, shape};
-use sharedfp_testkit::{Rank, on_ranks, seeded, view_of};
+use sharedfp_testkit::{Rank, across_hosts, on_ranks, seeded, view_of};
 
 use crate::failures::break_system_calls;
 use crate::support::*;
@@ -76,7 +76,16 @@ fn random_views_match_a_byte_by_byte_model() {
             let wrote = file.write_at_all_from(own.offset as u64, &data, &own.memory()).unwrap();
             assert_eq!(wrote.bytes, offsets.len());
             sync_between_caches(&mut file);
-            assert_eq!(read_stored(&setup.path), model, "{case:?}");
+            let stored = read_stored(&setup.path);
+            // A byte that several ranks write is any one's. Only on one node is it always the highest's.
+            for (rank, part) in writes.iter().enumerate().filter(|_| across_hosts()) {
+                for at in part.offsets() {
+                    if stored.get(at) == Some(&((at * 5 + rank) as u8)) {
+                        model[at] = stored[at];
+                    }
+                }
+            }
+            assert_eq!(stored, model, "{case:?}");
 
             let (own, offsets) = (&reads[job.rank], reads[job.rank].offsets());
             let mut buffer = own.in_memory(offsets.iter().map(|_| 0xee));

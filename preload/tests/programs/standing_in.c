@@ -67,16 +67,19 @@ static void handles(void) {
 static void own_hints_in_a_view(void) {
     MPI_File file;
     MPI_Info info = info_of("romio_no_indep_rw", "true"), given;
-    char value[16];
-    int has_it;
     MPI_Info_set(info, "cb_config_list", "elsewhere:1");
     MPI_Info_set(info, "cb_nodes", "1");
     OK(MPI_File_open(MPI_COMM_WORLD, "hinted", NEW, info, &file));
     OK(MPI_File_get_info(file, &given));
+    /* Open MPI 5 gives back only the hints that it uses. */
+#if !defined OPEN_MPI || OMPI_MAJOR_VERSION < 5
+    char value[16];
+    int has_it;
     MPI_Info_get(given, "romio_no_indep_rw", sizeof value - 1, value, &has_it);
     CHECK(has_it && !strcmp(value, "true"));
     MPI_Info_get(given, "cb_config_list", sizeof value - 1, value, &has_it);
     CHECK(has_it && !strcmp(value, "elsewhere:1"));
+#endif
     OK(MPI_File_set_view(file, rank, MPI_BYTE, MPI_BYTE, "native", given));
     OK(MPI_File_write_all(file, letters, 1, MPI_BYTE, MPI_STATUS_IGNORE));
     OK(MPI_File_close(&file));
