@@ -140,8 +140,10 @@ pub unsafe fn open(
             }
         }
         if deferred.is_none() {
+            *file = FILE_NULL;
             let code = opening.open_in_library(agreed.is_ok(), info, file);
-            if code != SUCCESS {
+            // On MPICH, a handler can turn a failure's code into success.
+            if code != SUCCESS || *file == FILE_NULL {
                 // A library may leave other ranks waiting inside its opening, and those cannot be helped.
                 return code;
             }
@@ -371,9 +373,11 @@ impl Opening<'_> {
 /// gets to fail by itself, since only then may a handler change the code.
 fn class_of(error: &sharedfp::Error, ranks: &Ranks) -> Option<c_int> {
     let may_be_side_file = ranks.nodes() > 1 && sharedfp_rma::thread_level() != Threading::Multiple;
-    match error.raw_os_error().filter(|_| cfg!(open_mpi) || error.rank().unwrap_or(0) > 0)? {
-        libc::ENOENT => Some(ERR_NO_SUCH_FILE),
+    match error.raw_os_error()? {
+        // MPICH 5 would give the other ranks rank 0's code, which means nothing there.
         libc::EEXIST => Some(ERR_FILE_EXISTS),
+        _ if !cfg!(open_mpi) && error.rank().unwrap_or(0) == 0 => None,
+        libc::ENOENT => Some(ERR_NO_SUCH_FILE),
         libc::ENAMETOOLONG | libc::ENOTDIR | libc::ELOOP => Some(ERR_BAD_FILE),
         libc::EACCES if !may_be_side_file => Some(ERR_ACCESS),
         libc::EROFS if !may_be_side_file => Some(ERR_READ_ONLY),

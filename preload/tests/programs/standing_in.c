@@ -88,7 +88,13 @@ static void own_hints_in_a_view(void) {
 
 static void fails_with(int class, const char *name, int mode) {
     MPI_File file;
-    EQUAL(class_of(MPI_File_open(MPI_COMM_WORLD, name, mode, MPI_INFO_NULL, &file)), class);
+    int code = MPI_File_open(MPI_COMM_WORLD, name, mode, MPI_INFO_NULL, &file);
+    /* MPICH 5 returns success once a handler has run. */
+#if MPICH_NUMVERSION >= 50000000
+    if (code != MPI_SUCCESS)
+#endif
+        EQUAL(class_of(code), class);
+    CHECK(file == MPI_FILE_NULL);
     EQUAL(take_errors(), 1);
     EQUAL(last_class, class);
 }
