@@ -4,7 +4,8 @@ use std::ffi::c_int;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::panic::{self, AssertUnwindSafe};
-use std::process::ExitCode;
+use std::process::{self, ExitCode};
+use std::sync::LazyLock;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 use std::time::Duration;
@@ -17,7 +18,7 @@ use rustix::process::Signal;
 use sharedfp_rma::Termination;
 
 use crate::context::closing::{self, IS_IN_RUN, RESCUE_TIME};
-use crate::context::{Call, IS_FAILING, Team, threads};
+use crate::context::{Call, Context, IS_FAILING, Team, threads};
 use crate::error::{HAS_FAILED_IN_A_DROP, say};
 use crate::{Result, set_aside};
 
@@ -37,7 +38,7 @@ const TIME_FOR_OTHERS: Duration = Duration::from_secs(1);
 /// | `Err` on any rank | The rank prints it, refuses its threads' further calls, writes out what its process and its node have buffered, and aborts the job with status 1. |
 /// | A panic on any thread, even one that would be caught | The same, with status 101. |
 /// | `SIGTERM` or `SIGINT`, unless the program handles or ignores it | The rank writes out likewise, gives the others a second, and dies of the signal. |
-/// | `process::exit` | The rank writes out likewise. MPICH's launcher may leave other hosts' ranks waiting, so return an `Err` instead. |
+/// | `process::exit` | The rank writes out likewise, and the job ends. With status 0, MPICH's launcher lets the other hosts' ranks go on. |
 ///
 /// Writing out gets 5 s. The launcher then kills the other ranks, [with what they
 /// hold](crate#bytes-that-wait-in-memory).
@@ -70,6 +71,9 @@ pub fn run<E: Display>(
     IS_IN_RUN.store(true, SeqCst);
     if let Err(error) = fail_on_signals(rank) {
         say(format_args!("a signal will end rank {rank} before it can write out: {error}"));
+    }
+    if mpich_version().is_some() {
+        abort_on_failing_exit();
     }
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
@@ -145,6 +149,33 @@ fn fail_on_signals(rank: Rank) -> io::Result<()> {
     threads::spawn("signal", wait).map(drop).inspect_err(|_| Termination::stop_catching())
 }
 
+/// MPICH's launcher would leave the other hosts' ranks waiting. This hook is set first, so it runs after
+/// those that write out.
+fn abort_on_failing_exit() {
+    // A forked child inherits the hook.
+    static PROCESS: LazyLock<u32> = LazyLock::new(process::id);
+    extern "C" fn hook(status: c_int, _: usize) {
+        let is_ours =
+            *PROCESS == process::id() && IS_IN_RUN.load(SeqCst) && !IS_FAILING.load(SeqCst);
+        if status != 0
+            && is_ours
+            && !Context::is_job_on_one_node()
+            && sharedfp_rma::check_thread().is_ok()
+        {
+            thread::sleep(TIME_FOR_OTHERS);
+            closing::abort(status);
+        }
+    }
+    LazyLock::force(&PROCESS);
+    sharedfp_rma::at_exit_with_status(hook);
+}
+
+/// Such as "4.0.2", if the library is MPICH.
+fn mpich_version() -> Option<String> {
+    let text = library_version().ok()?;
+    text.strip_prefix("MPICH")?.split_whitespace().nth(1).map(Into::into)
+}
+
 /// Prints the cause, and has other threads end the job. This one may hold locks that they need.
 fn fail(cause: std::fmt::Arguments<'_>, end: End) {
     say(cause);
@@ -194,12 +225,7 @@ fn finish(world: &SimpleCommunicator) -> Result<()> {
     team.close()?;
     // Over TCP, MPICH 4.0's `MPI_Finalize` waits for an answer from each rank that this one has sent
     // to, and then stops answering. So every rank sends to every other, and none answers too early.
-    let version = library_version().unwrap_or_default();
-    let mut words = version.split_whitespace();
-    if team.nodes() > 1
-        && words.next() == Some("MPICH")
-        && words.nth(1).is_some_and(|it| it.starts_with("4.0"))
-    {
+    if team.nodes() > 1 && mpich_version().is_some_and(|it| it.starts_with("4.0")) {
         // MPICH would pass shorter messages on through other ranks.
         let bytes = vec![0_u8; 512 * team.size()];
         world.all_to_all_into(&bytes[..], &mut bytes.clone()[..]);

@@ -149,8 +149,8 @@ pub use {
     memory::SharedSlice,
     request::Posted,
     runtime::{
-        at_exit, before_finalize, check_thread, finalize_early, stay_out_of_mpi, thread_level,
-        trust_all_threads,
+        at_exit, at_exit_with_status, before_finalize, check_thread, finalize_early,
+        stay_out_of_mpi, thread_level, trust_all_threads,
     },
     signals::Termination,
 };

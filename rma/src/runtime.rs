@@ -112,6 +112,19 @@ pub fn at_exit(hook: extern "C" fn()) -> bool {
     unsafe { libc::atexit(hook) == 0 }
 }
 
+/// The same for a `hook` that gets the exit status. Only glibc can tell that, so elsewhere it never runs.
+pub fn at_exit_with_status(hook: extern "C" fn(c_int, usize)) {
+    #[cfg(target_env = "gnu")]
+    {
+        unsafe extern "C" {
+            fn on_exit(hook: extern "C" fn(c_int, usize), argument: usize) -> c_int;
+        }
+        // SAFETY: `hook` is a safe function, and cannot unwind. The argument is a word that nobody reads.
+        unsafe { on_exit(hook, 0) };
+    }
+    let _ = hook;
+}
+
 /// Invariant: while one exists, MPI is running and the thread that got it may call MPI.
 pub(crate) struct Permit(Access);
 
