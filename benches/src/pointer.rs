@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use crate::contenders::CONTENDERS;
+use crate::figures::typical;
 use crate::pass::Pass;
 use crate::plot::{self, Point};
 use crate::rows::Row;
@@ -23,16 +24,18 @@ pub fn table(series: &Series<'_>) -> Result<()> {
     for row in Row::all() {
         let others = CONTENDERS[1..].iter().filter(|it| it.calls.contains(&row.call));
         let passes = series.passes(row, &["stock"], &Vec::from_iter(others.map(|it| it.name)));
-        for &pass in passes.iter().skip(1) {
-            let rates = series.sample(&pass.to_string(), || rate(pass), || rate(passes[0]));
-            let point = |(pass, rate): (Pass, f64)| Point {
+        let sample =
+            |&pass: &Pass| series.sample(&pass.to_string(), || rate(pass), || rate(passes[0]));
+        let rates = Vec::from_iter(passes.iter().skip(1).map(sample));
+        if row.work() == Row::HEADLINE.work() {
+            // Stock ran beside each of the others.
+            let rates =
+                [typical(&rates, |it| it[1])].into_iter().chain(rates.iter().map(|it| it[0]));
+            points.extend(passes.iter().zip(rates).map(|(pass, rate)| Point {
                 contender: pass.contender.name,
                 size: row.size,
                 bytes_a_second: 1e3 * rate * row.size as f64,
-            };
-            if row.work() == Row::HEADLINE.work() {
-                points.extend([pass, passes[0]].into_iter().zip(rates).map(point));
-            }
+            }));
         }
     }
     plot::by_size(series, &Row::HEADLINE.work(), &points)
