@@ -54,14 +54,14 @@ test:
 	@scripts/setup tests
 	cargo test $(TEST_FLAGS)
 
-# No target names packages, so all share one build.
+# No target names packages, so all share one build. A job of 128 ranks would starve any test beside it.
 test-hosts: across = TESTKIT_HOSTS=1 cargo test --no-fail-fast
 test-hosts: SUITES ?= contract script drop-in
 test-hosts:
 	@scripts/setup hosts
 	$(if $(filter-out contract script drop-in,$(SUITES)),$(error SUITES takes contract, script and drop-in))
 	$(if $(filter contract,$(SUITES)),$(across) --test mpi --test faults -- $(CONTRACT))
-	$(if $(filter script,$(SUITES)),$(across) --test hosts)
+	$(if $(filter script,$(SUITES)),$(across) --test hosts -- --test-threads=1)
 	$(if $(filter drop-in,$(SUITES)),$(across) --test drop_in any_hosts)
 
 test-cluster:
