@@ -73,6 +73,8 @@ table! {
         "The default `buffer_size` less three times `chunk` for each rank. Only several nodes use it all, to hide hand-overs.";
     CHUNK: Number "chunk" Bytes 256 * KIB, 4 * KIB, 16 * MIB,
         "The buffer's longest write, rounded down to a power of two. It fits a core's cache.";
+    FLUSH_AFTER: Time "flush-after" Nanoseconds 250 * MS, MS, 3_600_000 * MS,
+        "The timer writes bytes at its first tick after this, and gathered ones wait twice. A kill loses more if it is longer.";
     FORWARD: Number "forward" Bytes 16 * KIB, 64, 4 * MIB,
         "A longer record is written by its own host, which is faster than sending it to another.";
     READ_AHEAD: Number "read-ahead" Bytes 128 * KIB, 4 * KIB, 16 * MIB,

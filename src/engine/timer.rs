@@ -6,7 +6,7 @@
 
 use std::sync::mpsc::{self, SyncSender};
 use std::sync::{Arc, Mutex, Once};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use std::{io, thread};
 
 use sharedfp_rma::sync::lock;
@@ -20,10 +20,7 @@ use crate::layout::MAX_OFFSET;
 use crate::protocol::range_table::{LockRequest, Mode};
 use crate::protocol::waiting::Timeout;
 use crate::stage::{Downstream, Occasion, TICK, TIMER_PATIENCE, since_tick};
-
-/// Bytes are released at the first tick that finds them this old, which is within half a second.
-/// A gathered byte waits twice: at its rank, and at its owner.
-const AGE: Duration = Duration::from_millis(250);
+use crate::tunables::FLUSH_AFTER;
 
 /// Asks for a sweep. It is `None` while no thread ticks.
 static SWEEPER: Mutex<Option<SyncSender<()>>> = Mutex::new(None);
@@ -75,7 +72,7 @@ fn sweep(shared: &Arc<Shared>) {
     let Ok(mut since) = shared.state.waiting_since.try_lock() else { return };
     let can_write = may_use_threads() || !shared.store.has_remote_files();
     match Engine::of(shared).filter(|file| can_write && file.has_pending()) {
-        Some(_) if since.get_or_insert_with(Instant::now).elapsed() < AGE => return,
+        Some(_) if since.get_or_insert_with(Instant::now).elapsed() < FLUSH_AFTER.get() => return,
         Some(file) => _ = file.release_on_timeout(),
         None => {}
     }

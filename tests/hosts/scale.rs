@@ -174,19 +174,21 @@ fn write_and_read(job: &Rank, len: usize, is_ordered: bool) -> [u64; 2] {
 /// `--nocapture` shows the figures.
 #[test]
 fn a_crowded_node_writes_whole_chunks_and_reads_ahead() {
-    Job::new(&[64, 128]).on_first_host().variable("OMPI_MCA_mpi_yield_when_idle", "1").run(|job| {
+    // Each flush by the timer adds short writes, so a slow machine would decide the outcome.
+    let job = Job::new(&[64, 128]).on_first_host().variable("SHAREDFP_TUNE", "flush-after=3600s");
+    job.variable("OMPI_MCA_mpi_yield_when_idle", "1").run(|job| {
         for (len, is_ordered) in [(64, false), (1000, false), (16 << 10, false), (4096, true)] {
-            let has_long_writes = |_| {
-                let [written, read] = write_and_read(job, len, is_ordered);
-                if job.rank == 0 {
-                    let [written, read] = [written >> 10, read >> 10];
-                    println!("| {} | {len} | {is_ordered} | {written} | {read} |", job.size);
-                }
-                assert!(len > 1000 || read >= 8 * len as u64, "reads of {read} bytes");
-                written >= 200 << 10
-            };
-            // Each flush by the timer adds short writes, so a pass that the machine delays is repeated.
-            assert!((0..5).any(has_long_writes), "the writes are short");
+            let [written, read] = write_and_read(job, len, is_ordered);
+            if job.rank == 0 {
+                println!(
+                    "| {} | {len} | {is_ordered} | {} | {} |",
+                    job.size,
+                    written >> 10,
+                    read >> 10
+                );
+            }
+            assert!(len > 1000 || read >= 8 * len as u64, "reads of {read} bytes");
+            assert!(written >= 200 << 10, "writes of {written} bytes");
         }
     });
 }
