@@ -20,7 +20,7 @@ use std::path::Path;
 use std::thread;
 use std::time::{Duration, SystemTime};
 
-use rustix::fs::{Advice, FallocateFlags, fadvise, fallocate, fgetxattr, getxattr};
+use rustix::fs::{Advice, FallocateFlags, fadvise, fallocate, fgetxattr, getxattr, statfs};
 use rustix::io::Errno;
 
 use super::driver::{Driver, fetch_attributes};
@@ -153,11 +153,10 @@ fn is_current(path: &Path, hurries: bool) -> bool {
         // The file has several names, or has lost its name and is still open somewhere, or the
         // volume records no paths.
         Ok(None) | Err(_) => {
-            let is_current = is_listed();
-            if !is_current && hurries && metadata.is_file() {
-                let _ = File::open(&path).and_then(|file| file.sync_data());
-            }
-            is_current
+            // The server may still list a file that has no name. It fails this request for one, and
+            // so makes the client forget it.
+            let _ = statfs(&path);
+            fs::metadata(&path).is_ok_and(|it| it.ino() == metadata.ino()) && is_listed()
         }
     }
 }

@@ -1,13 +1,20 @@
 //! Names that other hosts have made, moved or removed.
 
-use std::fs;
 use std::io::ErrorKind;
 use std::path::Path;
+use std::{fs, thread};
+
+use mpi::topology::SimpleCommunicator;
+use nix::libc;
+use seccompiler::SeccompCmpArgLen::Dword;
+use seccompiler::SeccompCmpOp::MaskedEq;
+use seccompiler::{SeccompCondition, SeccompRule};
 
 use sharedfp::{File, OpenOptions};
 use sharedfp_testkit::{Rank, on_ranks};
 
 use super::{JOBS, STRIPE, reopening};
+use crate::failures::break_system_calls;
 use crate::parts::{on_rank_0, read_all};
 use crate::support::*;
 use crate::ways::{Storage, Way};
@@ -38,6 +45,33 @@ fn names_that_other_hosts_changed_lead_to_the_new_file() {
             scene.rename_over();
             scene.rename_away();
             scene.archive();
+        }
+    });
+}
+
+/// Gluster's server may go on listing such a file, and a folder may not be listed at all.
+#[test]
+fn a_replaced_file_that_is_still_open_gives_up_its_name_with_no_listing() {
+    on_ranks(&[2], |job| {
+        let (path, next) = (job.dir.join("data"), job.dir.join("next"));
+        let open_unlisted = || {
+            let flag = libc::O_DIRECTORY as u64;
+            let is_folder = SeccompCondition::new(2, Dword, MaskedEq(flag), flag).unwrap();
+            let rules = vec![SeccompRule::new(vec![is_folder]).unwrap()];
+            break_system_calls([(libc::SYS_openat, rules)].into(), libc::EACCES);
+            read_all(&File::open(&SimpleCommunicator::self_comm(), &path).unwrap())
+        };
+        on_rank_0(job, || fs::write(&path, [0]).unwrap());
+        for round in 1..6 {
+            let old = (job.rank == 1).then(|| File::open(&SimpleCommunicator::self_comm(), &path));
+            on_rank_0(job, || {
+                fs::write(&next, [round]).unwrap();
+                fs::rename(&next, &path).unwrap();
+            });
+            if let Some(old) = old.transpose().unwrap() {
+                assert_eq!(thread::scope(|it| it.spawn(open_unlisted).join().unwrap()), [round]);
+                drop(old);
+            }
         }
     });
 }
