@@ -34,12 +34,13 @@ pub fn retry_if_replaced<T>(
             Err(error) if retries < RETRIES => error,
             opened => return opened,
         };
-        // A commit that fails takes the name away too, and then gives it back to the same file.
+        // A commit that fails takes the name away too, and then gives it back to the same file. And a
+        // client may take the name for an earlier file's for a moment.
         let was_hidden = |file: &PlainFile| {
             error.kind() == ErrorKind::NotFound
                 && retries < RETRIES_IF_MISSING
                 && !file.is_new()
-                && file.identity().file_system().hides_open_files()
+                && file.has_client_cache()
         };
         // A server frees a replaced file at once, so any step after a look-up may find it gone.
         // The error's kind would not do: a refresh that has timed out has that too.

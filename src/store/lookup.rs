@@ -12,7 +12,7 @@ use std::path::{self, Path, PathBuf};
 
 use rustix::io::Errno;
 
-use crate::store::{Access, Coherence, Mark, refresh_content, refresh_name};
+use crate::store::{Access, Coherence, Mark, forget_stale_name, refresh_content, refresh_name};
 use crate::{Error, Result};
 
 thread_local! {
@@ -36,18 +36,20 @@ pub fn searching<T>(coherence: Coherence, call: impl FnOnce() -> T) -> T {
 }
 
 fn refresh(path: &Path, with_content: bool) -> io::Result<()> {
-    let coherence = SEARCH.with_borrow_mut(|search| match search {
-        Some(Search { coherence: Coherence::AssumeCoherent, .. }) => Coherence::AssumeCoherent,
-        Some(Search { coherence, refreshed }) => {
-            if refreshed.insert((path.into(), with_content)) {
-                *coherence
-            } else {
-                Coherence::AssumeCoherent
-            }
-        }
-        None => Coherence::Detect,
+    let (coherence, is_due) = SEARCH.with_borrow_mut(|search| match search {
+        Some(Search { coherence: Coherence::AssumeCoherent, .. }) => (None, false),
+        Some(it) => (Some(it.coherence), it.refreshed.insert((path.into(), with_content))),
+        None => (Some(Coherence::Detect), true),
     });
-    Ok(if with_content { refresh_content(path, coherence) } else { refresh_name(path, coherence) }?)
+    match coherence {
+        None => return Ok(()),
+        Some(coherence) if is_due && !with_content => return Ok(refresh_name(path, coherence)?),
+        Some(coherence) if is_due => refresh_content(path, coherence)?,
+        Some(_) => {}
+    }
+    // Each listing of the folder since may have led the name back to a file that was replaced.
+    forget_stale_name(path);
+    Ok(())
 }
 
 /// A name in a folder.

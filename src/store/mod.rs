@@ -36,12 +36,12 @@ pub use self::claim::{Claim, Reach, Role};
 pub use self::concentrator::FileCall;
 pub use self::file::{Files, Store};
 pub use self::folder::Folder;
-pub use self::fs::{
-    FileSystem, MOST_LINKS, Stripes, forget_missing, refresh_content, refresh_name,
-    refuse_write_back,
-};
 #[cfg(feature = "drop-in")]
-pub use self::fs::{forget_stale_name, is_coherent_under_locks};
+pub use self::fs::is_coherent_under_locks;
+pub use self::fs::{
+    FileSystem, MOST_LINKS, Stripes, forget_missing, forget_stale_name, refresh_content,
+    refresh_name, refuse_write_back,
+};
 pub use self::identity::Identity;
 pub use self::lock_file::LockFile;
 pub use self::loss::{Loss, Severity};

@@ -11,6 +11,9 @@
 //! To publish, we `fallocate` the first byte, which waits for no disk. A rank that has not written refreshes by
 //! `fdatasync` and a listing of the folder. An opening to read instead reads the last byte, or lists the folder if
 //! `quick-read` may have the file; it syncs only such a file that is not among its folder's first 64.
+//!
+//! If a listing meets a rename, the server may go on listing the name with the file that it has replaced. Each
+//! such listing leads the client's name back to that file.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};

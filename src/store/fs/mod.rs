@@ -22,9 +22,11 @@ mod write_back;
 
 pub use self::client_cache::{Backlog, ClientCache};
 pub use self::detect::FileSystem;
+#[cfg(feature = "drop-in")]
+pub use self::detect::is_coherent_under_locks;
 pub use self::driver::Stripes;
 pub use self::mounts::{has_local_locks, real_path};
-pub use self::names::{MOST_LINKS, forget_missing, refresh_content, refresh_name};
+pub use self::names::{
+    MOST_LINKS, forget_missing, forget_stale_name, refresh_content, refresh_name,
+};
 pub use self::write_back::refuse_write_back;
-#[cfg(feature = "drop-in")]
-pub use self::{detect::is_coherent_under_locks, names::forget_stale_name};

@@ -70,9 +70,8 @@ pub fn forget_missing(path: &Path) -> bool {
     (FileSystem::holding(path).forget_missing)(path)
 }
 
-/// Comes before another library's opening of `path`, which fails where a client below the kernel still
-/// has the name of a removed file. Other clients would remember that it was missing just now.
-#[cfg(feature = "drop-in")]
+/// Comes before an opening of `path`, which fails where a client below the kernel has the name of a
+/// removed file. Other clients would remember that it was missing just now.
 pub fn forget_stale_name(path: &Path) {
     if FileSystem::holding(&path.with_file_name(".")).is_name_current.is_some() {
         // The opening reports what is still wrong.

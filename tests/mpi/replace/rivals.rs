@@ -2,6 +2,8 @@
 
 use std::io::ErrorKind::{self, NotFound, StaleNetworkFileHandle};
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -37,6 +39,33 @@ fn readers_and_rivals_never_meet_a_mixed_file() {
             if form != SetApart {
                 jobs_race(&series, form);
             }
+        }
+    });
+}
+
+/// Gluster's server may then go on listing the old stub under the name.
+#[test]
+fn a_set_opens_after_listings_have_met_its_commit() {
+    on_ranks(&[2], |job| {
+        let series = series(job, "listed");
+        series.commit(Form::Set, 0);
+        for number in 1..if cluster::file_system().as_deref() == Some("gluster") { 20 } else { 3 } {
+            let reader = reader_of(Form::Set).open(&job.world, &series.path).unwrap();
+            let draft = series.draft(Form::Set, number).unwrap();
+            let is_committed = AtomicBool::new(false);
+            let list = || {
+                while !is_committed.load(Relaxed) {
+                    _ = fs::read_dir(series.path.parent().unwrap()).map(Iterator::count);
+                }
+            };
+            thread::scope(|scope| {
+                (0..4 * job.rank).for_each(|_| _ = scope.spawn(list));
+                let committed = draft.commit();
+                is_committed.store(true, Relaxed);
+                committed.unwrap();
+            });
+            assert_eq!(series.current(), Some(number));
+            drop(reader);
         }
     });
 }
