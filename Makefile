@@ -50,6 +50,8 @@ demo: setup
 install:
 	@scripts/install
 
+# A job sleeps for much of its start, so two more tests than cores keep those busy.
+test: export RUST_TEST_THREADS ?= $(shell expr "$$(nproc)" + 2)
 test:
 	@scripts/setup tests
 	cargo test $(TEST_FLAGS)
