@@ -2,6 +2,7 @@
 //! the MPI library takes inside its own calls is not counted.
 
 use std::fs;
+use std::os::unix::fs::FileExt;
 
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::Communicator;
@@ -74,6 +75,14 @@ fn a_long_list_of_blocks_stays_with_its_rank() {
     });
 }
 
+/// Whether a mapping's second word is our mark. UCX attaches a peer's segment at the first long message.
+fn is_ours(mapping: &str) -> bool {
+    let start = u64::from_str_radix(mapping.split('-').next().unwrap(), 16).unwrap();
+    let mut word = [0; 8];
+    fs::File::open("/proc/self/mem").unwrap().read_exact_at(&mut word, start + 8).unwrap();
+    word == *b"sharedfp"
+}
+
 /// The KiB of our segments in this process, and of those that a core dump would hold. `mlockall` fills
 /// all that is mapped, and strict overcommit charges it.
 fn mapped_and_dumped() -> [usize; 2] {
@@ -87,7 +96,7 @@ fn mapped_and_dumped() -> [usize; 2] {
                 sums[1] += if words.contains(&"dd") { 0 } else { size };
             }
             key if key.ends_with(':') => {}
-            _ => is_segment = line.contains("/SYSV") || line.contains("/dev/zero"),
+            _ => is_segment = line.contains("/dev/zero") || line.contains("/SYSV") && is_ours(line),
         }
     }
     sums
