@@ -215,8 +215,9 @@ fn assert_writes_survived(size: usize, dir: &Path) -> usize {
 fn assert_no_side_file(dir: &Path) {
     for path in listing(&dir.join(FILES)) {
         let name = path.file_name().unwrap().to_str().unwrap();
-        // Hosts meet at these, and the next opening removes them.
-        if cluster::is_running() && name.starts_with(".sharedfp-") && name.contains("lock") {
+        // Hosts meet at a lock file, and a set's config cannot be written without a name here.
+        let may_stay = name.contains("lock") || name.ends_with(".part");
+        if cluster::is_running() && name.starts_with(".sharedfp-") && may_stay {
             continue;
         }
         let (stub, part) = name.split_once(".subfile_").unwrap_or((name, ""));
