@@ -35,6 +35,7 @@ impl Shared {
             | Occasion::Enter
             | Occasion::Flush
             | Occasion::Sync
+            | Occasion::Commit
             | Occasion::Tick => false,
             Occasion::Collective => self.has_client_caches,
             Occasion::Unlock => self.locks_cross_caches,

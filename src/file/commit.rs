@@ -74,8 +74,7 @@ impl File {
             } else if thread::panicking() {
                 Err(Error::new(ErrorKind::Other, "nothing is committed in a panic"))
             } else {
-                // A writer may have been forgotten.
-                file.engine.release(Occasion::Rescue)
+                file.engine.release(Occasion::Commit)
             };
             file.team.agree(call, ready)
         })?;

@@ -120,7 +120,7 @@ impl Stage for Batches {
     fn drain(&self, file: &dyn Downstream, occasion: &Occasion) -> Result<()> {
         let is_timer = match occasion {
             Occasion::Timeout if file.timer_can_append() => true,
-            Occasion::Rescue | Occasion::Close => false,
+            Occasion::Commit | Occasion::Rescue | Occasion::Close => false,
             _ => return Ok(()),
         };
         self.write_orphans(file, if is_timer { Timeout::Zero } else { Timeout::Never });

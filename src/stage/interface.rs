@@ -73,6 +73,8 @@ pub enum Occasion {
     Flush,
     /// All ranks flush, and then meet.
     Sync,
+    /// A replacement's last sync comes next, and a writer may have been forgotten.
+    Commit,
     /// The timer has ticked.
     Tick,
     /// Bytes have waited long enough.

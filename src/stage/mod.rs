@@ -4,11 +4,11 @@
 //!
 //! | Stage | Holds | Drains on | With all ranks, before |
 //! |---|---|---|---|
-//! | [`batch`] | Records with no offset yet | `Timeout`, `Rescue`, `Close` | Any collective call, if their writer is gone |
-//! | [`log`] | Lines with no offset yet | `Tick`, `Rescue`, `Close` | |
+//! | [`batch`] | Records with no offset yet | `Timeout`, `Commit`, `Rescue`, `Close` | Any collective call, if their writer is gone |
+//! | [`log`] | Lines with no offset yet | `Tick`, `Commit`, `Rescue`, `Close` | |
 //! | [`steps`] | An `OrderedWriter`'s records | | Any collective call |
 //! | [`sequence`] | Results that wait for lower indices | `Flush`, `Timeout`, `Rescue`, `Close`; notes its progress on `Tick` | A call that syncs, seeks or closes |
-//! | [`buffer`] | Reserved records, in a node's ring | All but `Tick` | |
+//! | [`buffer`] | Reserved records, in a node's ring | All but `Tick` and `Commit` | |
 //! | [`cache`] | The metadata cache's pieces | `Flush`, `Rescue`, `Close` | |
 //! | [`gather`] | Writes at the owners of their stripes | `Flush`, `Timeout`, `Abort`, `Rescue` | A sync and the close |
 //! | [`carried`] | Small collective writes, in rank 0's host's cache | `Access`, `Unlock`, `Flush` | |

@@ -403,7 +403,7 @@ impl Stage for Buffer {
         let store = file.viewed();
         match occasion {
             _ if file.mode().is_atomic => Ok(()),
-            Occasion::Tick => Ok(()),
+            Occasion::Tick | Occasion::Commit => Ok(()),
             Occasion::Timeout => {
                 // The burst is over, or the node has the pointer to itself.
                 self.ring().inspect(|ring| ring.set_lazy(false));

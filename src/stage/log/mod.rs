@@ -257,7 +257,7 @@ impl Stage for Log {
             },
             // Lines that came later would be lost. Now they go to standard error.
             Occasion::Rescue if IS_FAILING.load(SeqCst) => self.rescue(file).and(self.close(file)),
-            Occasion::Rescue => self.rescue(file),
+            Occasion::Commit | Occasion::Rescue => self.rescue(file),
             Occasion::Close => self.close(file),
             _ => Ok(()),
         }
