@@ -38,7 +38,7 @@ const TIME_FOR_OTHERS: Duration = Duration::from_secs(1);
 /// | `Err` on any rank | The rank prints it, refuses its threads' further calls, writes out what its process and its node have buffered, and aborts the job with status 1. |
 /// | A panic on any thread, even one that would be caught | The same, with status 101. |
 /// | `SIGTERM` or `SIGINT`, unless the program handles or ignores it | The rank writes out likewise, gives the others a second, and dies of the signal. |
-/// | `process::exit` | The rank writes out likewise, and the job ends. With status 0, MPICH's launcher lets the other hosts' ranks go on. |
+/// | `process::exit` | The rank writes out likewise, and the job ends. But MPICH leaves other hosts' ranks waiting after status 0, without glibc, or if this thread may not call MPI. So return from `job`. |
 ///
 /// Writing out gets 5 s. The launcher then kills the other ranks, [with what they
 /// hold](crate#bytes-that-wait-in-memory).
@@ -155,8 +155,9 @@ fn abort_on_failing_exit() {
     // A forked child inherits the hook.
     static PROCESS: LazyLock<u32> = LazyLock::new(process::id);
     extern "C" fn hook(status: c_int, _: usize) {
+        // The exit may overtake another thread's abort.
         let is_ours =
-            *PROCESS == process::id() && IS_IN_RUN.load(SeqCst) && !IS_FAILING.load(SeqCst);
+            *PROCESS == process::id() && IS_IN_RUN.load(SeqCst) && !closing::IS_ABORTING.get();
         if status != 0
             && is_ours
             && !Context::is_job_on_one_node()

@@ -1,7 +1,7 @@
 //! What a log keeps when its job ends badly, or its disk is full.
 
 use std::io::{ErrorKind, Write};
-use std::{env, iter, panic, process, thread};
+use std::{iter, panic, process, thread};
 
 use anyhow::bail;
 use mpi::topology::SimpleCommunicator;
@@ -31,12 +31,6 @@ fn a_log_that_is_never_dropped_keeps_its_tail() {
         }
         world.barrier();
         match case {
-            // MPICH's launcher would leave the other hosts' ranks waiting.
-            "exit" if rank != 1 => {
-                let path = env::current_dir()?.join("log");
-                stay_out_of_mpi_until(|| read_stored(&path).ends_with(&record(1, 9)));
-                process::exit(3)
-            }
             _ if rank != 1 => world.barrier(),
             "error" => bail!("the cause"),
             "panic" => _ = thread::spawn(|| panic!("the cause")).join(),

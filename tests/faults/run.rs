@@ -328,6 +328,25 @@ fn a_signal_or_an_exit_saves_what_is_buffered() {
     });
 }
 
+/// The exit overtakes the abort that the panic has begun.
+#[test]
+fn an_exit_after_a_threads_panic_ends_the_job() {
+    let body = |world: &SimpleCommunicator, _: &str| {
+        let file = File::create(world, "f")?;
+        world.barrier();
+        if world.rank() == 1 {
+            thread::spawn(|| panic!("the cause"));
+            while file.position_shared().is_ok() {
+                thread::yield_now();
+            }
+            process::exit(3);
+        }
+        thread::sleep(Duration::MAX);
+        Ok(())
+    };
+    jobs(&["exit"], body, |job, _, _| assert_failed(job, "rank 1 panicked: the cause"));
+}
+
 /// This handler calls the one before it, as those of tokio and others do.
 #[test]
 fn a_signal_that_the_program_handles_is_no_failure() {

@@ -1,5 +1,6 @@
 //! What becomes of the open handles when the job ends.
 
+use std::cell::Cell;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Once, mpsc};
@@ -23,6 +24,11 @@ const REQUEST_TIME: Duration = Duration::from_secs(3);
 
 /// The process that has yet to be rescued at its exit. A forked child has the hook, and another id.
 static TO_RESCUE: AtomicU32 = AtomicU32::new(0);
+
+thread_local! {
+    /// Whether this thread is in [`abort`], which may end in `exit`.
+    pub static IS_ABORTING: Cell<bool> = const { Cell::new(false) };
+}
 
 /// Has `MPI_Finalize` close what is open, and an exit before it rescue that.
 pub fn hook_the_end() {
@@ -106,6 +112,7 @@ pub fn rescue_at_exit() {
 
 /// Ends all ranks with `status`.
 pub fn abort(status: i32) -> ! {
+    IS_ABORTING.set(true);
     // A launcher drops output that it has not passed on when the abort arrives.
     thread::sleep(Duration::from_millis(200));
     if !mpi::environment::is_finalized() {

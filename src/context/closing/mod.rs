@@ -31,7 +31,9 @@ pub use self::close::{catch_up, close_all, free_set_aside_ranks};
 #[cfg(feature = "drop-in")]
 pub use self::exit::rescue_at_exit;
 pub use self::exit::rescue_in_time;
-pub use self::exit::{RESCUE_TIME, abort, finishes_within, hook_the_end, refuse_calls, rescue_all};
+pub use self::exit::{
+    IS_ABORTING, RESCUE_TIME, abort, finishes_within, hook_the_end, refuse_calls, rescue_all,
+};
 
 pub use self::life::{IS_IN_RUN, has_deferred, register};
 pub use self::resource::{LONGEST_DROP, Need, Resource, Saving};
