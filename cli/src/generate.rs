@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use std::{fs, io};
 
 use clap_complete::Shell;
+use clap_mangen::Man;
 
 const COMPLETIONS: [(Shell, &str, &str); 3] = [
     (Shell::Bash, "bash-completion/completions", "sharedfp"),
@@ -18,12 +19,8 @@ pub fn main(mut command: clap::Command, share: &Path) -> ExitCode {
         (fs::create_dir_all(&folder).and_then(|()| files(&folder)))
             .inspect_err(|error| eprintln!("sharedfp: cannot write into {folder:?}: {error}"))
     };
-    // Each page has the version at its foot.
-    let versioned =
-        |it: clap::Command| it.version(env!("CARGO_PKG_VERSION")).disable_version_flag(true);
-    let pages = command.clone().mut_subcommands(versioned);
-    let written = write("man/man1", &|folder| clap_mangen::generate_to(pages.clone(), folder))
-        .and_then(|()| {
+    let written =
+        write("man/man1", &|folder| write_pages(command.clone(), folder)).and_then(|()| {
             COMPLETIONS.into_iter().try_for_each(|(shell, folder, name)| {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut command, "sharedfp", &mut script);
@@ -31,4 +28,15 @@ pub fn main(mut command: clap::Command, share: &Path) -> ExitCode {
             })
         });
     written.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+/// Each page has the product and its version at its foot.
+fn write_pages(command: clap::Command, folder: &Path) -> io::Result<()> {
+    let mut command = command.disable_help_subcommand(true);
+    command.build();
+    let shown = command.get_subcommands().filter(|it| !it.is_hide_set());
+    shown.chain([&command]).try_for_each(|it| {
+        let page = Man::new(it.clone()).source(concat!("sharedfp ", env!("CARGO_PKG_VERSION")));
+        page.generate_to(folder).map(drop)
+    })
 }
