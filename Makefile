@@ -12,7 +12,7 @@
 #   make test-rdma [CONTRACT=...]   the pointer and the locks over Soft-RoCE, in that emulator
 #   make test-slurm       the guide's job script, a time limit and a crash under Slurm, in that emulator
 #   make test-applications   HDF5, PnetCDF and h5py under the drop-in; needs one of Debian's MPIs
-#   make test-libraries   both on Open MPI and MPICH 4 and 5, and HDF5's h5fuse; needs micromamba too
+#   make test-libraries   test and test-hosts on Open MPI and MPICH 4 and 5, and HDF5's h5fuse; needs micromamba too
 #   make test-package     installs from the packaged crates and from git, and runs jobs; needs both of Debian's MPIs
 #   make mutants          cargo-mutants on the protocols and policies; takes hours
 #   make test-valgrind    the MPI tests under valgrind's memcheck, on Open MPI
