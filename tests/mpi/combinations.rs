@@ -40,7 +40,7 @@ fn with_threads_every_combination_works() {
 #[test]
 fn without_threads_a_combination_works_or_is_refused_at_opening() {
     Job::new(&[2]).threading(Threading::Single).run(|job| {
-        if !has_windows(job) && refuses_side_files(job) {
+        if !has_route(job) {
             return;
         }
         let path = job.dir.join("f");

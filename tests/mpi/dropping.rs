@@ -6,7 +6,7 @@ use mpi::Threading;
 use mpi::topology::SimpleCommunicator;
 use sharedfp::lock::Mutex;
 use sharedfp::{BatchWriter, File};
-use sharedfp_testkit::{Job, across_hosts, stored};
+use sharedfp_testkit::{Job, Rank, across_hosts, stored};
 
 use crate::parts::on_rank_0;
 use crate::support::*;
@@ -41,8 +41,17 @@ at_both_thread_levels! {
     a_dropped_replacement_leaves_nothing,
 }
 
-fn one_rank_drops_while_the_others_are_in_a_call_of_their_own(job: Job) {
+/// With no threads, the hosts may have no route.
+fn run(job: Job, body: impl FnOnce(&mut Rank)) {
     job.run(|job| {
+        if has_route(job) {
+            body(job);
+        }
+    });
+}
+
+fn one_rank_drops_while_the_others_are_in_a_call_of_their_own(job: Job) {
+    run(job, |job| {
         let has_threads = sharedfp_rma::thread_level() == Threading::Multiple;
         let ways = Way::all(7).filter(|way| has_threads || way.storage != Storage::Concentrators);
         for (way, first) in ways.zip((0..job.size).cycle()) {
@@ -61,7 +70,7 @@ fn one_rank_drops_while_the_others_are_in_a_call_of_their_own(job: Job) {
 }
 
 fn the_others_go_on_and_close(job: Job) {
-    job.run(|job| {
+    run(job, |job| {
         for first in 0..job.size {
             let path = job.dir.join(format!("f{first}"));
             let has_locks = has_windows(job) || sharedfp_rma::thread_level() == Threading::Multiple;
@@ -82,7 +91,7 @@ fn the_others_go_on_and_close(job: Job) {
 }
 
 fn a_dropped_file_can_be_opened_again_at_once(job: Job) {
-    job.run(|job| {
+    run(job, |job| {
         let path = job.dir.join("log");
         for index in 0..100 {
             let file = File::options().append(true).create(true).open(&job.world, &path).unwrap();
@@ -108,7 +117,7 @@ fn one_rank_can_append_alone_once_all_have_dropped(job: Job) {
 }
 
 fn a_dropped_scratch_file_goes_and_its_name_is_free(job: Job) {
-    job.run(|job| {
+    run(job, |job| {
         let (path, mut options) = (job.dir.join("scratch"), File::options());
         options.write(true).create(true).delete_on_close(true);
         let kept = Some(options.open(&job.world, &path).unwrap()).filter(|_| job.rank != 0);
@@ -121,7 +130,7 @@ fn a_dropped_scratch_file_goes_and_its_name_is_free(job: Job) {
 }
 
 fn results_that_wait_are_written_whoever_drops(job: Job) {
-    job.run(|job| {
+    run(job, |job| {
         // More than the table holds, so that the owners must take turns.
         let count = if across_hosts() { 300 } else { 20_000 };
         for closer in [0, 1, job.size] {
@@ -144,7 +153,7 @@ fn results_that_wait_are_written_whoever_drops(job: Job) {
 }
 
 fn a_missing_index_ends_a_close_beside_a_drop(job: Job) {
-    job.run(|job| {
+    run(job, |job| {
         let file = File::create(&job.world, job.dir.join("f")).unwrap();
         if job.rank != 2 {
             file.write_in_sequence(1 + job.rank as u64, b"late").unwrap();

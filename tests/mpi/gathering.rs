@@ -35,7 +35,8 @@ fn write_rows(job: &Rank, file: &File, rows: usize) -> Vec<u8> {
 
 #[test]
 fn the_ranks_rows_become_a_few_long_writes() {
-    on_ranks(SIZES, |job| {
+    // On a slow machine the timer would write one rank's rows before the others' have come.
+    Job::new(SIZES).variable("SHAREDFP_TUNE", "flush-after=3600s").run(|job| {
         let path = job.dir.join("f");
         let file = options(16 << 20).open(&job.world, &path).unwrap();
         assert!(file.description().to_string().contains("at the stripes' owners"));
@@ -74,7 +75,7 @@ fn rows_are_all_written_with_little_memory() {
 #[test]
 fn ranks_with_no_threads_lose_no_row() {
     Job::new(&[2]).threading(Threading::Single).run(|job| {
-        if has_windows(job) || !refuses_side_files(job) {
+        if has_route(job) {
             write_with_little_memory(job);
         }
     });

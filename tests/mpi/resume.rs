@@ -325,7 +325,7 @@ fn a_restart_keeps_only_what_fits() {
 #[test]
 fn a_bookmark_needs_no_thread_level() {
     Job::new(&[2]).threading(Threading::Funneled).variable(OFTEN.0, OFTEN.1).run(|job| {
-        if !refuses_side_files(job) {
+        if has_route(job) {
             on_rank_0(job, || fs::write(job.dir.join("in"), text(1500)).unwrap());
             assert_eq!(copy(job, 100, false).unwrap(), 0);
             assert!(copy(job, 100, true).unwrap() > 0);

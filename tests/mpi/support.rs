@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytemuck::Pod;
+use mpi::Threading;
 use sharedfp::lock::LockOptions;
 use sharedfp::{Buffering, Error, File, OpenOptions, Strategy, Transport};
-use sharedfp_rma::{Comm, LockAllWindow};
+use sharedfp_rma::{Comm, LockAllWindow, thread_level};
 use sharedfp_testkit::{Rank, across_hosts, cluster, stored};
 
 /// Across hosts these are 2 hosts of 1 rank, 3 of 1, and 2 of 2.
@@ -92,6 +93,11 @@ pub fn refuses_side_files(job: &Rank) -> bool {
         assert_says(&same_error(job, opened, ErrorKind::Unsupported), "from host to host");
     }
     !hosts_share_locks()
+}
+
+/// Whether a server, a window or a side file joins the hosts. If none does, checks the refusal.
+pub fn has_route(job: &Rank) -> bool {
+    thread_level() == Threading::Multiple || has_windows(job) || !refuses_side_files(job)
 }
 
 /// Both strategies, on every transport that can join the job's ranks, and with the smallest buffer.
