@@ -42,8 +42,10 @@ const BYTES: u64 = 8;
 /// A lock file has these, which are locked to write by whoever must be alone.
 const THE_END: Range<u64> = 0..1;
 const THE_HOLES: Range<u64> = 1..2;
-const THE_LOGS: Range<u64> = 2..3;
-const THE_TURN: Range<u64> = 3..4;
+const THE_TURN: Range<u64> = 2..3;
+/// Each log locks a byte of its own here, to write. Asked who is in the way, some NFS 3 servers
+/// overlook read locks, as that of Debian 12 does.
+const THE_LOGS: Range<u64> = 3..1 << 30;
 
 /// How an opening writes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -163,9 +165,17 @@ impl Claim {
 
     /// Gives the end up to logs, and keeps all others from it.
     pub fn share_end(&self) -> Result<()> {
-        self.set(Kind::Read, byte(LOGS), THE_LOGS)
-            .and_then(|()| self.set(Kind::Unlocked, CREATORS..APPENDERS + 1, THE_END))
-            .map_err(Error::os)
+        let share = || {
+            if let Some((Locked(folder), first)) = &self.folder {
+                range_lock::wait_to_lock(folder, Kind::Read, &byte(first + LOGS))?;
+            }
+            if let Some(lock_file) = &self.lock_file {
+                let any = || THE_LOGS.start + unique_number() % (THE_LOGS.end - THE_LOGS.start);
+                wait_until(|| lock_file.try_lock(Kind::Write, byte(any())))?;
+            }
+            self.unlock(CREATORS..APPENDERS + 1, THE_END)
+        };
+        share().map_err(Error::os)
     }
 
     /// Waits until no other claim has a turn.
@@ -188,10 +198,9 @@ impl Claim {
         take().map(|()| turn).map_err(|it| Error::os(it).hint("that was the lock of a log's turn"))
     }
 
-    /// For a lock that has no rival.
-    fn set(&self, kind: Kind, in_folder: Range<u64>, in_file: Range<u64>) -> io::Result<()> {
+    fn unlock(&self, in_folder: Range<u64>, in_file: Range<u64>) -> io::Result<()> {
         let mut places = self.places(in_folder, in_file);
-        places.try_for_each(|(file, bytes)| range_lock::wait_to_lock(file, kind, &bytes))
+        places.try_for_each(|(file, bytes)| range_lock::wait_to_lock(file, Kind::Unlocked, &bytes))
     }
 
     fn places(
@@ -231,7 +240,7 @@ pub struct Turn<'c>(&'c Claim);
 
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
-        let _ = self.0.set(Kind::Unlocked, byte(TURN), THE_TURN);
+        let _ = self.0.unlock(byte(TURN), THE_TURN);
     }
 }
 
