@@ -5,7 +5,8 @@ use std::sync::Mutex;
 use sharedfp_rma::sync::lock;
 
 use super::{
-    Access, Coherence, Creation, FileCall, Mark, PlainFile, Striped, Subfile, refresh_content,
+    Access, Coherence, Creation, FileCall, Mark, PlainFile, Striped, Subfile, forget_missing,
+    lookup, refresh_content,
 };
 use crate::layout::Owners;
 use crate::{Error, Result};
@@ -80,6 +81,9 @@ impl OpenSet {
                 && file.file_system().is_incoherent(coherence)
             {
                 let _ = refresh_content(&file.path, coherence);
+                if !lookup::exists(&file.path) {
+                    forget_missing(&file.path);
+                }
             }
         }
     }

@@ -96,8 +96,6 @@ impl Scene<'_> {
         let folder = self.dir.with_file_name("other");
         on_rank_0(self.job, || {
             fs::create_dir(&folder).unwrap();
-            // An NFS client may miss another host's subfiles until it lists their folder, as `cp -r` does.
-            fs::read_dir(&self.dir).unwrap().for_each(drop);
             files.iter().for_each(|file| act(file, &folder.join(file.file_name().unwrap())));
         });
         folder
