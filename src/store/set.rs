@@ -1,12 +1,12 @@
 use std::io::ErrorKind;
-use std::mem;
 use std::sync::Mutex;
+use std::{fs, mem};
 
 use sharedfp_rma::sync::lock;
 
 use super::{
     Access, Coherence, Creation, FileCall, Mark, PlainFile, Striped, Subfile, forget_missing,
-    lookup, refresh_content,
+    refresh_content,
 };
 use crate::layout::Owners;
 use crate::{Error, Result};
@@ -81,7 +81,7 @@ impl OpenSet {
                 && file.file_system().is_incoherent(coherence)
             {
                 let _ = refresh_content(&file.path, coherence);
-                if !lookup::exists(&file.path) {
+                if fs::symlink_metadata(&file.path).is_err() {
                     forget_missing(&file.path);
                 }
             }
