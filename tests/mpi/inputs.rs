@@ -6,6 +6,7 @@ use std::sync::mpsc;
 use std::{fs, iter};
 
 use mpi::Threading;
+use mpi::traits::{Communicator, CommunicatorCollectives};
 use sharedfp::{Chunk, Chunks, File, Input};
 use sharedfp_testkit::{Job, Rank, on_ranks};
 
@@ -80,6 +81,25 @@ impl Read for Pipe {
         let byte = self.0.recv().unwrap_or_default();
         (&byte[..]).read(buffer)
     }
+}
+
+#[test]
+fn an_input_that_another_host_has_rewritten_is_read_anew() {
+    on_ranks(&[2], |job| {
+        let paths = make(job, &[b"the first text\n"]);
+        for (round, input) in both_kinds(&paths).into_iter().enumerate() {
+            let text = format!("the {round:5} text\n");
+            on_rank_0(job, || drop(fs::read(&paths[0]).unwrap()));
+            if job.world.rank() == 1 {
+                fs::write(&paths[0], &text).unwrap();
+            }
+            job.world.barrier();
+            let chunks = input.line_chunks(&job.world, 100).unwrap();
+            let bytes = Vec::from_iter(chunks.flat_map(|it| it.unwrap().bytes));
+            assert!(bytes.is_empty() || bytes == text.as_bytes(), "{}", bytes.escape_ascii());
+            assert!(gather(job, bytes.len()).contains(&text.len()));
+        }
+    });
 }
 
 #[test]

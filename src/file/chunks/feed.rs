@@ -12,6 +12,7 @@ use super::Chunk;
 use super::cutting::Cutting;
 use crate::layout::cutter::Window;
 use crate::stage::Digests;
+use crate::store::{Coherence, refresh_content};
 use crate::{Error, Result};
 
 /// One message holds this much.
@@ -73,7 +74,12 @@ impl Feed {
         while let Some(name) = self.names.get(self.input) {
             let mut window = match self.window.take() {
                 Some(window) => window,
-                None => Window::at(0, fill_from((self.open)(name).map_err(Error::os)?)),
+                None => {
+                    // Most names are paths, which `open` would read from this host's cache.
+                    refresh_content(name, Coherence::Detect)
+                        .or_else(|error| if name.exists() { Err(error) } else { Ok(()) })?;
+                    Window::at(0, fill_from((self.open)(name).map_err(Error::os)?))
+                }
             };
             let Cutting { size, has_turns, cutter } = &mut self.cutting;
             let (offset, bytes) = cutter.take_front(&mut window, *size, *has_turns)?;

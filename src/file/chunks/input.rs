@@ -56,6 +56,7 @@ impl Input {
     ///
     /// Only rank 0 calls `open` and reads. It does so on a thread of ours, for which it needs
     /// `Threading::Multiple`, and stays one chunk ahead of the ranks that ask. A chunk has at most 1 GiB.
+    /// If a name is a file's, `open` finds what other hosts have written to it.
     ///
     /// ```
     /// use sharedfp::Input;
