@@ -19,6 +19,7 @@ use flate2::bufread::MultiGzDecoder;
 use flate2::write::GzEncoder;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use sharedfp::mpi::topology::SimpleCommunicator;
+use sharedfp::mpi::traits::{Communicator, Root};
 use sharedfp::{Chunk, File, Input};
 
 const GZIP: &[u8] = b"\x1f\x8b";
@@ -109,17 +110,20 @@ fn open_stream(path: &Path) -> io::Result<Box<dyn Read + Send>> {
     })
 }
 
-/// Whether each rank can read its own part of it.
+/// Whether each rank can read its own part of it. `std::fs` might read what this host has cached of
+/// an earlier version.
 fn is_plain(path: &Path) -> bool {
-    let (mut start, open) = ([0; 2], || fs::File::open(path));
-    path.is_file() && open().and_then(|mut it| it.read(&mut start)).is_ok() && start != GZIP
+    let (mut start, open) = ([0; 2], || File::open(&SimpleCommunicator::self_comm(), path));
+    path.is_file() && open().and_then(|it| it.read_at(0, &mut start)).is_ok() && start != GZIP
 }
 
 fn convert(
     world: &SimpleCommunicator,
     Arguments { inputs, output, chunk }: &Arguments,
 ) -> Result<()> {
-    let input = match inputs.iter().all(|path| is_plain(path)) {
+    let mut are_plain = world.rank() == 0 && inputs.iter().all(|path| is_plain(path));
+    world.process_at_rank(0).broadcast_into(&mut are_plain);
+    let input = match are_plain {
         true => Input::files(inputs),
         false => Input::streams(inputs, open_stream),
     };
